@@ -1,0 +1,1 @@
+//! Parses, runs and checks PTX on the CPU.
