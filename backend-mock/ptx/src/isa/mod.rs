@@ -1,0 +1,15 @@
+//! The vocabulary that instruction families are written in.
+//!
+//! A family reads a [`Mnemonic`] and answers with what the instruction computes: an [`Operation`]
+//! on each lane, or for the tensor cores a [`WarpOperation`] or a [`MatrixTransfer`]. Operands,
+//! predication, memory and checks are the engine's business, not the family's.
+
+mod matrix;
+mod mnemonic;
+mod operation;
+mod types;
+
+pub(crate) use matrix::{ElementPlace, MatrixInstruction, MatrixTransfer, WarpOperation};
+pub(crate) use mnemonic::{Mnemonic, Rejection, Selector};
+pub(crate) use operation::{Operands, Operation, Spread};
+pub(crate) use types::Type;

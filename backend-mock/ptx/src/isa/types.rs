@@ -1,0 +1,49 @@
+//! PTX's type names.
+
+macro_rules! types {
+    ($($variant:ident $name:literal $bits:literal,)*) => {
+        /// A type as an instruction or a declaration spells it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Type {
+            $($variant,)*
+        }
+
+        impl Type {
+            /// The type called `name`, which has no leading dot.
+            pub(crate) fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
+            pub(crate) fn bits(self) -> u32 {
+                match self {
+                    $(Self::$variant => $bits,)*
+                }
+            }
+        }
+    };
+}
+
+types! {
+    Pred "pred" 1,
+    B1 "b1" 1, B8 "b8" 8, B16 "b16" 16, B32 "b32" 32, B64 "b64" 64, B128 "b128" 128,
+    U2 "u2" 2, U4 "u4" 4, U8 "u8" 8, U16 "u16" 16, U32 "u32" 32, U64 "u64" 64,
+    S2 "s2" 2, S4 "s4" 4, S8 "s8" 8, S16 "s16" 16, S32 "s32" 32, S64 "s64" 64,
+    U16x2 "u16x2" 32, S16x2 "s16x2" 32,
+    F16 "f16" 16, F16x2 "f16x2" 32, Bf16 "bf16" 16, Bf16x2 "bf16x2" 32,
+    Tf32 "tf32" 32, F32 "f32" 32, F64 "f64" 64,
+    E4m3 "e4m3" 8, E5m2 "e5m2" 8, E4m3x2 "e4m3x2" 16, E5m2x2 "e5m2x2" 16,
+}
+
+impl Type {
+    pub(crate) fn bytes(self) -> u32 {
+        self.bits().div_ceil(8)
+    }
+
+    /// Whether this is a scalar signed integer.
+    pub(crate) fn is_signed(self) -> bool {
+        matches!(self, Self::S2 | Self::S4 | Self::S8 | Self::S16 | Self::S32 | Self::S64)
+    }
+}

@@ -1,0 +1,70 @@
+//! The registers and constants that one function's instructions can name.
+
+use super::{Column, Lane, LaneMask};
+
+/// Names a column of a [`Frame`]. The later columns of a wide value follow it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Slot(u32);
+
+impl Slot {
+    const CONSTANT: u32 = 1 << 31;
+
+    pub(crate) const fn register(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    pub(crate) const fn constant(index: usize) -> Self {
+        Self(index as u32 | Self::CONSTANT)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_constant(self) -> bool {
+        self.0 & Self::CONSTANT != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        (self.0 & !Self::CONSTANT) as usize
+    }
+
+    /// The slot `columns` further on.
+    #[inline(always)]
+    pub(crate) fn plus(self, columns: usize) -> Self {
+        Self(self.0 + columns as u32)
+    }
+}
+
+/// One warp's view of the function that it is running.
+#[derive(Debug)]
+pub(crate) struct Frame<'a> {
+    pub registers: &'a mut [Column],
+    pub constants: &'a [Column],
+}
+
+impl Frame<'_> {
+    #[inline(always)]
+    pub(crate) fn column(&self, slot: Slot) -> &Column {
+        let columns = if slot.is_constant() { self.constants } else { &*self.registers };
+        &columns[slot.index()]
+    }
+
+    /// A function from a lane's number to its value in `slot`.
+    #[inline(always)]
+    pub(crate) fn reader<T: Lane>(&self, slot: Slot) -> impl Fn(usize) -> T + Copy + '_ {
+        let low = self.column(slot);
+        let high = if T::SHAPE.columns() == 2 { self.column(slot.plus(1)) } else { &Column::ZERO };
+        #[inline(always)]
+        move |lane| T::from_register(u64::from(low.0[lane]) | u64::from(high.0[lane]) << 32)
+    }
+
+    /// Writes the words of `lanes` to a register.
+    #[inline(always)]
+    pub(crate) fn write(&mut self, slot: Slot, column: &Column, lanes: LaneMask) {
+        let register = &mut self.registers[slot.index()];
+        if lanes == LaneMask::ALL {
+            *register = *column;
+        } else {
+            register.blend(column, lanes);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! How a warp holds values: lane by lane, so that one instruction is one vector loop.
+//!
+//! Every register is made of 32-bit [`Column`]s. A 64-bit register is two, low half first; a
+//! predicate, an 8-bit or a 16-bit value sits in the low bits of one.
+
+mod frame;
+mod mask;
+pub(crate) mod simd;
+mod value;
+
+pub(crate) use frame::{Frame, Slot};
+pub(crate) use mask::LaneMask;
+pub(crate) use value::{Carry, Lane, Shape};
+
+/// The number of threads in a warp.
+pub(crate) const WARP: usize = 32;
+
+/// One 32-bit word for each lane of a warp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(align(64))]
+pub(crate) struct Column(pub [u32; WARP]);
+
+impl Column {
+    pub(crate) const ZERO: Self = Self::splat(0);
+
+    #[inline(always)]
+    pub(crate) const fn splat(word: u32) -> Self {
+        Self([word; WARP])
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_fn(mut word: impl FnMut(usize) -> u32) -> Self {
+        let mut column = Self::ZERO;
+        for lane in 0..WARP {
+            column.0[lane] = word(lane);
+        }
+        column
+    }
+
+    /// Takes the words of `lanes` from `other` and keeps the rest.
+    #[inline(always)]
+    pub(crate) fn blend(&mut self, other: &Self, lanes: LaneMask) {
+        let chosen = lanes.spread();
+        *self = Self::from_fn(|i| other.0[i] & chosen.0[i] | self.0[i] & !chosen.0[i]);
+    }
+}

@@ -1,0 +1,73 @@
+//! The Rust types that stand for one lane of an operand.
+
+/// What an operand looks like to the register file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Predicate,
+    /// The carry flag, which instructions use without naming it.
+    Carry,
+    /// So many bits, zero-extended into a wider register.
+    Bits(u8),
+    /// So many bits, sign-extended into a wider register.
+    Signed(u8),
+}
+
+impl Shape {
+    pub(crate) const fn bits(self) -> u32 {
+        match self {
+            Self::Predicate | Self::Carry => 1,
+            Self::Bits(bits) | Self::Signed(bits) => bits as u32,
+        }
+    }
+
+    pub(crate) const fn columns(self) -> usize {
+        self.bits().div_ceil(32) as usize
+    }
+}
+
+/// One lane's value of an operand. Half-precision and packed values travel as `u16` or `u32`.
+pub(crate) trait Lane: Copy + 'static {
+    const SHAPE: Shape;
+
+    /// Reads the low bits and ignores the others.
+    fn from_register(bits: u64) -> Self;
+
+    fn to_register(self) -> u64;
+}
+
+/// The carry flag. As an argument or a result of an operation it matches no operand in the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Carry(pub bool);
+
+macro_rules! lanes {
+    ($($type:ty: $shape:expr, $from:expr, $to:expr;)*) => {$(
+        impl Lane for $type {
+            const SHAPE: Shape = $shape;
+
+            #[inline(always)]
+            fn from_register(bits: u64) -> Self {
+                $from(bits)
+            }
+
+            #[inline(always)]
+            fn to_register(self) -> u64 {
+                $to(self)
+            }
+        }
+    )*};
+}
+
+lanes! {
+    bool: Shape::Predicate, |bits| bits & 1 != 0, u64::from;
+    Carry: Shape::Carry, |bits| Carry(bits & 1 != 0), |Carry(set)| u64::from(set);
+    u8: Shape::Bits(8), |bits| bits as u8, u64::from;
+    u16: Shape::Bits(16), |bits| bits as u16, u64::from;
+    u32: Shape::Bits(32), |bits| bits as u32, u64::from;
+    u64: Shape::Bits(64), u64::from, u64::from;
+    i8: Shape::Signed(8), |bits| bits as i8, |value| value as u64;
+    i16: Shape::Signed(16), |bits| bits as i16, |value| value as u64;
+    i32: Shape::Signed(32), |bits| bits as i32, |value| value as u64;
+    i64: Shape::Signed(64), |bits| bits as i64, |value| value as u64;
+    f32: Shape::Bits(32), |bits| f32::from_bits(bits as u32), |value| u64::from(f32::to_bits(value));
+    f64: Shape::Bits(64), f64::from_bits, f64::to_bits;
+}
