@@ -1,0 +1,242 @@
+//! The description of a launch, and of how to run and check it.
+
+use std::fmt;
+
+use crate::report::Finding;
+
+/// An extent, or a position in one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dim3 {
+    /// The fastest-varying dimension.
+    pub x: u32,
+    /// The middle dimension.
+    pub y: u32,
+    /// The slowest-varying dimension.
+    pub z: u32,
+}
+
+impl Dim3 {
+    /// The number of positions in this extent, or `u64::MAX` if there are more.
+    pub fn count(self) -> u64 {
+        (u64::from(self.x) * u64::from(self.y)).saturating_mul(self.z.into())
+    }
+
+    /// The position with the given rank in this extent.
+    pub(crate) fn position(self, rank: u32) -> Self {
+        Self { x: rank % self.x, y: rank / self.x % self.y, z: rank / self.x / self.y }
+    }
+
+    pub(crate) fn axes(self) -> [u32; 3] {
+        [self.x, self.y, self.z]
+    }
+}
+
+impl From<[u32; 3]> for Dim3 {
+    fn from([x, y, z]: [u32; 3]) -> Self {
+        Self { x, y, z }
+    }
+}
+
+impl From<u32> for Dim3 {
+    fn from(x: u32) -> Self {
+        Self { x, y: 1, z: 1 }
+    }
+}
+
+impl fmt::Display for Dim3 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "({}, {}, {})", self.x, self.y, self.z)
+    }
+}
+
+/// A range of global memory that a launch may touch. Views may overlap.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct View<'a> {
+    /// Where it starts.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// Whether the kernel may write to it.
+    pub writable: bool,
+    /// What reports call it. If this is empty they use the allocation's label.
+    pub name: &'a str,
+    /// The offset of the parameter that holds its address. An access through that parameter must
+    /// then stay inside this view, even where another view would allow it.
+    pub parameter: Option<u32>,
+}
+
+impl<'a> View<'a> {
+    /// A view that no parameter points to.
+    pub fn new(name: &'a str, address: u64, length: u64, writable: bool) -> Self {
+        Self { address, length, writable, name, parameter: None }
+    }
+
+    /// The same view, as the target of the parameter at `offset`.
+    #[must_use]
+    pub fn at_parameter(self, offset: u32) -> Self {
+        Self { parameter: Some(offset), ..self }
+    }
+}
+
+/// One launch of a kernel.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Launch<'a> {
+    /// The number of blocks.
+    pub grid: Dim3,
+    /// The number of threads in a block.
+    pub block: Dim3,
+    /// The size of the `extern` shared array.
+    pub dynamic_shared_bytes: u32,
+    /// Whether the grid may synchronize. All of its blocks must then fit on the device at once.
+    pub cooperative: bool,
+    /// The arguments, each at its parameter's offset.
+    pub parameters: &'a [u8],
+    /// What the kernel may touch, beside its module's variables.
+    pub views: &'a [View<'a>],
+    /// Lets a pointer that belongs to no view touch any live allocation.
+    pub any_allocation: bool,
+}
+
+impl<'a> Launch<'a> {
+    /// An ordinary launch with no dynamic shared memory.
+    pub fn new(
+        grid: impl Into<Dim3>,
+        block: impl Into<Dim3>,
+        parameters: &'a [u8],
+        views: &'a [View<'a>],
+    ) -> Self {
+        Self {
+            grid: grid.into(),
+            block: block.into(),
+            dynamic_shared_bytes: 0,
+            cooperative: false,
+            parameters,
+            views,
+            any_allocation: false,
+        }
+    }
+}
+
+/// The limits that decide how many blocks are resident at once. The default is an H100's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The number of multiprocessors.
+    pub multiprocessors: u32,
+    /// The most threads resident on one.
+    pub threads_per_multiprocessor: u32,
+    /// The most blocks resident on one.
+    pub blocks_per_multiprocessor: u32,
+    /// The shared memory of one, in bytes.
+    pub shared_bytes_per_multiprocessor: u32,
+    /// The shared memory that the system takes for each resident block, in bytes.
+    pub reserved_shared_bytes_per_block: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            multiprocessors: 132,
+            threads_per_multiprocessor: 2048,
+            blocks_per_multiprocessor: 32,
+            shared_bytes_per_multiprocessor: 233_472,
+            reserved_shared_bytes_per_block: 1024,
+        }
+    }
+}
+
+impl Limits {
+    /// How many blocks of this size fit on the whole device at once.
+    pub fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> u64 {
+        let threads = threads.div_ceil(32).max(1).saturating_mul(32);
+        let shared = shared_bytes.saturating_add(self.reserved_shared_bytes_per_block).max(1);
+        let each = (self.blocks_per_multiprocessor)
+            .min(self.threads_per_multiprocessor / threads)
+            .min(self.shared_bytes_per_multiprocessor / shared);
+        u64::from(each) * u64::from(self.multiprocessors)
+    }
+}
+
+/// Which checks run. Faults, deadlocks and the budget end a launch whatever is chosen here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checks {
+    /// Accesses stay inside the view or variable that they are made through, and write only to
+    /// writable views. Without this, they need only stay inside an allocation.
+    pub bounds: bool,
+    /// Conflicting accesses to shared and global memory are ordered.
+    pub races: bool,
+    /// Unwritten memory decides no branch and no address.
+    pub unwritten: bool,
+    /// Barriers and warp-wide instructions are reached by the threads that they name.
+    pub synchronization: bool,
+}
+
+impl Checks {
+    /// Every check.
+    pub const ALL: Self =
+        Self { bounds: true, races: true, unwritten: true, synchronization: true };
+    /// No check.
+    pub const NONE: Self =
+        Self { bounds: false, races: false, unwritten: false, synchronization: false };
+}
+
+/// Findings to keep quiet about. Those that end a launch cannot be allowed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Allow {
+    /// Those in the kernel with this name.
+    Kernel(String),
+    /// Those with an access at this line.
+    Line {
+        /// The source file's path, or its last components. Empty for a line of the PTX text.
+        file: String,
+        /// The line, counted from 1.
+        line: u32,
+    },
+}
+
+/// How launches are run and checked.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The device that is simulated.
+    pub limits: Limits,
+    /// Decides the order of warps and the garbage in unwritten shared and local memory.
+    pub seed: u64,
+    /// Which checks run. All do by default.
+    pub checks: Checks,
+    /// The most instructions that the warps of one block may run between them. The default is 2²⁸.
+    pub instruction_budget: u64,
+    /// Findings to keep quiet about.
+    pub allow: Vec<Allow>,
+    /// Whether to go on after a finding that does not end the launch. The default is to stop.
+    pub collect: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            limits: Limits::default(),
+            seed: 0,
+            checks: Checks::ALL,
+            instruction_budget: 1 << 28,
+            allow: Vec::new(),
+            collect: false,
+        }
+    }
+}
+
+/// What a launch did, beside changing memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What the kernel printed.
+    pub output: String,
+    /// What it did wrong: one finding for each kind and place in the code, and at most 100.
+    pub findings: Vec<Finding>,
+    /// How many instructions its warps ran.
+    pub instructions: u64,
+}

@@ -1,0 +1,169 @@
+//! A simulated device's memory.
+
+pub(crate) mod line;
+mod pages;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(crate) use pages::Pages;
+use pages::REGION;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The address of the first allocation. The other state spaces' windows lie below it.
+pub(crate) const GLOBAL_START: u64 = 1 << 40;
+
+/// The unused addresses after each allocation, so that an overrun lands in no other.
+const GAP: u64 = 8 * REGION;
+
+const LARGEST_ALLOCATION: u64 = 1 << 40;
+
+/// How many freed allocations can still be named in a report.
+const FREED_REMEMBERED: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Allocation {
+    pub range: Range<u64>,
+    pub label: Arc<str>,
+}
+
+/// A device's global address space.
+///
+/// It remembers which bytes were ever written, and uses host memory only for the pages that were
+/// written with something other than a fill. Addresses are never reused.
+#[derive(Debug)]
+pub struct Memory {
+    pub(crate) allocations: Allocations,
+    pub(crate) pages: Pages,
+}
+
+/// Which addresses are in use, and under what names.
+#[derive(Debug)]
+pub(crate) struct Allocations {
+    live: BTreeMap<u64, Allocation>,
+    freed: VecDeque<Allocation>,
+    next: u64,
+}
+
+impl Allocations {
+    /// The live allocation that `address` is in, or in the gap after.
+    pub(crate) fn at_or_before(&self, address: u64) -> Option<&Allocation> {
+        let (_, allocation) = self.live.range(..=address).next_back()?;
+        (address < allocation.range.end + GAP).then_some(allocation)
+    }
+
+    /// The live allocation that `address` is in or close to, on either side.
+    pub(crate) fn near(&self, address: u64) -> Option<&Allocation> {
+        self.at_or_before(address.saturating_add(GAP / 2))
+    }
+
+    pub(crate) fn freed_at(&self, address: u64) -> Option<&Allocation> {
+        self.freed.iter().find(|allocation| allocation.range.contains(&address))
+    }
+}
+
+impl Memory {
+    /// An empty address space. `seed` decides what unwritten bytes read as.
+    pub fn new(seed: u64) -> Self {
+        let allocations =
+            Allocations { live: BTreeMap::new(), freed: VecDeque::new(), next: GLOBAL_START };
+        Self { allocations, pages: Pages::new(seed) }
+    }
+
+    /// Limits the host memory taken by the contents and, during a launch, by the checks.
+    pub fn set_host_limit(&mut self, bytes: u64) {
+        self.pages.host_limit = bytes;
+    }
+
+    /// The host memory that the contents take now.
+    pub fn host_bytes(&self) -> u64 {
+        self.pages.host_bytes
+    }
+
+    /// Reserves `length` unwritten bytes, at most 1 TiB, and gives their address, a multiple of 512.
+    /// Reports call them `label`.
+    pub fn allocate(&mut self, length: u64, label: impl Into<Arc<str>>) -> Result<u64> {
+        let start = self.allocations.next;
+        if length > LARGEST_ALLOCATION || start > u64::MAX / 2 {
+            let message =
+                format!("cannot allocate {length} bytes; the most is {LARGEST_ALLOCATION}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        let range = start..start + length;
+        self.allocations.next = range.end.next_multiple_of(REGION) + GAP;
+        self.allocations.live.insert(start, Allocation { range, label: label.into() });
+        Ok(start)
+    }
+
+    /// Renames the allocation that starts at `address`.
+    pub fn relabel(&mut self, address: u64, label: impl Into<Arc<str>>) -> Result<()> {
+        self.allocations.live.get_mut(&address).ok_or_else(|| no_allocation(address))?.label =
+            label.into();
+        Ok(())
+    }
+
+    /// Frees the allocation that starts at `address`.
+    pub fn free(&mut self, address: u64) -> Result<()> {
+        let Allocations { live, freed, .. } = &mut self.allocations;
+        let allocation = live.remove(&address).ok_or_else(|| no_allocation(address))?;
+        self.pages.discard(allocation.range.clone());
+        freed.truncate(FREED_REMEMBERED - 1);
+        freed.push_front(allocation);
+        Ok(())
+    }
+
+    /// Reads bytes out. Those never written read as garbage that depends on the seed.
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.live_range(address, bytes.len() as u64)?;
+        self.pages.read(address, bytes);
+        Ok(())
+    }
+
+    /// Writes bytes in.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.live_range(address, bytes.len() as u64)?;
+        self.pages.write(address, bytes)
+    }
+
+    /// Repeats `pattern` over `length` bytes. The pattern has 1, 2 or 4 bytes, and `address` and
+    /// `length` are multiples of that.
+    pub fn fill(&mut self, address: u64, length: u64, pattern: &[u8]) -> Result<()> {
+        let range = self.live_range(address, length)?;
+        let size = pattern.len();
+        if !matches!(size, 1 | 2 | 4) || !(address | length).is_multiple_of(size as u64) {
+            let message =
+                format!("cannot fill {length} bytes at {address:#x} with a {size}-byte pattern");
+            return Err(Error::new(ErrorKind::InvalidAddress, message));
+        }
+        self.pages.fill(range, u32::from_le_bytes(std::array::from_fn(|i| pattern[i % size])))
+    }
+
+    /// Copies `length` bytes; the copy of an unwritten byte is unwritten. The ranges may overlap.
+    pub fn copy(&mut self, to: u64, from: u64, length: u64) -> Result<()> {
+        self.live_range(to, length)?;
+        self.live_range(from, length)?;
+        self.pages.copy(to, from, length)
+    }
+
+    /// The address of the first byte in the range that was never written, or was last written with
+    /// something computed from such a byte.
+    pub fn first_unwritten(&self, address: u64, length: u64) -> Result<Option<u64>> {
+        Ok(self.pages.first_undefined(self.live_range(address, length)?))
+    }
+
+    pub(crate) fn live_range(&self, address: u64, length: u64) -> Result<Range<u64>> {
+        let range = address..address.saturating_add(length);
+        let holder = self.allocations.at_or_before(address);
+        if length == 0 || holder.is_some_and(|holder| range.end <= holder.range.end) {
+            return Ok(range);
+        }
+        let message = format!("{length} bytes at {address:#x} are not inside a live allocation");
+        Err(Error::new(ErrorKind::InvalidAddress, message))
+    }
+}
+
+fn no_allocation(address: u64) -> Error {
+    Error::new(ErrorKind::InvalidAddress, format!("no live allocation starts at {address:#x}"))
+}

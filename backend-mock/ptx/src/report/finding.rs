@@ -1,0 +1,199 @@
+//! A finding as users see it.
+
+use std::fmt;
+
+use crate::launch::Dim3;
+
+/// What sort of thing a kernel did wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// An access to an address that nothing is at or near, or a jump to one.
+    IllegalAddress,
+    /// An access at an address that is not a multiple of its size.
+    Misaligned,
+    /// The kernel ran `trap`.
+    Trap,
+    /// A device `assert` failed.
+    Assertion,
+    /// A thread's calls or local memory outgrew its stack.
+    StackOverflow,
+    /// No thread can ever go on.
+    Deadlock,
+    /// A block ran more instructions than its budget.
+    BudgetExceeded,
+    /// An access outside the view or variable that it was made through.
+    OutOfBounds,
+    /// An access to an allocation that has been freed.
+    UseAfterFree,
+    /// A write to a read-only view, or to constant memory.
+    ReadOnlyWrite,
+    /// Two threads touch the same byte, one of them writing, with no order between them.
+    Race,
+    /// A branch, an address or printed text depends on memory that was never written.
+    UnwrittenUse,
+    /// The threads of a block disagree about a barrier.
+    BarrierDivergence,
+    /// The mask of a warp-wide instruction does not match the lanes that run it.
+    WarpMask,
+}
+
+impl FindingKind {
+    /// Whether the GPU would report this too, and lose the device.
+    pub fn is_fault(self) -> bool {
+        use FindingKind::{Assertion, IllegalAddress, Misaligned, StackOverflow, Trap};
+        matches!(self, IllegalAddress | Misaligned | Trap | Assertion | StackOverflow)
+    }
+
+    /// Whether a launch cannot go on after this, even when collecting: a fault, or a hang.
+    pub fn ends_launch(self) -> bool {
+        self.is_fault() || matches!(self, Self::Deadlock | Self::BudgetExceeded)
+    }
+}
+
+impl fmt::Display for FindingKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::IllegalAddress => "illegal address",
+            Self::Misaligned => "misaligned access",
+            Self::Trap => "trap",
+            Self::Assertion => "failed assertion",
+            Self::StackOverflow => "stack overflow",
+            Self::Deadlock => "deadlock",
+            Self::BudgetExceeded => "instruction budget exceeded",
+            Self::OutOfBounds => "out-of-bounds access",
+            Self::UseAfterFree => "use after free",
+            Self::ReadOnlyWrite => "write to read-only memory",
+            Self::Race => "data race",
+            Self::UnwrittenUse => "use of uninitialized memory",
+            Self::BarrierDivergence => "barrier divergence",
+            Self::WarpMask => "wrong warp mask",
+        })
+    }
+}
+
+/// A state space of PTX.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Space {
+    /// The device's memory.
+    Global,
+    /// A block's memory.
+    Shared,
+    /// A thread's stack.
+    Local,
+    /// A module's `.const` variables.
+    Constant,
+    /// A kernel's arguments.
+    Parameter,
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Global => "global",
+            Self::Shared => "shared",
+            Self::Local => "local",
+            Self::Constant => "constant",
+            Self::Parameter => "parameter",
+        })
+    }
+}
+
+/// Where an instruction came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The user's source file, if the PTX has line information.
+    pub file: Option<String>,
+    /// The line of that file, or else of the PTX text.
+    pub line: u32,
+    /// The line of the PTX text.
+    pub ptx_line: u32,
+    /// The calls that `line` was inlined through, as files and lines, innermost first.
+    pub callers: Vec<(String, u32)>,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(file) = &self.file else { return write!(f, "PTX line {}", self.line) };
+        write!(f, "{file}:{}", self.line)?;
+        self.callers.iter().try_for_each(|(file, line)| write!(f, ", called from {file}:{line}"))
+    }
+}
+
+/// One thread running one instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// What it did, such as "read" or "barrier".
+    pub action: &'static str,
+    /// Its block's position in the grid.
+    pub block: Dim3,
+    /// Its position in the block.
+    pub thread: Dim3,
+    /// The instruction.
+    pub location: Location,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { action, block, thread, location } = self;
+        write!(f, "{action} by block {block} thread {thread} at {location}")
+    }
+}
+
+/// The memory that a finding is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// Its state space.
+    pub space: Space,
+    /// Its address in that space.
+    pub address: u64,
+    /// The view, allocation or variable that it is in, or should have been in.
+    pub buffer: Option<String>,
+    /// Its distance from the start of that buffer, in bytes.
+    pub offset: i64,
+    /// The length of that buffer, in bytes.
+    pub buffer_length: u64,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} address {:#x}", self.space, self.address)?;
+        let Some(buffer) = &self.buffer else { return Ok(()) };
+        write!(f, ": byte {} of buffer \"{buffer}\" ({} bytes)", self.offset, self.buffer_length)
+    }
+}
+
+/// Something that a kernel did wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What sort of thing.
+    pub kind: FindingKind,
+    /// The kernel's name.
+    pub kernel: String,
+    /// What happened, in a sentence.
+    pub detail: String,
+    /// The memory concerned.
+    pub place: Option<Place>,
+    /// The instruction at which it was found.
+    pub event: Event,
+    /// The earlier access of a race, the load of an unwritten value, or the other side of a
+    /// disagreement between threads.
+    pub related: Option<Event>,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in kernel \"{}\": {}", self.kind, self.kernel, self.detail)?;
+        if let Some(place) = &self.place {
+            write!(f, "\n  {place}")?;
+        }
+        self.related.iter().chain([&self.event]).try_for_each(|event| write!(f, "\n  {event}"))
+    }
+}
+
+impl std::error::Error for Finding {}
