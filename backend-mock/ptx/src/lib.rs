@@ -8,6 +8,7 @@ mod lanes;
 mod launch;
 mod memory;
 mod module;
+mod numeric;
 mod report;
 mod seed;
 mod tensor;

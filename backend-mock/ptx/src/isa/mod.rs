@@ -11,5 +11,5 @@ mod types;
 
 pub(crate) use matrix::{ElementPlace, MatrixInstruction, MatrixTransfer, WarpOperation};
 pub(crate) use mnemonic::{Mnemonic, Rejection, Selector};
-pub(crate) use operation::{Operands, Operation, Spread};
+pub(crate) use operation::{LaneResults, Operands, Operation, Spread};
 pub(crate) use types::Type;

@@ -1,0 +1,44 @@
+//! The instructions that run on the special function unit.
+
+use super::Decoded;
+use super::dispatch::wrong_type;
+use super::register::{Pair, each_number};
+use crate::isa::{Mnemonic, Operation, Rejection, Type};
+use crate::numeric::{Bf16, F16, approximate};
+
+pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
+    let opcode = mnemonic.opcode;
+    let qualities: &[_] = &[("approx", false), ("full", true)];
+    let full = mnemonic.require(if opcode == "div" { qualities } else { &qualities[..1] })?;
+    let ty = mnemonic.take_type()?;
+    let flush = opcode != "tanh" && mnemonic.take("ftz");
+    macro_rules! on_halves {
+        ($function:path) => {
+            for_type!(ty, R in { F16 => F16, Bf16 => Bf16, F16x2 => Pair<F16>, Bf16x2 => Pair<Bf16> }, {
+                each_number!(scalar, R, |a| $function([a]))
+            })
+        };
+    }
+    Ok(match (opcode, ty) {
+        ("div", Type::F32) => vector!(|a: f32, b: f32| approximate::div(a, b, full, flush)),
+        ("rcp", Type::F32) => vector!(|a: f32| approximate::rcp(a, flush)),
+        ("sqrt", Type::F32) => vector!(|a: f32| approximate::sqrt(a, flush)),
+        ("rsqrt", Type::F32) => vector!(|a: f32| approximate::rsqrt(a, flush)),
+        ("lg2", Type::F32) => vector!(|a: f32| approximate::lg2(a, flush)),
+        ("ex2", Type::F32) => vector!(|a: f32| approximate::ex2(a, flush)),
+        ("sin", Type::F32) => vector!(|a: f32| approximate::sin(a, flush)),
+        ("cos", Type::F32) => vector!(|a: f32| approximate::cos(a, flush)),
+        ("tanh", Type::F32) => vector!(|a: f32| approximate::tanh(a)),
+        ("rcp", Type::F64) if flush => Operation::scalar(approximate::coarse_rcp),
+        ("rsqrt", Type::F64) if flush => Operation::scalar(approximate::coarse_rsqrt),
+        ("rsqrt", Type::F64) => Operation::scalar(approximate::refined_rsqrt),
+        ("ex2", _) if flush != matches!(ty, Type::Bf16 | Type::Bf16x2) => {
+            return Err(Rejection::invalid(
+                "the bf16 forms need .ftz, and the f16 forms have none",
+            ));
+        }
+        ("ex2", _) => on_halves!(approximate::half_ex2),
+        ("tanh", _) => on_halves!(approximate::half_tanh),
+        _ => return Err(wrong_type(ty)),
+    })
+}

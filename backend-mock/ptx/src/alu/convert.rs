@@ -1,0 +1,318 @@
+//! `cvt`.
+
+use super::Decoded;
+use super::dispatch::wrong_type;
+use super::float::ROUNDINGS;
+use super::register::Pair;
+use crate::isa::{Mnemonic, Operation, Rejection, Spread, Type};
+use crate::lanes::{Lane, Shape};
+use crate::numeric::convert::{self, Integer};
+use crate::numeric::{Bf16, Clamp, F16, Float, Format, Half, Mode, Rounding};
+
+const INTEGER_ROUNDINGS: &[(&str, Rounding)] = &[
+    ("rni", Rounding::NearestEven),
+    ("rzi", Rounding::TowardZero),
+    ("rmi", Rounding::Down),
+    ("rpi", Rounding::Up),
+];
+
+/// What a type holds.
+#[derive(Clone, Copy)]
+enum Class {
+    Integer(Integer),
+    Float(Format),
+    Pair(Format),
+}
+
+fn class(ty: Type) -> Result<Class, Rejection> {
+    use Type::{S8, S16, S32, S64, U8, U16, U32, U64};
+    Ok(match ty {
+        U8 | U16 | U32 | U64 | S8 | S16 | S32 | S64 => {
+            Class::Integer(Integer { bits: ty.bits(), signed: ty.is_signed() })
+        }
+        Type::F16 => Class::Float(Format::F16),
+        Type::Bf16 => Class::Float(Format::BF16),
+        Type::Tf32 => Class::Float(Format::TF32),
+        Type::F32 => Class::Float(Format::F32),
+        Type::F64 => Class::Float(Format::F64),
+        Type::F16x2 => Class::Pair(Format::F16),
+        Type::Bf16x2 => Class::Pair(Format::BF16),
+        Type::E4m3x2 => Class::Pair(Format::E4M3),
+        Type::E5m2x2 => Class::Pair(Format::E5M2),
+        _ => return Err(wrong_type(ty)),
+    })
+}
+
+pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
+    if mnemonic.take("pack") {
+        return pack(mnemonic);
+    }
+    let types = Types { to: mnemonic.take_type()?, from: mnemonic.take_type()? };
+    let bf16_and_byte = types.involve(Type::Bf16) && types.to.bits().min(types.from.bits()) == 8;
+    match (class(types.to)?, class(types.from)?) {
+        (Class::Float(Format::TF32), Class::Float(Format::F32)) => tf32(mnemonic),
+        _ if bf16_and_byte || types.involve(Type::Tf32) => Err(types.refusal()),
+        (Class::Integer(to), Class::Integer(from)) => {
+            Ok(between_integers(mnemonic, types, to, from))
+        }
+        (Class::Float(to), Class::Integer(from)) => from_integer(mnemonic, types, to, from),
+        (Class::Integer(to), Class::Float(from)) => to_integer(mnemonic, types, to, from),
+        (Class::Float(to), Class::Float(from)) if to == from => within_format(mnemonic, types, to),
+        (Class::Float(to), Class::Float(from)) => between_floats(mnemonic, types, to, from),
+        (Class::Pair(to), Class::Float(Format::F32)) => to_pair(mnemonic, types, to),
+        (Class::Pair(to), Class::Pair(from)) => between_pairs(mnemonic, types, to, from),
+        _ => Err(types.refusal()),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Types {
+    to: Type,
+    from: Type,
+}
+
+impl Types {
+    fn involve(self, ty: Type) -> bool {
+        self.to == ty || self.from == ty
+    }
+
+    fn refusal(self) -> Rejection {
+        Rejection::invalid("there is no conversion between these types")
+    }
+
+    /// Takes `.ftz` and `.sat`, if these types have them.
+    fn take_mode(self, mnemonic: &mut Mnemonic<'_>, rounding: Rounding) -> Mode {
+        let flush = self.involve(Type::F32) && mnemonic.take("ftz");
+        let saturate = !self.involve(Type::Bf16) && mnemonic.take("sat");
+        Mode { rounding, flush, clamp: if saturate { Clamp::Unit } else { Clamp::None } }
+    }
+
+    /// Gives these types' operand widths to an operation on whole columns, so that one loop serves
+    /// many types.
+    fn fit(self, mut operation: Operation) -> Operation {
+        let shape = |ty: Type| match (ty.bits(), ty.is_signed()) {
+            (8, false) => &[Shape::Bits(8)],
+            (8, true) => &[Shape::Signed(8)],
+            (16, false) => &[Shape::Bits(16)],
+            (16, true) => &[Shape::Signed(16)],
+            (32, false) => &[Shape::Bits(32)],
+            (32, true) => &[Shape::Signed(32)],
+            (_, false) => &[Shape::Bits(64)],
+            (_, true) => &[Shape::Signed(64)],
+        };
+        (operation.results, operation.arguments) = (shape(self.to), shape(self.from));
+        operation
+    }
+
+    /// A scalar loop around a function from the operand's bits to the result's.
+    fn general(self, function: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Operation {
+        self.boxed(Box::new(function))
+    }
+
+    fn boxed(self, function: Box<dyn Fn(u64) -> u64 + Send + Sync>) -> Operation {
+        let mask = u64::MAX >> (64 - self.from.bits());
+        self.fit(match (self.to.bits(), self.from.bits()) {
+            (64, 64) => Operation::scalar(move |a: u64| function(a)),
+            (64, _) => Operation::scalar(move |a: u32| function(u64::from(a) & mask)),
+            (_, 64) => Operation::scalar(move |a: u64| function(a) as u32),
+            _ => Operation::scalar(move |a: u32| function(u64::from(a) & mask) as u32),
+        })
+    }
+}
+
+/// Extends the low bits of `word`, an integer of at most 32 bits.
+#[inline(always)]
+fn extended(word: u32, integer: Integer) -> u32 {
+    super::integer::field(word, 0, integer.bits, integer.signed) as u32
+}
+
+fn between_integers(
+    mnemonic: &mut Mnemonic<'_>,
+    types: Types,
+    to: Integer,
+    from: Integer,
+) -> Operation {
+    let can_overflow = from.min() < to.min() || from.max() > to.max();
+    if can_overflow && mnemonic.take("sat") {
+        return types.general(move |a| to.saturate(from.wrap(a)) as u64);
+    }
+    let operation = match (to.bits, from.bits) {
+        (64, 64) => vector!(|a: u64| a),
+        (64, _) if from.signed => vector!(|a: u32| i64::from(extended(a, from) as i32)),
+        (64, _) => vector!(|a: u32| u64::from(extended(a, from))),
+        (_, 64) => vector!(|a: u64| extended(a as u32, to)),
+        _ => vector!(|a: u32| extended(extended(a, from), to)),
+    };
+    types.fit(operation).spreading(Spread::Moved { steering: 0 })
+}
+
+fn from_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Integer) -> Decoded {
+    let rounding = mnemonic.require(ROUNDINGS)?;
+    let mode = types.take_mode(mnemonic, rounding);
+    let plain = rounding == Rounding::NearestEven && mode.clamp == Clamp::None;
+    Ok(match (types.to, types.from) {
+        (Type::F32 | Type::F64, Type::U32 | Type::U64 | Type::S64) if plain => {
+            for_type!(types.to, F in { F32 => f32, F64 => f64 }, {
+                for_type!(types.from, T in { U32 => u32, U64 => u64, S64 => i64 }, vector!(|a: T| a as F))
+            })
+        }
+        (Type::F32, _) if plain => types.fit(vector!(|a: u32| extended(a, from) as i32 as f32)),
+        (Type::F64, _) if plain => types.fit(vector!(|a: u32| f64::from(extended(a, from) as i32))),
+        _ => types.general(move |a| convert::integer_to_float(from.wrap(a), to, mode)),
+    })
+}
+
+fn to_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Integer, from: Format) -> Decoded {
+    let rounding = mnemonic.require(INTEGER_ROUNDINGS)?;
+    let mode = types.take_mode(mnemonic, rounding);
+    Ok(match (types.to, types.from) {
+        (Type::S32 | Type::U32, Type::F32) => {
+            for_type!(types.to, T in { S32 => i32, U32 => u32 }, {
+                vector!(|a: f32| convert::integral(a.flushed_if(mode.flush), rounding) as T)
+            })
+        }
+        _ => types.general(move |a| convert::float_to_integer(a, from, to, mode) as u64),
+    })
+}
+
+fn within_format(mnemonic: &mut Mnemonic<'_>, types: Types, format: Format) -> Decoded {
+    let rounding = mnemonic.pick(INTEGER_ROUNDINGS);
+    let mode = types.take_mode(mnemonic, rounding.unwrap_or_default());
+    Ok(match (rounding, format) {
+        (None, Format::F32 | Format::F64) if mode == Mode::IEEE => {
+            types.general(|a| a).spreading(Spread::Moved { steering: 0 })
+        }
+        (None, Format::F32) => {
+            vector!(|a: f32| Mode { rounding: Rounding::NearestEven, ..mode }.add([a, -0.0]))
+        }
+        (Some(rounding), Format::F32) => vector!(|a: f32| {
+            mode.clamp
+                .apply(Format::F32, convert::integral(a.flushed_if(mode.flush), rounding).raw())
+                as u32
+        }),
+        (None, _) => types.general(move |a| convert::float_to_float(a, format, format, mode)),
+        (Some(_), _) => types.general(move |a| convert::float_to_integral(a, format, mode)),
+    })
+}
+
+fn between_floats(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Format) -> Decoded {
+    let has = |name| mnemonic.remaining().contains(&name);
+    if from == Format::F32 && to.width() == 16 && (has("relu") || has("satfinite")) {
+        let narrowing = Narrowing::take(mnemonic, to, from)?;
+        return Ok(types.general(move |a| narrowing.apply(a)));
+    }
+    let rounding = if to.width() < from.width() {
+        mnemonic.require(ROUNDINGS)?
+    } else if types.involve(Type::Bf16) {
+        mnemonic.pick(ROUNDINGS).unwrap_or_default()
+    } else {
+        Rounding::NearestEven
+    };
+    let mut mode = types.take_mode(mnemonic, rounding);
+    // The GPU ignores `.ftz` on the way to `f16`, which shows only when a subnormal number is
+    // rounded outward.
+    mode.flush &= to != Format::F16;
+    Ok(match (types.to, types.from) {
+        (Type::F32, Type::F16) if mode.clamp == Clamp::None => Operation::vector(F16::widen),
+        (Type::F32, Type::Bf16) if !mode.flush => Operation::vector(Bf16::widen),
+        (Type::F16, Type::F32) if mode == Mode::IEEE => Operation::vector(F16::nearest),
+        (Type::Bf16, Type::F32) if mode == Mode::IEEE => Operation::vector(Bf16::nearest),
+        (Type::F64, Type::F32) if mode == Mode::IEEE => {
+            Operation::vector(convert::single_to_double)
+        }
+        (Type::F32, Type::F64) if mode == Mode::IEEE => {
+            Operation::vector(convert::double_to_single)
+        }
+        _ => types.general(move |a| convert::float_to_float(a, from, to, mode)),
+    })
+}
+
+/// The conversions made for neural networks, which have `.relu` and `.satfinite` in place of `.sat`
+/// and `.ftz`.
+#[derive(Clone, Copy)]
+struct Narrowing {
+    to: Format,
+    from: Format,
+    mode: Mode,
+    finite: bool,
+}
+
+impl Narrowing {
+    fn take(mnemonic: &mut Mnemonic<'_>, to: Format, from: Format) -> Result<Self, Rejection> {
+        let on_bytes = to.width().min(from.width()) == 8;
+        let rounding = mnemonic.require(&ROUNDINGS[..if on_bytes { 1 } else { 2 }])?;
+        let clamp = if mnemonic.take("relu") { Clamp::Positive } else { Clamp::None };
+        let finite = match to.width() {
+            8 => mnemonic.require(&[("satfinite", true)])?,
+            16 => !on_bytes && mnemonic.take("satfinite"),
+            _ => false,
+        };
+        Ok(Self { to, from, mode: Mode { rounding, flush: false, clamp }, finite })
+    }
+
+    fn apply(self, bits: u64) -> u64 {
+        let convert = if self.finite { convert::float_to_finite } else { convert::float_to_float };
+        convert(bits, self.from, self.to, self.mode)
+    }
+
+    fn apply_to_pair(self, high: u64, low: u64) -> u64 {
+        self.apply(high) << self.to.width() | self.apply(low)
+    }
+}
+
+fn tf32(mnemonic: &mut Mnemonic<'_>) -> Decoded {
+    if mnemonic.take("rna") {
+        let finite = mnemonic.take("satfinite");
+        return Ok(vector!(|a: u32| convert::tf32_ties_away(a, finite)));
+    }
+    let narrowing = Narrowing::take(mnemonic, Format::TF32, Format::F32)?;
+    Ok(Operation::scalar(move |a: u32| {
+        (narrowing.apply(a.into()) as u32) << (32 - Format::TF32.width())
+    }))
+}
+
+fn to_pair(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format) -> Decoded {
+    let narrowing = Narrowing::take(mnemonic, to, Format::F32)?;
+    let operation = if narrowing.mode == Mode::IEEE && !narrowing.finite {
+        for_type!(types.to, H in { F16x2 => F16, Bf16x2 => Bf16 }, {
+            vector!(|high: f32, low: f32| Pair::new(H::nearest(low), H::nearest(high)))
+        })
+    } else {
+        for_type!(types.to, T in { F16x2 | Bf16x2 => u32, E4m3x2 | E5m2x2 => u16 }, {
+            Operation::scalar(move |high: u32, low: u32| T::from_register(narrowing.apply_to_pair(high.into(), low.into())))
+        })
+    };
+    Ok(operation.spreading(Spread::Packed))
+}
+
+fn between_pairs(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Format) -> Decoded {
+    if !types.involve(Type::F16x2) || to.width() == from.width() {
+        return Err(types.refusal());
+    }
+    let (narrowing, width) = (Narrowing::take(mnemonic, to, from)?, from.width());
+    Ok(types
+        .general(move |a| narrowing.apply_to_pair(a >> width, a & ((1 << width) - 1)))
+        .spreading(Spread::ByHalves))
+}
+
+/// `cvt.pack`.
+fn pack(mnemonic: &mut Mnemonic<'_>) -> Decoded {
+    use Type::{S2, S4, S8, S16, U2, U4, U8, U16};
+    mnemonic.require(&[("sat", ())])?;
+    let to = match mnemonic.take_type()? {
+        ty @ (U2 | S2 | U4 | S4 | U8 | S8 | U16 | S16) => {
+            Integer { bits: ty.bits(), signed: ty.is_signed() }
+        }
+        other => return Err(wrong_type(other)),
+    };
+    mnemonic.require(&[("s32", ())])?;
+    let narrow = move |a: i32| to.saturate(a.into()) as u32 & ((1 << to.bits) - 1);
+    let pair = move |high: i32, low: i32| narrow(high) << to.bits | narrow(low);
+    if to.bits == 16 {
+        return Ok(Operation::scalar(pair).spreading(Spread::Packed));
+    }
+    mnemonic.require(&[("b32", ())])?;
+    Ok(Operation::scalar(move |high: i32, low: i32, rest: u32| {
+        rest << (2 * to.bits) | pair(high, low)
+    }))
+}

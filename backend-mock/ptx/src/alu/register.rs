@@ -1,0 +1,105 @@
+//! Floating-point registers, which hold one number or a pair.
+
+use std::marker::PhantomData;
+
+use crate::isa::Spread;
+use crate::lanes::{Lane, Shape};
+use crate::numeric::{Float, Half};
+
+/// Two 16-bit numbers in one register.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pair<H>(u32, PhantomData<H>);
+
+impl<H: Half> Pair<H> {
+    #[inline(always)]
+    pub(super) fn new(low: H, high: H) -> Self {
+        Self(u32::from(low.bits()) | u32::from(high.bits()) << 16, PhantomData)
+    }
+
+    #[inline(always)]
+    fn half(self, index: u32) -> H {
+        H::new((self.0 >> (16 * index)) as u16)
+    }
+}
+
+impl<H: Half> Lane for Pair<H> {
+    const SHAPE: Shape = Shape::Bits(32);
+
+    #[inline(always)]
+    fn from_register(bits: u64) -> Self {
+        Self(bits as u32, PhantomData)
+    }
+
+    #[inline(always)]
+    fn to_register(self) -> u64 {
+        self.0.into()
+    }
+}
+
+impl<H: Half> Lane for H {
+    const SHAPE: Shape = Shape::Bits(16);
+
+    #[inline(always)]
+    fn from_register(bits: u64) -> Self {
+        Self::from_raw(bits)
+    }
+
+    #[inline(always)]
+    fn to_register(self) -> u64 {
+        self.raw()
+    }
+}
+
+/// A register whose numbers are computed independently.
+pub(super) trait Register: Lane {
+    type Number: Float;
+
+    const SPREAD: Spread;
+
+    fn map<const N: usize>(
+        operands: [Self; N],
+        function: impl Fn([Self::Number; N]) -> Self::Number,
+    ) -> Self;
+}
+
+impl<F: Float + Lane> Register for F {
+    type Number = F;
+
+    const SPREAD: Spread = Spread::Everywhere;
+
+    #[inline(always)]
+    fn map<const N: usize>(operands: [F; N], function: impl Fn([F; N]) -> F) -> F {
+        function(operands)
+    }
+}
+
+impl<H: Half> Register for Pair<H> {
+    type Number = H;
+
+    const SPREAD: Spread = Spread::ByHalves;
+
+    #[inline(always)]
+    fn map<const N: usize>(operands: [Self; N], function: impl Fn([H; N]) -> H) -> Self {
+        let (mut low, mut high) = ([H::new(0); N], [H::new(0); N]);
+        for index in 0..N {
+            (low[index], high[index]) = (operands[index].half(0), operands[index].half(1));
+        }
+        Self::new(function(low), function(high))
+    }
+}
+
+/// An operation of the given `kind` (`vector` or `scalar`) that applies a function to each number
+/// of registers `R`.
+macro_rules! each_number {
+    ($kind:ident, $R:ty, |$($operand:ident),+| $body:expr) => {
+        $crate::isa::Operation::$kind(
+            #[inline(always)]
+            move |$($operand: $R),+| {
+                <$R as $crate::alu::register::Register>::map([$($operand),+], #[inline(always)] |[$($operand),+]| $body)
+            },
+        )
+        .spreading(<$R as $crate::alu::register::Register>::SPREAD)
+    };
+}
+
+pub(super) use each_number;

@@ -1,0 +1,128 @@
+//! The `.approx` instructions.
+//!
+//! Each is what the assembler makes of it: an operation of the special function unit, which flushes
+//! subnormal numbers, and without `.ftz` some scaling around it that keeps them.
+
+use super::special_function as unit;
+use super::{Float, Half, Mode, Rounding};
+
+/// Lifts every subnormal number into the normal range.
+const LIFT: f32 = (1 << 24) as f32;
+/// The largest number whose reciprocal is normal.
+const HUGE: f32 = 1.0 / f32::MIN_POSITIVE;
+
+#[inline(always)]
+fn times(a: f32, b: f32) -> f32 {
+    a.times(b, Rounding::NearestEven)
+}
+
+#[inline(always)]
+fn needs_lift(value: f32, flush: bool) -> bool {
+    !flush & (value.abs() < f32::MIN_POSITIVE)
+}
+
+/// Applies `function` to `value`, lifted if need be, in which case it multiplies the result by
+/// `correction`.
+#[inline(always)]
+fn lifted(value: f32, flush: bool, function: impl Fn(f32) -> f32, correction: f32) -> f32 {
+    let (before, after) = if needs_lift(value, flush) { (LIFT, correction) } else { (1.0, 1.0) };
+    times(function(value * before), after)
+}
+
+#[inline(always)]
+pub(crate) fn rcp(value: f32, flush: bool) -> f32 {
+    let scale = if !flush & (value.abs() > HUGE) { 0.25 } else { 1.0 };
+    times(lifted(value * scale, flush, unit::rcp, LIFT), scale)
+}
+
+#[inline(always)]
+pub(crate) fn sqrt(value: f32, flush: bool) -> f32 {
+    lifted(value, flush, unit::sqrt, 1.0 / 4096.0)
+}
+
+#[inline(always)]
+pub(crate) fn rsqrt(value: f32, flush: bool) -> f32 {
+    lifted(value, flush, unit::rsqrt, 4096.0)
+}
+
+#[inline(always)]
+pub(crate) fn lg2(value: f32, flush: bool) -> f32 {
+    let (scale, correction) = if needs_lift(value, flush) { (LIFT, -24.0) } else { (1.0, -0.0) };
+    unit::lg2(value * scale).plus(correction, Rounding::NearestEven)
+}
+
+#[inline(always)]
+pub(crate) fn ex2(value: f32, flush: bool) -> f32 {
+    let halved = !flush & (value < -126.0);
+    let power = unit::ex2(if halved { value * 0.5 } else { value });
+    times(power, if halved { power } else { 1.0 })
+}
+
+#[inline(always)]
+pub(crate) fn sin(radians: f32, _flush: bool) -> f32 {
+    unit::sin(turns(radians))
+}
+
+#[inline(always)]
+pub(crate) fn cos(radians: f32, _flush: bool) -> f32 {
+    unit::cos(turns(radians))
+}
+
+#[inline(always)]
+fn turns(radians: f32) -> f32 {
+    radians.times(0.5 * std::f32::consts::FRAC_1_PI, Rounding::TowardZero)
+}
+
+#[inline(always)]
+pub(crate) fn tanh(value: f32) -> f32 {
+    unit::tanh(value)
+}
+
+/// `div.approx`, or `div.full`, which also copes with a divisor whose reciprocal is subnormal.
+#[inline(always)]
+pub(crate) fn div(a: f32, b: f32, full: bool, flush: bool) -> f32 {
+    let mode = Mode { flush, ..Mode::IEEE };
+    let scale = if needs_lift(b, flush) {
+        LIFT
+    } else if full & (b.abs() > HUGE) {
+        0.25
+    } else {
+        1.0
+    };
+    mode.mul([mode.mul([a, scale]), unit::rcp(b * scale)])
+}
+
+/// The `bf16` form always flushes, and the `f16` form never does.
+#[inline(always)]
+pub(crate) fn half_ex2<H: Half>([value]: [H; 1]) -> H {
+    H::nearest(unit::ex2(value.widen()))
+}
+
+#[inline(always)]
+pub(crate) fn half_tanh<H: Half>([value]: [H; 1]) -> H {
+    H::nearest(unit::tanh(value.widen()))
+}
+
+/// `rcp.approx.ftz.f64`, which reads and writes only the upper word.
+pub(crate) fn coarse_rcp(value: f64) -> f64 {
+    unit::upper_word(value, |value| 1.0 / value)
+}
+
+/// `rsqrt.approx.ftz.f64`, which reads and writes only the upper word.
+pub(crate) fn coarse_rsqrt(value: f64) -> f64 {
+    unit::upper_word(value, |value| 1.0 / value.sqrt())
+}
+
+/// `rsqrt.approx.f64`: one third-order step from the coarse result.
+pub(crate) fn refined_rsqrt(value: f64) -> f64 {
+    use super::Divide;
+    if value.is_subnormal() && value > 0.0 {
+        return refined_rsqrt(value * (1_u64 << 54) as f64) * f64::from(1 << 27);
+    }
+    if !value.is_normal() || value < 0.0 {
+        return 1.0.over(value.root(Rounding::NearestEven), Rounding::NearestEven);
+    }
+    let guess = coarse_rsqrt(value);
+    let error = value.mul_add(-(guess * guess), 1.0);
+    error.mul_add(0.375, 0.5).mul_add(guess * error, guess)
+}

@@ -1,0 +1,136 @@
+//! Conversions between number formats.
+
+use super::{Exact, Float, Format, Mode, Rounding};
+
+/// The range of an integer type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Integer {
+    pub bits: u32,
+    pub signed: bool,
+}
+
+impl Integer {
+    pub(crate) fn min(self) -> i128 {
+        if self.signed { -1 << (self.bits - 1) } else { 0 }
+    }
+
+    pub(crate) fn max(self) -> i128 {
+        self.min() + (1 << self.bits) - 1
+    }
+
+    /// The number that the low bits of `bits` stand for.
+    pub(crate) fn wrap(self, bits: u64) -> i128 {
+        ((i128::from(bits) - self.min()) & ((1 << self.bits) - 1)) + self.min()
+    }
+
+    pub(crate) fn saturate(self, value: i128) -> i128 {
+        value.clamp(self.min(), self.max())
+    }
+}
+
+/// Rounds to a whole number.
+#[inline(always)]
+pub(crate) fn integral(value: f32, rounding: Rounding) -> f32 {
+    super::single::canonical(match rounding {
+        Rounding::NearestEven => value.round_ties_even(),
+        Rounding::NearestAway => value.round(),
+        Rounding::TowardZero => value.trunc(),
+        Rounding::Down => value.floor(),
+        Rounding::Up => value.ceil(),
+    })
+}
+
+#[inline(always)]
+pub(crate) fn single_to_double(value: f32) -> f64 {
+    f64::from_bits(if value.is_nan() {
+        nan_with_payload(value.raw(), Format::F32, Format::F64)
+    } else {
+        f64::from(value).raw()
+    })
+}
+
+#[inline(always)]
+pub(crate) fn double_to_single(value: f64) -> f32 {
+    f32::from_raw(if value.is_nan() {
+        nan_with_payload(value.raw(), Format::F64, Format::F32)
+    } else {
+        (value as f32).raw()
+    })
+}
+
+/// The unit that converts to and from double precision keeps a NaN's sign and the top of its
+/// payload.
+#[inline(always)]
+fn nan_with_payload(bits: u64, from: Format, to: Format) -> u64 {
+    let sign = if bits & from.sign() == 0 { 0 } else { to.sign() };
+    let payload = bits << (64 - from.fraction_bits()) >> (64 - to.fraction_bits());
+    sign | to.infinity() | to.min_normal() >> 1 | payload
+}
+
+pub(crate) fn integer_to_float(value: i128, to: Format, mode: Mode) -> u64 {
+    mode.clamp.apply(to, to.round(Exact::integer(value), mode.rounding))
+}
+
+/// Rounds and saturates.
+pub(crate) fn float_to_integer(bits: u64, from: Format, to: Integer, mode: Mode) -> i128 {
+    if from.is_nan(bits) {
+        return if from == Format::F64 || to.bits == 64 { to.wrap(1 << (to.bits - 1)) } else { 0 };
+    }
+    let value = from.unpack(flushed(bits, from, mode));
+    let huge = !from.is_finite(bits) || value.magnitude() > 64;
+    let magnitude = if huge { i128::MAX } else { value.in_units(0, mode.rounding) as i128 };
+    to.saturate(if value.negative { -magnitude } else { magnitude })
+}
+
+/// Rounds to a whole number in the same format.
+pub(crate) fn float_to_integral(bits: u64, format: Format, mode: Mode) -> u64 {
+    let value = format.unpack(flushed(bits, format, mode));
+    if !format.is_finite(bits) || value.exponent >= 0 {
+        return float_to_float(bits, format, format, mode);
+    }
+    let whole = Exact { significand: value.in_units(0, mode.rounding), exponent: 0, ..value };
+    mode.clamp.apply(format, format.round(whole, mode.rounding))
+}
+
+/// Only single-precision operands and results are ever flushed.
+pub(crate) fn float_to_float(bits: u64, from: Format, to: Format, mode: Mode) -> u64 {
+    let bits = flushed(bits, from, mode);
+    let converted = if from.is_nan(bits) && [from, to].contains(&Format::F64) {
+        nan_with_payload(bits, from, to)
+    } else if mode.flush && to == Format::F32 && from.is_finite(bits) {
+        let value = from.unpack(bits);
+        let twice = to.round(Exact { exponent: value.exponent + 1, ..value }, mode.rounding);
+        let tiny = twice & !to.sign() < 2 * to.min_normal();
+        if tiny { twice & to.sign() } else { to.round(value, mode.rounding) }
+    } else {
+        from.convert(bits, to, mode.rounding)
+    };
+    mode.clamp.apply(to, converted)
+}
+
+/// `.satfinite`: like [`float_to_float`], but what is too large becomes the largest finite number.
+pub(crate) fn float_to_finite(bits: u64, from: Format, to: Format, mode: Mode) -> u64 {
+    if from.is_nan(bits) {
+        return to.nan();
+    }
+    let converted = from.convert(bits, to, mode.rounding);
+    mode.clamp.apply(to, converted - u64::from(!to.is_finite(converted)))
+}
+
+/// `cvt.rna.tf32.f32`, which the GPU does in integer arithmetic, so that a NaN merely loses its low
+/// bits.
+#[inline(always)]
+pub(crate) fn tf32_ties_away(bits: u32, finite: bool) -> u32 {
+    const UNIT: u32 = 1 << 13;
+    let is_finite = |bits: u32| Format::F32.is_finite(bits.into());
+    let rounded = if is_finite(bits) { bits + UNIT / 2 } else { bits } & !(UNIT - 1);
+    if finite & !is_finite(rounded) { rounded - UNIT } else { rounded }
+}
+
+fn flushed(bits: u64, format: Format, mode: Mode) -> u64 {
+    if mode.flush && format == Format::F32 {
+        Mode::FLUSH.mul([f32::from_raw(bits), 1.0]).raw()
+    } else {
+        bits
+    }
+}
