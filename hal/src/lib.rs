@@ -1,1 +1,59 @@
 //! A hardware-abstraction layer for GPU programs.
+//!
+//! A program is written once, over [`impl Device`](Device). It runs on CUDA through
+//! `twinhal-cuda`, and anywhere else on the simulator in `twinhal-mock`, which executes the same
+//! PTX. Every rule is enforced here, so both refuse the same mistakes.
+//!
+//! ```
+//! use twinhal::{Device, Launch};
+//!
+//! twinhal::kernel!(Increment = "increment"(value: &mut [u32], delta: u32) requires !value.is_empty());
+//!
+//! fn increment(device: &impl Device, ptx: &str) -> twinhal::Result<u32> {
+//!     let stream = device.stream()?;
+//!     // SAFETY: the kernel touches only value[0], which `requires` guarantees.
+//!     let kernel = unsafe { device.load(ptx)?.kernel::<Increment>()? };
+//!     let mut value = stream.zeros::<u32>(1)?;
+//!     stream.launch(&kernel, Launch::linear(1), (&mut value, 3))?;
+//!     Ok(stream.download(&value)?[0])
+//! }
+//! ```
+//!
+//! | area | start at |
+//! |---|---|
+//! | devices | [`Platform`], [`Device`], [`AnyDevice`] |
+//! | memory | [`Buffer`], [`View`], [`Pinned`], [`Pool`] |
+//! | streams | [`Stream`], [`Event`] |
+//! | kernels | [`Module`], [`kernel!`], [`Kernel`], [`Launch`] |
+//! | graphs | [`Stream::capture`], [`graph`] |
+//! | new backends | [`backend`] |
+//!
+//! Three rules hold throughout:
+//!
+//! - **Work keeps alive what it uses.** Any handle can be dropped at any time, on any thread.
+//! - **Conflicting accesses need an order.** If two streams touch the same bytes, one of them
+//!   writing, with no wait between them, the second call fails with [`ErrorKind::Unordered`].
+//! - **Only losing the device is fatal.** Any other [`Error`] leaves it working.
+
+pub mod backend;
+mod device;
+mod error;
+pub mod graph;
+mod kernel;
+mod lifetime;
+mod memory;
+mod order;
+mod stream;
+
+pub use bytemuck::{self, Pod};
+pub use half::{bf16, f16};
+
+pub use device::{AnyDevice, ComputeCapability, Device, DeviceInfo, Limits, Platform, Version};
+pub use error::{Error, ErrorKind, Fault, NativeCode, Result};
+pub use graph::Graph;
+pub use kernel::{
+    Argument, Concurrent, Dim3, Kernel, KernelInfo, Launch, Module, Operand, Parameter, Untyped,
+    signature,
+};
+pub use memory::{AsView, Buffer, Memory, Pinned, PinnedMut, PinnedRef, Pool, PoolUsage, View};
+pub use stream::{Event, Stream, Waitable};

@@ -1,0 +1,109 @@
+//! The contract of an open device.
+
+use std::fmt::Debug;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{ByteRange, GraphBackend, GraphNode, Handle, StreamBackend};
+use crate::{DeviceInfo, KernelInfo, Result};
+
+/// The contents of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Image<'a> {
+    /// ASCII text with no NUL. Its header does not ask for a newer driver or device.
+    Ptx(&'a str),
+    /// An ELF file whose tables, sections and segments all lie inside these bytes.
+    Cubin(&'a [u8]),
+}
+
+/// Page-locked host memory.
+#[derive(Debug)]
+pub struct PinnedBlock {
+    /// The first byte, aligned to [`ALIGNMENT`](Self::ALIGNMENT).
+    pub start: NonNull<u8>,
+    /// Dropping it frees the memory.
+    pub owner: Handle,
+}
+
+impl PinnedBlock {
+    /// The alignment of every block, in bytes.
+    pub const ALIGNMENT: usize = 256;
+}
+
+// SAFETY: the block is plain memory, owned through a handle that is `Send`.
+unsafe impl Send for PinnedBlock {}
+
+/// An open device. [`AnyDevice::from_backend`](crate::AnyDevice::from_backend) makes it usable.
+///
+/// The [module's rules](super#what-every-backend-owes) apply to every method.
+pub trait DeviceBackend: Debug + Send + Sync {
+    /// The device's properties. Asked once.
+    fn info(&self) -> DeviceInfo;
+
+    /// The bytes of device memory that no pool or other program holds.
+    fn free_memory(&self) -> Result<u64>;
+
+    /// The bytes that the pool behind [`StreamBackend::allocate`] holds, in use or not.
+    fn pool_reserved(&self) -> Result<u64>;
+
+    /// Gives back unused memory of the pool until it holds `keep` bytes or has none left to give.
+    /// Memory whose free has not been waited for may stay.
+    fn trim_pool(&self, keep: u64) -> Result<()>;
+
+    /// Names the allocation that starts at `address`, for reports.
+    fn label(&self, address: u64, label: &str) {
+        let _ = (address, label);
+    }
+
+    /// Allocates `bytes` (never 0) of zeroed, cached, page-locked host memory, without waiting for
+    /// queued work. Fails with `OutOfMemory`.
+    fn allocate_pinned(&self, bytes: usize) -> Result<PinnedBlock>;
+
+    /// Makes a stream that is ordered with no other. `priority` is at most
+    /// [`highest_priority`](crate::Limits::highest_priority), and greater is more urgent.
+    fn create_stream(&self, priority: u32) -> Result<Box<dyn StreamBackend>>;
+
+    /// Whether the work before an event from [`StreamBackend::record`] has finished. It does not
+    /// wait, but repeated calls see the work finish. A fault in that work is an error.
+    fn query_event(&self, event: &Handle) -> Result<bool>;
+
+    /// Waits for the work before `event`, and no later work. A fault in that work is an error.
+    fn synchronize_event(&self, event: &Handle) -> Result<()>;
+
+    /// The time between two timed events that have finished, or zero if `end` came first.
+    fn elapsed(&self, start: &Handle, end: &Handle) -> Result<Duration>;
+
+    /// Loads a module, with variables of its own that are initialized when this returns.
+    ///
+    /// Fails with `InvalidModule`, with the line in the message or log where there is one, or with
+    /// `IncompatibleModule` for machine code that this device cannot run.
+    fn load_module(&self, image: Image<'_>) -> Result<Handle>;
+
+    /// The symbols of the module's kernels, in any order.
+    fn kernel_names(&self, module: &Handle) -> Result<Vec<String>>;
+
+    /// Readies the kernel with this symbol, which has no NUL, for any launch within the limits,
+    /// with all the shared memory that a block can have. The handle keeps the module loaded.
+    ///
+    /// Fails with `NotFound`, or with `Unsupported` for code that the backend cannot run.
+    fn kernel(&self, module: &Handle, name: &str) -> Result<(Handle, KernelInfo)>;
+
+    /// How many blocks of `threads` threads and `shared_bytes` of dynamic shared memory, both
+    /// within the limits, can be resident on one multiprocessor.
+    fn occupancy(&self, kernel: &Handle, threads: u32, shared_bytes: u32) -> Result<u32>;
+
+    /// The device memory of the module's global or constant variable with this symbol, which has
+    /// no NUL. Fails with `NotFound`.
+    fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange>;
+
+    /// Prepares `nodes`, of which there may be none, for [`Command::Replay`](super::Command::Replay).
+    /// It runs nothing and waits for nothing.
+    ///
+    /// # Safety
+    /// 1. Every command meets the conditions of [`StreamBackend::submit`] at each replay, and has
+    ///    no [`Place::Borrowed`](super::Place::Borrowed).
+    /// 2. The nodes are as [`GraphNode`] describes them.
+    unsafe fn create_graph<'a>(&self, nodes: &[GraphNode<'a>]) -> Result<Arc<dyn GraphBackend>>;
+}

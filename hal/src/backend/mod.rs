@@ -1,0 +1,37 @@
+//! The interface that a backend implements. Programs that only use a device never need it.
+//!
+//! The safe types validate every call, keep resources alive and check the order of accesses, so a
+//! backend sees only valid, ordered commands and refuses nothing that they could have refused.
+//!
+//! | trait | one value stands for |
+//! |---|---|
+//! | [`DeviceBackend`] | an open device: its memory, modules and events |
+//! | [`StreamBackend`] | a queue of [`Command`]s |
+//! | [`GraphBackend`] | a graph that is ready to replay |
+//!
+//! # What every backend owes
+//!
+//! 1. Every method works from any thread, at the same time as any other, and never panics.
+//! 2. Every object that it returns stays valid after the object that made it is dropped.
+//! 3. Dropping an object does not wait for unrelated work.
+//! 4. A failure other than [`DeviceLost`](crate::ErrorKind::DeviceLost) leaves it usable. Once it
+//!    has returned that kind, no work touches host memory again, and pending host functions are
+//!    dropped without being run.
+//!
+//! In return it is never called, and its objects are never dropped, inside a host function or in a
+//! forked child, and it is passed only objects that it made.
+
+mod command;
+mod device;
+mod graph;
+mod handle;
+mod stream;
+
+pub use command::{Access, ByteRange, Command, KernelLaunch, Operand, Place};
+pub use device::{DeviceBackend, Image, PinnedBlock};
+pub use graph::{GraphBackend, GraphNode, Update};
+pub use handle::Handle;
+pub use stream::StreamBackend;
+
+pub use crate::lifetime::Process;
+pub use crate::stream::HostFunction;

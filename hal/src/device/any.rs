@@ -1,0 +1,146 @@
+//! The state behind every device, and the gate that every call passes.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::backend::DeviceBackend;
+use crate::lifetime::{Deferred, Graveyard, Ledger, in_host_function};
+use crate::memory::PoolAccount;
+use crate::order::Call;
+use crate::stream::HostOutcomes;
+use crate::{Device, DeviceInfo, Error, ErrorKind, Result};
+
+/// A device of any backend, for choosing one at run time and for storing in structs.
+///
+/// Get one from [`Device::as_any`]. Clones are handles to the same device, and compare equal.
+#[derive(Clone)]
+pub struct AnyDevice(Arc<Deferred<Core>>);
+
+pub(crate) struct Core {
+    pub(crate) info: DeviceInfo,
+    pub(crate) graveyard: Graveyard,
+    pub(crate) host_outcomes: Arc<HostOutcomes>,
+    ledger: Mutex<Ledger>,
+    pool: PoolAccount,
+    lost: OnceLock<Error>,
+    pub(crate) backend: Box<dyn DeviceBackend>,
+}
+
+impl AnyDevice {
+    /// Makes a device from a backend.
+    ///
+    /// # Safety
+    /// `backend`, and all that it returns, keeps the contracts written in [`backend`](crate::backend).
+    pub unsafe fn from_backend(backend: impl DeviceBackend + 'static) -> Self {
+        Self(Arc::new(Deferred::new(Core {
+            info: backend.info(),
+            graveyard: Graveyard::default(),
+            host_outcomes: Arc::default(),
+            ledger: Mutex::default(),
+            pool: PoolAccount::default(),
+            lost: OnceLock::new(),
+            backend: Box::new(backend),
+        })))
+    }
+
+    pub(crate) fn core(&self) -> &Core {
+        &self.0
+    }
+
+    pub(crate) fn backend(&self) -> &dyn DeviceBackend {
+        &*self.0.backend
+    }
+
+    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.0.ledger.lock()
+    }
+
+    pub(crate) fn pool_account(&self) -> &PoolAccount {
+        &self.0.pool
+    }
+
+    /// Runs one call of the user's. Every public method that can fail goes through here.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn call<R>(
+        &self,
+        operation: &'static str,
+        body: impl FnOnce(Call) -> Result<R>,
+    ) -> Result<R> {
+        let call = Call::here(operation);
+        self.usable()
+            .and_then(|()| body(call).map_err(|error| self.0.note(error)))
+            .map_err(|error| error.during(operation))
+    }
+
+    /// Whether this thread may call the backend now.
+    #[inline]
+    pub(crate) fn usable(&self) -> Result<()> {
+        Deferred::process(&self.0).check()?;
+        if in_host_function() {
+            let message = "a host function cannot use a device";
+            return Err(Error::new(ErrorKind::InHostFunction, message)
+                .with_help("send a message to a thread that makes the call"));
+        }
+        self.0.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
+    }
+
+    pub(crate) fn is_in_this_process(&self) -> bool {
+        Deferred::process(&self.0).is_current()
+    }
+
+    /// Makes a resource through the backend. If memory is short, dropped resources go first.
+    pub(crate) fn create<R>(&self, create: impl Fn() -> Result<R>) -> Result<R> {
+        let core = self.core();
+        core.graveyard.make_room(core);
+        create().or_else(|error| {
+            let may_help = error.kind() == ErrorKind::OutOfMemory && core.graveyard.drain(core);
+            if may_help { create() } else { Err(error) }
+        })
+    }
+}
+
+impl Core {
+    /// Remembers the first loss of the device, and turns any later one into it.
+    #[cold]
+    pub(crate) fn note(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::DeviceLost => self.lost.get_or_init(|| error).clone(),
+            _ => error,
+        }
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        self.graveyard.drain(self);
+        self.graveyard.abandon();
+    }
+}
+
+impl Device for AnyDevice {
+    fn as_any(&self) -> &AnyDevice {
+        self
+    }
+}
+
+impl PartialEq for AnyDevice {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for AnyDevice {}
+
+impl fmt::Debug for AnyDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let DeviceInfo { name, ordinal, .. } = &self.0.info;
+        f.debug_struct("AnyDevice").field("name", name).field("ordinal", ordinal).finish()
+    }
+}

@@ -1,0 +1,90 @@
+//! Finding, opening and describing devices.
+
+mod any;
+mod info;
+mod platform;
+
+pub use any::AnyDevice;
+pub(crate) use any::Core;
+pub use info::{ComputeCapability, DeviceInfo, Limits, Version};
+pub use platform::Platform;
+
+use crate::{Module, Pinned, Pod, Pool, Result, Stream};
+
+/// An open GPU, real or simulated. Write programs over `&impl Device`.
+///
+/// What a device makes carries no backend parameter, keeps the device open, and works from any
+/// thread. Dropping the last of them waits for work that still uses dropped resources.
+///
+/// # Implementing it
+///
+/// A backend's device type wraps an [`AnyDevice`], made from its
+/// [`DeviceBackend`](crate::backend::DeviceBackend), and provides only [`as_any`](Self::as_any).
+pub trait Device: Send + Sync {
+    /// This device, with its backend's type erased.
+    fn as_any(&self) -> &AnyDevice;
+
+    /// Its properties and limits.
+    fn info(&self) -> &DeviceInfo {
+        &self.as_any().core().info
+    }
+
+    /// Fails, with the first cause, if the device is known to be lost. It does not wait for work.
+    fn health(&self) -> Result<()> {
+        self.as_any().call("Device::health", |_| Ok(()))
+    }
+
+    /// The bytes of its memory that no pool or other program holds.
+    fn free_memory(&self) -> Result<u64> {
+        let device = self.as_any();
+        device.call("Device::free_memory", |_| device.backend().free_memory())
+    }
+
+    /// The pool that its streams allocate from.
+    fn pool(&self) -> Pool<'_> {
+        Pool::of(self.as_any())
+    }
+
+    /// Makes a stream of the default, least urgent priority.
+    #[track_caller]
+    fn stream(&self) -> Result<Stream> {
+        self.stream_with_priority(0)
+    }
+
+    /// Makes a stream whose work is preferred to that of streams with a lower `priority`, which is
+    /// at most [`Limits::highest_priority`].
+    #[track_caller]
+    fn stream_with_priority(&self, priority: u32) -> Result<Stream> {
+        let device = self.as_any();
+        device.call("Device::stream", |call| Stream::create(device, call, priority))
+    }
+
+    /// Allocates `len` zeroed elements of page-locked host memory.
+    #[track_caller]
+    fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>>
+    where
+        Self: Sized,
+    {
+        let device = self.as_any();
+        device.call("Device::pinned", |call| Pinned::allocate(device, call, len))
+    }
+
+    /// Loads a module from PTX text or the bytes of a cubin.
+    ///
+    /// PTX may have a byte-order mark, CRLF line ends, and any bytes in comments and strings. The
+    /// simulator runs only PTX, and refuses a cubin as an incompatible module.
+    #[track_caller]
+    fn load(&self, image: impl AsRef<[u8]>) -> Result<Module>
+    where
+        Self: Sized,
+    {
+        let device = self.as_any();
+        device.call("Device::load", |call| Module::load(device, call, image.as_ref()))
+    }
+}
+
+impl<D: Device + ?Sized> Device for &D {
+    fn as_any(&self) -> &AnyDevice {
+        D::as_any(self)
+    }
+}

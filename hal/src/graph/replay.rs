@@ -1,0 +1,91 @@
+//! Handing a graph to the backend, and running it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::footprint::Footprint;
+use super::step::Step;
+use super::{Graph, capture};
+use crate::backend::{Command, GraphBackend, Handle};
+use crate::lifetime::{Claim, Resource};
+use crate::order::Call;
+use crate::{Error, Result, Stream};
+
+/// What a graph derives from its steps. An update empties the part that it outdates.
+#[derive(Debug, Default)]
+pub(super) struct Ready {
+    pub(super) executable: Option<Executable>,
+    pub(super) footprint: Option<Footprint>,
+}
+
+#[derive(Debug)]
+pub(super) struct Executable {
+    handle: Handle,
+    /// Keeps the backend's graph alive for the replays in flight.
+    resource: Resource,
+}
+
+impl Executable {
+    pub(super) fn backend(&self) -> Result<&Arc<dyn GraphBackend>> {
+        self.handle.get()
+    }
+}
+
+impl Graph {
+    /// Fills in whatever `ready` lacks.
+    pub(super) fn prepare<'a>(
+        &self,
+        call: Call,
+        ready: &'a mut Ready,
+    ) -> Result<(&'a Executable, &'a mut Footprint)> {
+        let executable = match &mut ready.executable {
+            Some(executable) => executable,
+            missing => {
+                ready.footprint = None;
+                missing.insert(self.instantiate(call)?)
+            }
+        };
+        let footprint = ready.footprint.get_or_insert_with(|| {
+            let own = Claim::sharing(&executable.resource);
+            Footprint::new(self.steps.iter().flat_map(|step| &step.action.claims).chain([&own]))
+        });
+        Ok((executable, footprint))
+    }
+
+    fn instantiate(&self, call: Call) -> Result<Executable> {
+        let nodes: Vec<_> = self.steps.iter().map(Step::node).collect();
+        // SAFETY: each step was valid `Work`, the recorder made the edges and checked their order,
+        // and every replay claims all that the steps do.
+        let create = || unsafe { self.device.backend().create_graph(&nodes) };
+        let handle = Handle::new(self.device.create(create)?);
+        Ok(Executable {
+            resource: Resource::object(&self.device, call, "graph", handle.clone()),
+            handle,
+        })
+    }
+}
+
+impl Stream {
+    /// Queues a run of `graph`. Replays of one graph never overlap, whatever their streams.
+    ///
+    /// In a capture it adds a copy of the graph's nodes, which later updates do not reach.
+    #[track_caller]
+    pub fn replay(&self, graph: &Graph) -> Result<()> {
+        self.device().call("Stream::replay", |call| {
+            if graph.device != *self.device() {
+                return Err(Error::wrong_device("the graph"));
+            }
+            if capture::is_open() {
+                return capture::with(|recorder| recorder.embed(self, graph));
+            }
+            let mut ready = graph.ready.lock();
+            let (executable, footprint) = graph.prepare(call, &mut ready)?;
+            let command = Command::Replay(Cow::Borrowed(executable.backend()?));
+            let turn = self.turn_with(footprint.touches_pinned, |ledger, point| {
+                footprint.claim(ledger, point, call)
+            })?;
+            // SAFETY: the footprint holds the claims of every node, and one on the graph itself.
+            unsafe { turn.submit(&command) }
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! A loaded kernel, whatever its signature, and the validation of its launches.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::packer::Packer;
+use super::signature::{Arguments, Signature};
+use super::{KernelInfo, Launch, Operand};
+use crate::backend::{Command, Handle, KernelLaunch};
+use crate::lifetime::Resource;
+use crate::stream::Work;
+use crate::{AnyDevice, Device, Error, ErrorKind, Result};
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(crate) name: String,
+    pub(super) info: KernelInfo,
+    pub(super) handle: Handle,
+    pub(super) module: Resource,
+}
+
+impl Function {
+    pub(super) fn device(&self) -> &AnyDevice {
+        self.module.device()
+    }
+
+    /// Validates a launch, and passes it on. Nothing is allocated for an ordinary signature.
+    ///
+    /// # Safety
+    /// If the arguments meet the condition of `S`, the kernel touches only them, `extra` and its
+    /// module's variables, and writes none that is only read.
+    #[inline]
+    pub(crate) unsafe fn work<S: Signature, R>(
+        this: &Arc<Self>,
+        launch: Launch,
+        arguments: &impl Arguments<S::Parameters>,
+        extra: &[Operand<'_>],
+        then: impl FnOnce(&Work<'_>) -> Result<R>,
+    ) -> Result<R> {
+        this.check(&launch)?;
+        let mut packer = Packer::new(this, S::PARAMETER_NAMES);
+        let facts = arguments.pack(&mut packer).map_err(|error| this.blame(error))?;
+        S::requires(facts, &launch)
+            .map_err(|unmet| this.blame(Error::new(ErrorKind::RequirementUnmet, unmet)))?;
+        extra.iter().for_each(|&operand| packer.extra(operand));
+        let command = Command::Launch(KernelLaunch {
+            kernel: Cow::Borrowed(&this.handle),
+            launch,
+            arguments: Cow::Borrowed(&packer.bytes),
+            operands: Cow::Borrowed(&packer.operands),
+        });
+        then(&Work { command, claims: &packer.claims, function: Some(this) })
+    }
+
+    fn check(&self, launch: &Launch) -> Result<()> {
+        self.check_shape(launch)?;
+        if !launch.cooperative {
+            return Ok(());
+        }
+        let multiprocessors = self.device().info().limits.multiprocessors;
+        let resident = u64::from(self.occupancy(launch)?) * u64::from(multiprocessors);
+        let blocks = launch.grid.count();
+        if blocks > resident {
+            let message =
+                format!("{blocks} blocks cannot cooperate, as only {resident} fit at once");
+            return Err(self.blame(Error::new(ErrorKind::InvalidLaunch, message)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_shape(&self, launch: &Launch) -> Result<()> {
+        launch.check(&self.device().info().limits, &self.info).map_err(|error| self.blame(error))
+    }
+
+    pub(super) fn occupancy(&self, launch: &Launch) -> Result<u32> {
+        let threads = launch.block.count() as u32;
+        self.device().backend().occupancy(&self.handle, threads, launch.shared_bytes)
+    }
+
+    /// Checks the sizes of a signature's parameters, or of untyped arguments, against the real ones.
+    pub(super) fn check_sizes(
+        &self,
+        sizes: impl ExactSizeIterator<Item = usize>,
+        names: &[&str],
+    ) -> Result<()> {
+        let mismatch = |message| Err(Error::new(ErrorKind::SignatureMismatch, message));
+        let real = &self.info.parameters;
+        if sizes.len() != real.len() {
+            return mismatch(format!("it has {} parameters, not {}", real.len(), sizes.len()));
+        }
+        for (index, (size, real)) in sizes.zip(real).enumerate() {
+            if size != real.size {
+                let name = names.get(index).map(|name| format!(" (`{name}`)")).unwrap_or_default();
+                return mismatch(format!(
+                    "parameter {index}{name} has {} bytes, not {size}",
+                    real.size
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn blame(&self, error: Error) -> Error {
+        error.about(format_args!("kernel `{}`", self.name))
+    }
+}

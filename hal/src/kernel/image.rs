@@ -1,0 +1,142 @@
+//! Checking and cleaning a module's bytes, once for all backends.
+
+use std::fmt::Write;
+
+use elf::endian::LittleEndian;
+use elf::{ElfBytes, abi};
+
+use crate::backend::Image;
+use crate::{ComputeCapability, DeviceInfo, Error, ErrorKind, Result, Version};
+
+/// The largest image, far above the few megabytes of a large real one.
+const MOST_BYTES: usize = 1 << 30;
+
+/// Works out what `bytes` are, and passes them on in a form that every backend takes.
+pub(super) fn prepare<R>(
+    bytes: &[u8],
+    device: &DeviceInfo,
+    load: impl FnOnce(Image<'_>) -> Result<R>,
+) -> Result<R> {
+    const FATBIN_MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
+    if bytes.len() > MOST_BYTES {
+        Err(invalid(format!("the image has {} bytes, over the limit of {MOST_BYTES}", bytes.len())))
+    } else if bytes.starts_with(&abi::ELFMAGIC) {
+        check_cubin(bytes).map_err(|reason| invalid(format!("the cubin is damaged: {reason}")))?;
+        load(Image::Cubin(bytes))
+    } else if bytes.starts_with(FATBIN_MAGIC) {
+        Err(invalid("the image is a fat binary").with_help("compile with `-ptx` or `-cubin`"))
+    } else {
+        let text = clean_ptx(bytes)?;
+        check_header(&text, device)?;
+        load(Image::Ptx(&text))
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidModule, message)
+}
+
+/// The driver takes a cubin with no length, so all that its headers point to has to be present.
+fn check_cubin(bytes: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
+    /// NVIDIA's section types for global, local and shared memory, which take no room in the file.
+    const UNSTORED: [u32; 4] = [abi::SHT_NOBITS, 0x7000_0007, 0x7000_0009, 0x7000_000A];
+    let file = ElfBytes::<LittleEndian>::minimal_parse(bytes)
+        .map_err(|error| format!("it is truncated, or its headers are wrong ({error})"))?;
+    if file.ehdr.e_machine != abi::EM_CUDA {
+        return Err("it is an ELF file for another kind of machine".into());
+    }
+    let sections = file.section_headers().ok_or("it has no sections")?;
+    file.section_headers_with_strtab()?;
+    let stored = sections.iter().filter(|section| !UNSTORED.contains(&section.sh_type));
+    let segments = file.segments().into_iter().flatten();
+    let end = stored
+        .map(|section| section.sh_offset.saturating_add(section.sh_size))
+        .chain(segments.map(|segment| segment.p_offset.saturating_add(segment.p_filesz)))
+        .fold(0, u64::max);
+    if end > bytes.len() as u64 {
+        return Err(format!("it is truncated, with {} of {end} bytes", bytes.len()).into());
+    }
+    Ok(())
+}
+
+/// Drops a byte-order mark and final NULs, and escapes bytes that are not ASCII, as the driver
+/// refuses them. The escape means the same byte in a string, and nothing in a comment.
+fn clean_ptx(bytes: &[u8]) -> Result<String> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    let mut text = String::with_capacity(end);
+    for &byte in &bytes[..end] {
+        match byte {
+            0 => {
+                let line = text.matches('\n').count() + 1;
+                return Err(invalid(format!(
+                    "line {line} has a NUL byte, so the image is not PTX"
+                ))
+                .with_help("pass a cubin, or PTX text in UTF-8"));
+            }
+            1..0x80 => text.push(byte.into()),
+            0x80.. => _ = write!(text, "\\{byte:03o}"),
+        }
+    }
+    Ok(text)
+}
+
+/// Refuses PTX for a newer driver or device. What else is wrong with it is for the backend to say.
+fn check_header(text: &str, device: &DeviceInfo) -> Result<()> {
+    let incompatible = |message| Error::new(ErrorKind::IncompatibleModule, message);
+    let mut words = words(text);
+    match words.next() {
+        Some(".version") => {}
+        None => return Err(invalid("the image is empty")),
+        Some(_) => {
+            return Err(invalid("the image is not a cubin, nor PTX that starts with `.version`"));
+        }
+    }
+    let numbers = words.next().and_then(|version| version.split_once('.'));
+    let version = numbers.and_then(|(a, b)| Some(Version::new(a.parse().ok()?, b.parse().ok()?)));
+    let DeviceInfo { ptx_version: newest, driver_version: driver, .. } = *device;
+    if let Some(version) = version.filter(|&version| version > newest) {
+        let message = format!(
+            "the module is PTX {version}, and the CUDA {driver} driver takes up to {newest}"
+        );
+        return Err(incompatible(message)
+            .with_help("update the driver, compile with an older toolkit, or ship a cubin"));
+    }
+    let Some(target) = words.take(8).find_map(|word| word.strip_prefix("sm_")) else {
+        return Ok(());
+    };
+    let digits = target.trim_end_matches(['a', 'f']);
+    let Ok(needed) = digits.parse().map(ComputeCapability::from_sm) else { return Ok(()) };
+    let actual = device.compute_capability;
+    let runs = match &target[digits.len()..] {
+        "a" => actual == needed,
+        "f" => actual >= needed && actual.major == needed.major,
+        _ => actual >= needed,
+    };
+    if runs {
+        return Ok(());
+    }
+    Err(incompatible(format!(
+        "the module is for sm_{target}, and the device is sm_{}",
+        actual.sm()
+    )))
+}
+
+/// The words of `text`, outside comments.
+fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_space = |c: char| c.is_ascii_whitespace() || c == ',';
+    std::iter::from_fn(move || {
+        loop {
+            text = text.trim_start_matches(is_space);
+            text = match text.get(..2) {
+                Some("//") => text.split_once('\n')?.1,
+                Some("/*") => text[2..].split_once("*/")?.1,
+                _ => break,
+            };
+        }
+        let end = text.get(1..)?.find(|c| is_space(c) || c == '/').map_or(text.len(), |at| at + 1);
+        let (word, rest) = text.split_at(end);
+        text = rest;
+        Some(word)
+    })
+}

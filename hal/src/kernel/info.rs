@@ -1,0 +1,44 @@
+//! What a loaded kernel takes and needs.
+
+use crate::Dim3;
+
+/// The place of one parameter in a kernel's argument bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    /// Where it starts.
+    pub offset: usize,
+    /// Its size in bytes.
+    pub size: usize,
+}
+
+/// The attributes of a kernel. Those that only machine code reveals are `None` on the simulator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// Its parameters, in order.
+    pub parameters: Vec<Parameter>,
+    /// The shared memory that it declares, in bytes.
+    pub static_shared_bytes: u32,
+    /// The most threads in a block. On a GPU, heavy use of registers lowers it.
+    pub max_threads_per_block: u32,
+    /// The only block that it accepts, if it has one and the backend can tell.
+    pub required_block: Option<Dim3>,
+    /// The registers of each thread.
+    pub registers: Option<u32>,
+    /// The local memory of each thread, in bytes.
+    pub local_bytes: Option<u32>,
+}
+
+impl KernelInfo {
+    /// For backends: a kernel with no shared memory. Set the other fields afterwards.
+    pub fn new(parameters: Vec<Parameter>, max_threads_per_block: u32) -> Self {
+        Self {
+            parameters,
+            static_shared_bytes: 0,
+            max_threads_per_block,
+            required_block: None,
+            registers: None,
+            local_bytes: None,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The traits behind [`kernel!`](crate::kernel!), for code that is generic over kernels.
+//!
+//! A parameter's type maps to a marker: `&[T]` to [`Read<T>`], `&mut [T]` to [`Write<T>`], an
+//! `Option` of either to [`Optional`], and anything else to [`Value<T>`].
+
+use std::fmt;
+use std::marker::PhantomData;
+
+pub use super::argument::{Arguments, Pass};
+#[doc(hidden)]
+pub use super::macros::{Show, ShowAnything, ShowDebug};
+use crate::{Launch, Pod};
+
+/// The parameters of a kernel, and the condition that its launches must meet.
+pub trait Signature: 'static {
+    /// A tuple of markers.
+    type Parameters: Parameters;
+
+    /// The name of each parameter.
+    const PARAMETER_NAMES: &'static [&'static str];
+
+    /// Tests the `requires` condition. The error is the condition, with the values that broke it.
+    fn requires(
+        facts: <Self::Parameters as Parameters>::Facts,
+        launch: &Launch,
+    ) -> Result<(), String>;
+}
+
+/// A signature whose condition is enough to make any launch safe.
+#[diagnostic::on_unimplemented(
+    message = "launching `{Self}` is unsafe",
+    note = "use `launch_unchecked` or `update_unchecked`"
+)]
+pub trait Checked: Signature {}
+
+/// A signature that knows its kernel's symbol.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not name its kernel",
+    note = "bind it with `Module::kernel_named`"
+)]
+pub trait Named: Signature {
+    /// The symbol, or the C++ name.
+    const NAME: &'static str;
+}
+
+/// A tuple of up to 64 markers.
+pub trait Parameters: sealed::Sealed {
+    /// What the condition sees of each argument.
+    type Facts;
+
+    /// The size of each parameter, unless they are known only at the launch.
+    const SIZES: Option<&'static [usize]>;
+}
+
+/// The marker of one parameter.
+pub trait Marker: sealed::Sealed {
+    /// What the condition sees of the argument.
+    type Fact;
+
+    /// The parameter's size in bytes.
+    const SIZE: usize;
+}
+
+pub(super) mod sealed {
+    pub trait Sealed {}
+}
+
+/// A pointer to elements that the kernel only reads.
+#[derive(Debug)]
+pub struct Read<T>(PhantomData<T>);
+
+/// A pointer to elements that the kernel may read and write.
+#[derive(Debug)]
+pub struct Write<T>(PhantomData<T>);
+
+/// A [`Read`] or [`Write`] that may be null.
+#[derive(Debug)]
+pub struct Optional<M>(PhantomData<M>);
+
+/// A scalar or a struct, passed by value.
+#[derive(Debug)]
+pub struct Value<T>(PhantomData<T>);
+
+macro_rules! markers {
+    ($($marker:ty => $fact:ty, $size:ty;)*) => {$(
+        impl<T: Pod> sealed::Sealed for $marker {}
+
+        impl<T: Pod> Marker for $marker {
+            type Fact = $fact;
+            const SIZE: usize = size_of::<$size>();
+        }
+    )*};
+}
+
+markers! {
+    Read<T> => Extent, u64;
+    Write<T> => Extent, u64;
+    Optional<Read<T>> => Option<Extent>, u64;
+    Optional<Write<T>> => Option<Extent>, u64;
+    Value<T> => T, T;
+}
+
+/// What a `requires` condition sees of a view.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub(super) address: u64,
+    pub(super) len: usize,
+}
+
+impl Extent {
+    /// The number of elements.
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// Whether the first element's address is a multiple of `bytes`, as vector loads need.
+    pub fn is_aligned_to(self, bytes: u64) -> bool {
+        self.address.is_multiple_of(bytes)
+    }
+}
+
+impl fmt::Debug for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{} elements]", self.len)
+    }
+}

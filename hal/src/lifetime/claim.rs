@@ -1,0 +1,71 @@
+//! A command's use of a resource.
+
+use std::borrow::Cow;
+
+use slab::Slab;
+
+use super::Resource;
+use crate::backend::{Access, ByteRange};
+use crate::order::{History, Lane, When};
+use crate::stream::Queue;
+use crate::{AnyDevice, Error, ErrorKind, Result};
+
+/// The history of every resource of a device. One lock guards it, so a command's claims are
+/// checked and recorded all together or not at all.
+pub(crate) type Ledger = Slab<History<Queue>>;
+
+/// Orders a command against other uses of some bytes, and keeps their resource alive for it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Claim<'a> {
+    pub(crate) resource: Cow<'a, Resource>,
+    /// If it is empty, the claim has no effect.
+    pub(crate) range: ByteRange,
+    pub(crate) access: Access,
+}
+
+impl<'a> Claim<'a> {
+    pub(crate) fn new(resource: &'a Resource, range: ByteRange, access: Access) -> Self {
+        Self { resource: Cow::Borrowed(resource), range, access }
+    }
+
+    /// A use of an object that any number of streams can make at once.
+    pub(crate) fn sharing(resource: &'a Resource) -> Self {
+        Self::new(resource, resource.extent(), Access::Concurrent)
+    }
+
+    pub(crate) fn to_static(&self) -> Claim<'static> {
+        Claim { resource: Cow::Owned(Resource::clone(&self.resource)), ..*self }
+    }
+
+    pub(crate) fn check_device(&self, device: &AnyDevice) -> Result<()> {
+        if self.resource.device() == device {
+            return Ok(());
+        }
+        Err(Error::wrong_device(&self.resource))
+    }
+
+    /// Checks the claim against `history`, which is that of its resource.
+    pub(crate) fn check<L: Lane>(&self, history: &History<L>, when: &When<'_, L>) -> Result<()> {
+        if self.range.len == 0 {
+            return Ok(());
+        }
+        history.check(self.range, self.access, when.point).map_err(|conflict| {
+            let describe = |bytes| self.resource.describe(bytes);
+            conflict.report(describe, self.access, Some(when.point.lane()), when.call)
+        })
+    }
+
+    pub(crate) fn record<L>(&self, history: &mut History<L>, when: &When<'_, L>) {
+        if self.range.len > 0 {
+            history.record(self.range, self.access, when);
+        }
+    }
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn wrong_device(what: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::WrongDevice, format!("{what} belongs to another device"))
+            .with_help("each `Platform::open` makes a device of its own; clone one to share it")
+    }
+}

@@ -1,0 +1,153 @@
+//! Dropped resources that queued work may still use.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::Release;
+use crate::backend::{ByteRange, Handle};
+use crate::device::Core;
+use crate::order::Point;
+use crate::stream::Queue;
+use crate::{Error, Result};
+
+/// Past either limit, making a new resource first waits for the oldest dropped one. This bounds the
+/// memory of a loop that never synchronizes.
+const MOST_GRAVES: usize = 1024;
+const MOST_BYTES: u64 = 4 << 30;
+
+/// A few large graves are no sign of a runaway loop, and their work may be held back on purpose.
+const FEW_GRAVES: usize = 8;
+
+#[derive(Debug)]
+struct Grave {
+    extent: ByteRange,
+    release: Release,
+    /// The last uses, each with an event behind it. Where recording one failed, only a wait of the
+    /// user's can tell that the use has finished.
+    uses: SmallVec<[(Point<Queue>, Option<Handle>); 2]>,
+}
+
+#[derive(Debug, Default)]
+struct Graves {
+    queue: VecDeque<Grave>,
+    bytes: u64,
+}
+
+/// Releases resources once their work has finished. What it learns by polling never counts as
+/// order, or the order check's verdicts would depend on timing.
+#[derive(Debug, Default)]
+pub(crate) struct Graveyard(Mutex<Graves>);
+
+impl Graveyard {
+    /// Releases a resource after its `outstanding` uses, without waiting for them.
+    pub(super) fn retire(
+        &self,
+        core: &Core,
+        extent: ByteRange,
+        release: Release,
+        outstanding: SmallVec<[Point<Queue>; 2]>,
+    ) {
+        match (&release, outstanding.as_slice()) {
+            (Release::Nothing, _) | (Release::Drop(_), []) => {}
+            (Release::Free(home), []) => free(core, &home.lane, extent),
+            (Release::Free(_), [last]) => free(core, last.lane(), extent),
+            _ => {
+                let uses = outstanding.into_iter().map(|point| {
+                    let event = point.lane().backend().record(false);
+                    (point, event.map_err(|error| log(core, error)).ok())
+                });
+                self.bury(Grave { extent, release, uses: uses.collect() });
+            }
+        }
+    }
+
+    /// Does a little of the releasing, before a new resource is made.
+    pub(crate) fn make_room(&self, core: &Core) {
+        self.sweep(core, 2, Grave::has_finished);
+        let excess = |graves: &Graves| {
+            let count = graves.queue.len();
+            count > MOST_GRAVES || (count > FEW_GRAVES && graves.bytes > MOST_BYTES)
+        };
+        if excess(&self.0.lock()) {
+            self.sweep(core, 2, Grave::wait);
+        }
+    }
+
+    /// Releases all that has finished.
+    pub(crate) fn collect(&self, core: &Core) {
+        self.sweep(core, usize::MAX, Grave::has_finished);
+    }
+
+    /// Waits for everything, and releases it. Returns whether there was anything.
+    pub(crate) fn drain(&self, core: &Core) -> bool {
+        self.sweep(core, usize::MAX, Grave::wait) > 0
+    }
+
+    /// Leaks what could not be waited for, since releasing it might be unsound.
+    pub(crate) fn abandon(&self) {
+        self.0.lock().queue.drain(..).for_each(std::mem::forget);
+    }
+
+    /// Visits up to `most` graves, oldest first, and returns how many. No lock is held meanwhile.
+    fn sweep(&self, core: &Core, most: usize, test: fn(&Grave, &Core) -> Result<bool>) -> usize {
+        let count = most.min(self.0.lock().queue.len());
+        for grave in std::iter::from_fn(|| self.exhume()).take(count) {
+            let finished = test(&grave, core).map_err(|error| log(core, error)).unwrap_or(false);
+            if !finished && !core.is_lost() {
+                self.bury(grave);
+            } else if let Release::Free(home) = &grave.release {
+                free(core, &home.lane, grave.extent);
+            }
+        }
+        count
+    }
+
+    fn bury(&self, grave: Grave) {
+        let mut graves = self.0.lock();
+        graves.bytes += grave.extent.len;
+        graves.queue.push_back(grave);
+    }
+
+    fn exhume(&self) -> Option<Grave> {
+        let mut graves = self.0.lock();
+        let grave = graves.queue.pop_front()?;
+        graves.bytes -= grave.extent.len;
+        Some(grave)
+    }
+}
+
+impl Grave {
+    fn has_finished(&self, core: &Core) -> Result<bool> {
+        self.all_uses(|event| core.backend.query_event(event))
+    }
+
+    fn wait(&self, core: &Core) -> Result<bool> {
+        self.all_uses(|event| core.backend.synchronize_event(event).map(|()| true))
+    }
+
+    fn all_uses(&self, finished: impl Fn(&Handle) -> Result<bool>) -> Result<bool> {
+        for (point, event) in &self.uses {
+            if !point.is_observed() && !event.as_ref().map_or(Ok(false), &finished)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn free(core: &Core, stream: &Queue, allocation: ByteRange) {
+    // SAFETY: its resource is gone, so it is freed once, and every use has finished or is ordered
+    // before the end of `stream`.
+    if let Err(error) = unsafe { stream.backend().free(allocation) } {
+        log(core, error);
+    }
+}
+
+fn log(core: &Core, error: Error) {
+    let error = core.note(error);
+    if !error.is_fatal() {
+        tracing::warn!(%error, "could not release a resource");
+    }
+}

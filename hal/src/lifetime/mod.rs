@@ -1,0 +1,17 @@
+//! Keeps what queued work uses alive until that work has finished, without making `Drop` wait.
+//!
+//! Every buffer, module and graph is a [`Resource`], and a command makes a [`Claim`] on each one
+//! that it uses. The order check remembers those claims anyway, so they also tell a dropped
+//! resource which work it has to outlive, at no further cost to a launch.
+
+mod claim;
+mod deferred;
+mod graveyard;
+mod process;
+mod resource;
+
+pub(crate) use claim::{Claim, Ledger};
+pub(crate) use deferred::{Deferred, in_host_function, with_deferred_drops};
+pub(crate) use graveyard::Graveyard;
+pub use process::Process;
+pub(crate) use resource::{Key, Kind, Release, Resource};

@@ -1,0 +1,105 @@
+//! The host's access to pinned memory.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use super::{Pinned, Region};
+use crate::backend::Access;
+use crate::lifetime::Resource;
+use crate::order::{Call, Hold};
+use crate::{Pod, Result};
+
+/// While it lives, no work or guard that conflicts with `hold` is running or can be started.
+struct Guard<'a> {
+    resource: &'a Resource,
+    hold: Hold,
+}
+
+impl<'a> Guard<'a> {
+    fn acquire(region: Region<'a>, access: Access, call: Call) -> Result<Self> {
+        let Region { resource, range } = region;
+        let (device, hold) = (resource.device(), Hold { range, access, call });
+        if range.len == 0 {
+            return Ok(Self { resource, hold });
+        }
+        let earlier = device.ledger()[resource.key()].hold(hold).map_err(|conflict| {
+            conflict.report(|bytes| resource.describe(bytes), access, None, call)
+        })?;
+        // The hold comes first, so that nothing new is queued while this waits.
+        let guard = Self { resource, hold };
+        for point in &earlier {
+            point.lane().wait_for_fence(device, point.sequence())?;
+            device.observe(point)?;
+        }
+        Ok(guard)
+    }
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        let device = self.resource.device();
+        if device.is_in_this_process() {
+            device.ledger()[self.resource.key()].release(self.hold);
+        }
+    }
+}
+
+/// The elements of a [`Pinned`] buffer, lent for reading.
+#[must_use = "the elements are lent only while the guard lives"]
+pub struct PinnedRef<'a, T> {
+    pinned: &'a Pinned<T>,
+    _guard: Guard<'a>,
+}
+
+impl<'a, T: Pod> PinnedRef<'a, T> {
+    pub(super) fn acquire(pinned: &'a Pinned<T>, call: Call) -> Result<Self> {
+        Ok(Self { pinned, _guard: Guard::acquire(pinned.as_region(), Access::Read, call)? })
+    }
+}
+
+impl<T: Pod> Deref for PinnedRef<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the memory is live, aligned and initialized, and the guard keeps writers out.
+        unsafe { &*self.pinned.elements().as_ptr() }
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for PinnedRef<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.deref().fmt(f)
+    }
+}
+
+/// The elements of a [`Pinned`] buffer, lent for writing.
+#[must_use = "the elements are lent only while the guard lives"]
+pub struct PinnedMut<'a, T>(PinnedRef<'a, T>);
+
+impl<'a, T: Pod> PinnedMut<'a, T> {
+    pub(super) fn acquire(pinned: &'a Pinned<T>, call: Call) -> Result<Self> {
+        let guard = Guard::acquire(pinned.as_region(), Access::Write, call)?;
+        Ok(Self(PinnedRef { pinned, _guard: guard }))
+    }
+}
+
+impl<T: Pod> Deref for PinnedMut<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T: Pod> DerefMut for PinnedMut<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: the memory is live, aligned and initialized, and the guard keeps all others out.
+        unsafe { &mut *self.0.pinned.elements().as_ptr() }
+    }
+}
+
+impl<T: Pod + fmt::Debug> fmt::Debug for PinnedMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,31 @@
+//! Typed memory: on the device, and pinned on the host.
+
+mod buffer;
+mod guard;
+mod pinned;
+mod pool;
+mod span;
+mod view;
+
+pub use buffer::Buffer;
+pub use guard::{PinnedMut, PinnedRef};
+pub use pinned::Pinned;
+pub(crate) use pool::PoolAccount;
+pub use pool::{Pool, PoolUsage};
+pub(crate) use span::Region;
+pub(crate) use span::Span;
+pub use view::{AsView, View};
+
+use crate::Pod;
+
+/// Either end of a [copy](crate::Stream::copy): device memory or a [`Pinned`] buffer.
+pub trait Memory: sealed::Sealed {
+    /// The type of its elements.
+    type Element: Pod;
+}
+
+pub(crate) mod sealed {
+    pub trait Sealed {
+        fn region(&self) -> super::Region<'_>;
+    }
+}

@@ -1,0 +1,138 @@
+//! Page-locked host memory.
+
+use std::any::type_name;
+use std::fmt;
+use std::ops::RangeBounds;
+
+use super::sealed::Sealed;
+use super::{Memory, PinnedMut, PinnedRef, Region, Span};
+use crate::backend::ByteRange;
+use crate::lifetime::{Kind, Release, Resource};
+use crate::order::Call;
+use crate::{AnyDevice, Pod, Result};
+
+/// Page-locked host memory, which streams [copy](crate::Stream::copy) to and from asynchronously.
+///
+/// Like a [`Buffer`](crate::Buffer) it is a shared handle. The host reaches the elements through a
+/// guard, which first waits for the queued work that it conflicts with. While the guard lives,
+/// commands and guards that conflict with it are refused.
+///
+/// ```
+/// # use twinhal::{Buffer, Device, Stream};
+/// # fn example(device: &impl Device, stream: &Stream, x: &Buffer<f32>) -> twinhal::Result<f32> {
+/// let host = device.pinned::<f32>(x.len())?;
+/// stream.copy(x, &host)?; // Returns at once.
+/// let sum = host.read()?.iter().sum(); // Waits for the copy, and for nothing after it.
+/// # Ok(sum) }
+/// ```
+#[derive(Clone)]
+pub struct Pinned<T> {
+    resource: Resource,
+    span: Span<T>,
+}
+
+impl<T: Pod> Pinned<T> {
+    pub(crate) fn allocate(device: &AnyDevice, call: Call, len: usize) -> Result<Self> {
+        let bytes = Span::<T>::bytes_for(len)?;
+        let (start, release) = if bytes == 0 {
+            (0, Release::Nothing)
+        } else {
+            let block = device.create(|| device.backend().allocate_pinned(bytes));
+            let block = block.map_err(|error| error.about(format!("cannot pin {bytes} bytes")))?;
+            (block.start.as_ptr().expose_provenance(), Release::Drop(block.owner))
+        };
+        let extent = ByteRange { start: start as u64, len: bytes as u64 };
+        let resource = Resource::new(device, call, Kind::Pinned, extent, release);
+        Ok(Self { resource, span: Span::over(extent)? })
+    }
+
+    /// Names the allocation in reports.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.resource.set_label(name.into());
+        self
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.len()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A handle to the elements in `range`. Fails if that is out of bounds.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let span = self.span.slice(range).map_err(|error| error.during("Pinned::slice"))?;
+        Ok(Self { resource: self.resource.clone(), span })
+    }
+
+    /// The same bytes as elements of `U`. Fails unless they are a whole number of aligned ones.
+    pub fn cast<U: Pod>(&self) -> Result<Pinned<U>> {
+        let span = Span::over(self.span.bytes()).map_err(|error| error.during("Pinned::cast"))?;
+        Ok(Pinned { resource: self.resource.clone(), span })
+    }
+
+    /// Waits for queued writes to the elements, and lends them for reading.
+    #[track_caller]
+    pub fn read(&self) -> Result<PinnedRef<'_, T>> {
+        self.resource.device().call("Pinned::read", |call| PinnedRef::acquire(self, call))
+    }
+
+    /// Waits for all queued work on the elements, and lends them for writing.
+    #[track_caller]
+    pub fn write(&self) -> Result<PinnedMut<'_, T>> {
+        self.resource.device().call("Pinned::write", |call| PinnedMut::acquire(self, call))
+    }
+
+    pub(crate) fn as_region(&self) -> Region<'_> {
+        Region { resource: &self.resource, range: self.span.bytes() }
+    }
+
+    /// Where the elements are. It is aligned and not null even if there are none.
+    pub(crate) fn elements(&self) -> Elements<T> {
+        Elements(self.span)
+    }
+}
+
+/// The place of a pinned buffer's elements, which does not keep them alive.
+#[derive(Clone, Copy)]
+pub(crate) struct Elements<T>(Span<T>);
+
+impl<T: Pod> Elements<T> {
+    pub(crate) fn as_ptr(self) -> *mut [T] {
+        let start = match self.0.len() {
+            0 => std::ptr::dangling_mut(),
+            _ => std::ptr::with_exposed_provenance_mut(self.0.bytes().start as usize),
+        };
+        std::ptr::slice_from_raw_parts_mut(start, self.0.len())
+    }
+}
+
+impl<T: Pod> Memory for Pinned<T> {
+    type Element = T;
+}
+
+impl<T: Pod> Sealed for Pinned<T> {
+    fn region(&self) -> Region<'_> {
+        self.as_region()
+    }
+}
+
+impl<T: Pod> Memory for &Pinned<T> {
+    type Element = T;
+}
+
+impl<T: Pod> Sealed for &Pinned<T> {
+    fn region(&self) -> Region<'_> {
+        self.as_region()
+    }
+}
+
+impl<T: Pod> fmt::Debug for Pinned<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pinned<{}>({})", type_name::<T>(), self.resource.describe(self.span.bytes()))
+    }
+}

@@ -1,0 +1,218 @@
+//! One remembered access, and when it can be forgotten.
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::Point;
+use crate::backend::Access;
+
+/// A call of the user's: its name and its place in their source.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub(crate) operation: &'static str,
+    pub(crate) site: &'static Location<'static>,
+}
+
+impl Call {
+    #[track_caller]
+    pub(crate) fn here(operation: &'static str) -> Self {
+        Self { operation, site: Location::caller() }
+    }
+}
+
+/// The point of a command, and the call that issued it.
+#[derive(Debug)]
+pub(crate) struct Stamp<L> {
+    pub(crate) point: Point<L>,
+    pub(crate) call: Call,
+}
+
+impl<L> Stamp<L> {
+    fn set(&mut self, point: &Point<L>, call: Call) {
+        self.point.clone_from(point);
+        self.call = call;
+    }
+}
+
+impl<L> Clone for Stamp<L> {
+    fn clone(&self) -> Self {
+        Self { point: self.point.clone(), call: self.call }
+    }
+}
+
+/// One stamp shared by all the accesses of a command that is issued again and again on one lane.
+///
+/// Moving the stamp renews all those accesses at once. Only the ones that another command has
+/// disturbed since need a new check, so a replay's cost does not grow with its buffers.
+#[derive(Debug)]
+pub(crate) struct Repeat<L> {
+    stamp: Mutex<Stamp<L>>,
+    disturbed: Mutex<Vec<usize>>,
+    ended: AtomicBool,
+}
+
+impl<L> Repeat<L> {
+    pub(crate) fn new(point: &Point<L>, call: Call) -> Arc<Self> {
+        Arc::new(Self {
+            stamp: Mutex::new(Stamp { point: point.clone(), call }),
+            disturbed: Mutex::default(),
+            ended: AtomicBool::new(false),
+        })
+    }
+
+    pub(crate) fn shares_timeline(&self, point: &Point<L>) -> bool {
+        self.stamp.lock().point.shares_timeline(point)
+    }
+
+    /// The indices of the accesses that have met a conflicting one since [`renew`](Self::renew).
+    pub(crate) fn disturbed(&self) -> SmallVec<[usize; 8]> {
+        SmallVec::from_slice(&self.disturbed.lock())
+    }
+
+    /// Issues the command again. The caller records the disturbed accesses anew.
+    pub(crate) fn renew(&self, point: &Point<L>, call: Call) {
+        self.stamp.lock().set(point, call);
+        self.disturbed.lock().clear();
+    }
+
+    /// Declares that it will not be renewed, so that its records can be forgotten like any others.
+    pub(crate) fn end(&self) {
+        self.ended.store(true, Ordering::Relaxed);
+    }
+}
+
+/// The time of a new access.
+#[derive(Debug)]
+pub(crate) struct When<'a, L> {
+    pub(crate) point: &'a Point<L>,
+    pub(crate) call: Call,
+    /// The repeat that the access belongs to, and its index there.
+    pub(crate) repeat: Option<(&'a Arc<Repeat<L>>, usize)>,
+}
+
+#[derive(Debug)]
+enum Time<L> {
+    Once(Stamp<L>),
+    /// `watch` is the index to report at the first disturbance.
+    Repeated {
+        repeat: Arc<Repeat<L>>,
+        watch: Option<usize>,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Record<L> {
+    pub(super) access: Access,
+    time: Time<L>,
+}
+
+/// Whether two accesses to the same bytes need an order.
+pub(super) fn conflict(a: Access, b: Access) -> bool {
+    a != b || a == Access::Write
+}
+
+impl<L> Record<L> {
+    fn new(access: Access, when: &When<'_, L>) -> Self {
+        let time = match when.repeat {
+            None => Time::Once(Stamp { point: when.point.clone(), call: when.call }),
+            Some((repeat, at)) => Time::Repeated { repeat: Arc::clone(repeat), watch: Some(at) },
+        };
+        Self { access, time }
+    }
+
+    pub(super) fn with_stamp<R>(&self, look: impl FnOnce(&Stamp<L>) -> R) -> R {
+        match &self.time {
+            Time::Once(stamp) => look(stamp),
+            Time::Repeated { repeat, .. } => look(&repeat.stamp.lock()),
+        }
+    }
+
+    /// Tells the record's repeat, if it has one, that its next issue needs a check.
+    pub(super) fn disturb(&mut self) {
+        if let Time::Repeated { repeat, watch } = &mut self.time {
+            repeat.disturbed.lock().extend(watch.take());
+        }
+    }
+
+    /// Meets a later access that has passed the check. Returns whether the record still matters.
+    ///
+    /// `covers` says that the later access includes all of this record's bytes. Whatever would
+    /// conflict with a record that is forgotten here conflicts with the later access instead.
+    fn survives(&mut self, access: Access, when: &When<'_, L>, covers: bool) -> bool {
+        let is_own = matches!((&self.time, when.repeat),
+            (Time::Repeated { repeat, .. }, Some((own, _))) if Arc::ptr_eq(repeat, own));
+        if is_own {
+            return !(covers && (access == Access::Write || access == self.access));
+        }
+        if conflict(self.access, access) {
+            self.disturb();
+        }
+        let is_watched = matches!(&self.time,
+            Time::Repeated { repeat, watch: Some(_) } if !repeat.ended.load(Ordering::Relaxed));
+        let replaces = covers && (access == Access::Write || access == self.access);
+        is_watched
+            || !self.with_stamp(|Stamp { point, .. }| {
+                point.is_observed() || (replaces && when.point.follows(point))
+            })
+    }
+}
+
+impl<L> Clone for Record<L> {
+    fn clone(&self) -> Self {
+        let time = match &self.time {
+            Time::Once(stamp) => Time::Once(stamp.clone()),
+            Time::Repeated { repeat, watch } => {
+                Time::Repeated { repeat: Arc::clone(repeat), watch: *watch }
+            }
+        };
+        Self { access: self.access, time }
+    }
+}
+
+impl<L> PartialEq for Record<L> {
+    fn eq(&self, other: &Self) -> bool {
+        self.access == other.access
+            && match (&self.time, &other.time) {
+                (Time::Once(a), Time::Once(b)) => a.point == b.point,
+                (
+                    Time::Repeated { repeat: a, watch: i },
+                    Time::Repeated { repeat: b, watch: j },
+                ) => Arc::ptr_eq(a, b) && i == j,
+                _ => false,
+            }
+    }
+}
+
+/// The accesses to some bytes that a later one may still conflict with.
+pub(super) type Records<L> = SmallVec<[Record<L>; 2]>;
+
+/// Shows `records` a later access, and forgets those that no longer matter.
+pub(super) fn meet<L>(records: &mut Records<L>, access: Access, when: &When<'_, L>, covers: bool) {
+    records.retain(|record| record.survives(access, when, covers));
+}
+
+/// Adds an access to all the bytes of `records`.
+pub(super) fn add<L>(records: &mut Records<L>, access: Access, when: &When<'_, L>) {
+    // A loop on one stream repeats its last access, and moving that record allocates nothing.
+    let mut moved = false;
+    records.retain(|record| match &mut record.time {
+        Time::Once(stamp)
+            if !moved
+                && when.repeat.is_none()
+                && record.access == access
+                && stamp.point.shares_timeline(when.point) =>
+        {
+            stamp.set(when.point, when.call);
+            moved = true;
+            true
+        }
+        _ => record.survives(access, when, true),
+    });
+    if !moved {
+        records.push(Record::new(access, when));
+    }
+}

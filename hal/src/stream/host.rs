@@ -1,0 +1,183 @@
+//! Closures that run in a stream's order.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::{fmt, mem, thread};
+
+use parking_lot::Mutex;
+
+use super::{Queue, Stream, Work};
+use crate::backend::{Access, Command};
+use crate::graph::capture;
+use crate::lifetime::{Claim, with_deferred_drops};
+use crate::order::{Call, WeakPoint};
+use crate::{Error, ErrorKind, Pinned, Pod, Result};
+
+impl Stream {
+    /// Queues a call of `function` on another thread. Later work on this stream waits for it.
+    ///
+    /// Host functions run one at a time, so a slow one may hold up other streams. Inside one,
+    /// twinhal calls fail with [`ErrorKind::InHostFunction`], though handles may be dropped. A panic
+    /// is reported once, as [`ErrorKind::HostFunctionPanicked`], by a later wait. After the device
+    /// is lost it is dropped without being run.
+    ///
+    /// It runs once, or in a capture once for each replay.
+    #[track_caller]
+    pub fn call_host(&self, function: impl FnMut() + Send + 'static) -> Result<()> {
+        self.device().call("Stream::call_host", |call| self.host(call, &[], Box::new(function)))
+    }
+
+    /// Like [`call_host`](Self::call_host), but lends the function the elements of `data`. This
+    /// counts as a write to them.
+    #[track_caller]
+    pub fn call_host_with<T: Pod>(
+        &self,
+        data: &Pinned<T>,
+        mut function: impl FnMut(&mut [T]) + Send + 'static,
+    ) -> Result<()> {
+        self.device().call("Stream::call_host_with", |call| {
+            let elements = data.elements();
+            // SAFETY: the command's claim keeps the elements alive, and all other work and guards
+            // away from them, whenever it runs.
+            let lend = move || function(unsafe { &mut *elements.as_ptr() });
+            self.host(call, &[data.as_region().claim(Access::Write)], Box::new(lend))
+        })
+    }
+
+    fn host(&self, call: Call, claims: &[Claim<'_>], body: Body) -> Result<()> {
+        let outcomes = Arc::clone(&self.device().core().host_outcomes);
+        let command = |point| {
+            Command::Host(HostFunction(Arc::new(Closure {
+                body: body.into(),
+                call,
+                point,
+                outcomes,
+            })))
+        };
+        if capture::is_open() {
+            return self.enqueue::<HostFunction>(call, &Work::new(command(None), claims)).map(drop);
+        }
+        let turn = self.turn(call, claims)?;
+        let command = command(Some(turn.point().downgrade()));
+        // SAFETY: the function reaches no memory of ours beyond the claims.
+        unsafe { turn.submit(&command) }
+    }
+}
+
+type Body = Box<dyn FnMut() + Send>;
+
+/// A user's closure, wrapped so that running or dropping it never unwinds or calls a backend.
+///
+/// A backend runs one at a time, and drops its clone before it reports the work as finished.
+#[derive(Clone)]
+pub struct HostFunction(Arc<Closure>);
+
+struct Closure {
+    body: Mutex<Body>,
+    call: Call,
+    /// Its place on a stream. In a graph it has none, and any wait reports its panic.
+    point: Option<WeakPoint<Queue>>,
+    outcomes: Arc<HostOutcomes>,
+}
+
+impl HostFunction {
+    /// Runs the closure.
+    ///
+    /// # Safety
+    /// This is the moment when a command that holds it is due, and that command is still running
+    /// until this returns.
+    pub unsafe fn run(&self) {
+        self.0.contain(|| (self.0.body.lock())());
+    }
+}
+
+impl Closure {
+    fn contain(&self, users_code: impl FnOnce()) {
+        let postponed = with_deferred_drops(|| {
+            if let Err(payload) = catch_unwind(AssertUnwindSafe(users_code)) {
+                let error = self.panic_error(&*payload);
+                self.outcomes.add_panic(error, self.point.clone());
+                // The payload is the user's too, and dropping it may panic again.
+                catch_unwind(AssertUnwindSafe(|| drop(payload))).unwrap_or_else(mem::forget);
+            }
+        });
+        if !postponed.is_empty() {
+            self.outcomes.drop_elsewhere(postponed);
+        }
+    }
+
+    fn panic_error(&self, payload: &(dyn Any + Send)) -> Error {
+        let owned = payload.downcast_ref::<String>().map(String::as_str);
+        let text = owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let (file, line) = (self.call.site.file(), self.call.site.line());
+        let message = format!("the host function from {file}:{line} panicked: {text}");
+        Error::new(ErrorKind::HostFunctionPanicked, message)
+    }
+}
+
+impl Drop for Closure {
+    /// The last clone may be dropped on a driver's thread or under a backend's lock.
+    fn drop(&mut self) {
+        let body = mem::replace(self.body.get_mut(), Box::new(|| {}));
+        self.contain(|| drop(body));
+    }
+}
+
+impl fmt::Debug for HostFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HostFunction({})", self.0.call.site)
+    }
+}
+
+/// What a device's host functions leave for the user's waits.
+#[derive(Debug, Default)]
+pub(crate) struct HostOutcomes {
+    panics: Mutex<Vec<(Error, Option<WeakPoint<Queue>>)>>,
+    droppers: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl HostOutcomes {
+    /// Each wait reports one panic, so a program this far behind gains nothing from more.
+    const MOST_PANICS: usize = 64;
+
+    fn add_panic(&self, error: Error, point: Option<WeakPoint<Queue>>) {
+        let mut panics = self.panics.lock();
+        if panics.len() < Self::MOST_PANICS {
+            panics.push((error, point));
+        }
+    }
+
+    /// Fails with the oldest panic that the user's waits have reached.
+    pub(super) fn take_panic(&self) -> Result<()> {
+        let mut panics = self.panics.lock();
+        let reached =
+            panics.iter().position(|(_, at)| at.as_ref().is_none_or(WeakPoint::is_settled));
+        reached.map_or(Ok(()), |found| Err(panics.remove(found).0))
+    }
+
+    fn drop_elsewhere(&self, postponed: Vec<Box<dyn Send>>) {
+        // If no thread can be started, the values are leaked: dropping them here is not allowed.
+        let postponed = mem::ManuallyDrop::new(postponed);
+        let work = move || drop(mem::ManuallyDrop::into_inner(postponed));
+        match thread::Builder::new().name("twinhal-drop".into()).spawn(work) {
+            Ok(dropper) => {
+                let mut droppers = self.droppers.lock();
+                droppers.retain(|dropper| !dropper.is_finished());
+                droppers.push(dropper);
+            }
+            Err(error) => tracing::warn!(%error, "leaked what a host function dropped"),
+        }
+    }
+
+    /// Waits for the drops of the host functions that have finished.
+    pub(super) fn finish_drops(&self) {
+        let droppers = mem::take(&mut *self.droppers.lock());
+        for dropper in droppers {
+            if dropper.join().is_err() {
+                tracing::warn!("a drop that a host function postponed panicked");
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Queues of work, and the order between them.
+
+mod event;
+mod host;
+mod queue;
+mod submit;
+mod transfer;
+mod wait;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use event::Event;
+pub use host::HostFunction;
+pub(crate) use host::HostOutcomes;
+pub(crate) use queue::Queue;
+pub(crate) use submit::Work;
+pub(crate) use transfer::{copy_work, fill_work};
+pub use wait::Waitable;
+
+use crate::order::{Call, Point, Timeline};
+use crate::{AnyDevice, Device, Error, Result};
+
+/// A queue of work that runs in order, while the host goes on.
+///
+/// Streams are ordered with one another only by [`wait_for`](Self::wait_for), and by what the host
+/// has seen finish: through [`synchronize`](Self::synchronize), a download, a query that returned
+/// `true`, or a guard on pinned memory. A command that conflicts with work that it is not ordered
+/// after is refused, and the error names both calls.
+///
+/// Clones are handles to the same stream. Queued work still runs after the last is dropped.
+#[derive(Clone)]
+pub struct Stream(Arc<Inner>);
+
+struct Inner {
+    timeline: Arc<Timeline<Queue>>,
+    /// The point after all submitted work. It stays locked while the backend takes a command, so
+    /// whoever reads it knows that all work up to it is queued.
+    tail: Mutex<Point<Queue>>,
+    priority: u32,
+    device: AnyDevice,
+}
+
+impl Stream {
+    pub(crate) fn create(device: &AnyDevice, call: Call, priority: u32) -> Result<Self> {
+        let highest = device.info().limits.highest_priority;
+        if priority > highest {
+            let message = format!("the priority {priority} is over the highest, {highest}");
+            return Err(Error::invalid(message));
+        }
+        let timeline = Timeline::new(Queue::new(device.backend().create_stream(priority)?, call));
+        let tail = Mutex::new(Point::start(Arc::clone(&timeline)));
+        Ok(Self(Arc::new(Inner { timeline, tail, priority, device: device.clone() })))
+    }
+
+    /// Names the stream in reports.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.queue().set_label(name.into());
+        self
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &AnyDevice {
+        &self.0.device
+    }
+
+    /// Its priority. Greater is more urgent.
+    pub fn priority(&self) -> u32 {
+        self.0.priority
+    }
+
+    pub(crate) fn timeline(&self) -> &Arc<Timeline<Queue>> {
+        &self.0.timeline
+    }
+
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.0.timeline.lane
+    }
+}
+
+/// Handles are equal when they are clones of one another.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({})", self.queue())
+    }
+}

@@ -1,0 +1,117 @@
+//! The one path by which work reaches a backend or a graph.
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+
+use super::queue::Fences;
+use super::{Queue, Stream};
+use crate::backend::Command;
+use crate::graph::{Node, capture};
+use crate::kernel::Function;
+use crate::lifetime::{Claim, Kind, Ledger};
+use crate::order::{Call, Point, When};
+use crate::{AnyDevice, Result};
+
+/// A validated command, with a claim on everything that it uses.
+///
+/// Whoever makes one has established conditions 1 and 4 of
+/// [`StreamBackend::submit`](crate::backend::StreamBackend::submit). The claims give 2 and 3.
+#[derive(Debug)]
+pub(crate) struct Work<'a> {
+    pub(crate) command: Command<'a>,
+    pub(crate) claims: &'a [Claim<'a>],
+    /// The kernel of a launch, which a graph needs for updates.
+    pub(crate) function: Option<&'a Arc<Function>>,
+}
+
+impl<'a> Work<'a> {
+    pub(crate) fn new(command: Command<'a>, claims: &'a [Claim<'a>]) -> Self {
+        Self { command, claims, function: None }
+    }
+
+    pub(crate) fn check_device(&self, device: &AnyDevice) -> Result<()> {
+        self.claims.iter().try_for_each(|claim| claim.check_device(device))
+    }
+}
+
+/// The right to submit the next command of a stream, whose claims have been recorded.
+///
+/// If the command then fails they stay recorded, which can only make the order check stricter.
+pub(crate) struct Turn<'a> {
+    stream: &'a Stream,
+    tail: MutexGuard<'a, Point<Queue>>,
+    fences: Option<MutexGuard<'a, Fences>>,
+}
+
+impl Stream {
+    /// Queues `work`, or records it if this thread is capturing.
+    #[inline]
+    pub(crate) fn enqueue<K: 'static>(&self, call: Call, work: &Work<'_>) -> Result<Node<K>> {
+        if capture::is_open() {
+            work.check_device(self.device())?;
+            return capture::with(|r| r.add(self, call, work, TypeId::of::<K>())).map(Node::new);
+        }
+        self.submit(call, work).map(|()| Node::outside_any_graph())
+    }
+
+    fn submit(&self, call: Call, work: &Work<'_>) -> Result<()> {
+        match work.command {
+            Command::Nothing => work.check_device(self.device()),
+            // SAFETY: `Work` vouches for the command, and its claims are those of the turn.
+            ref command => unsafe { self.turn(call, work.claims)?.submit(command) },
+        }
+    }
+
+    /// Takes the next turn for a command with these claims, if the order check allows.
+    pub(crate) fn turn(&self, call: Call, claims: &[Claim<'_>]) -> Result<Turn<'_>> {
+        claims.iter().try_for_each(|claim| claim.check_device(self.device()))?;
+        let touches_pinned = claims.iter().any(|claim| claim.resource.kind() == Kind::Pinned);
+        self.turn_with(touches_pinned, |ledger, point| {
+            let when = When { point, call, repeat: None };
+            for claim in claims {
+                claim.check(&ledger[claim.resource.key()], &when)?;
+            }
+            for claim in claims {
+                claim.record(&mut ledger[claim.resource.key()], &when);
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes the next turn if `claim`, given its point, succeeds.
+    pub(crate) fn turn_with(
+        &self,
+        touches_pinned: bool,
+        claim: impl FnOnce(&mut Ledger, &Point<Queue>) -> Result<()>,
+    ) -> Result<Turn<'_>> {
+        let mut tail = self.0.tail.lock();
+        let fences = touches_pinned.then(|| self.queue().fences());
+        // A refused command leaves a gap in the numbering, which is harmless.
+        tail.advance();
+        claim(&mut self.device().ledger(), &tail)?;
+        Ok(Turn { stream: self, tail, fences })
+    }
+}
+
+impl Turn<'_> {
+    pub(crate) fn point(&self) -> &Point<Queue> {
+        &self.tail
+    }
+
+    /// # Safety
+    /// `command` is valid as a [`Work`]'s is, and uses nothing beyond the claims of this turn.
+    pub(crate) unsafe fn submit(mut self, command: &Command<'_>) -> Result<()> {
+        let queue = self.stream.queue();
+        // SAFETY: the command is valid, and its claims order it and keep alive what it uses.
+        let submitted = unsafe { queue.backend().submit(command) };
+        match &mut self.fences {
+            // A guard takes this point to cover earlier work too, so it is fenced even on failure.
+            Some(fences) => {
+                submitted.and(fences.add(self.stream.device(), queue, self.tail.sequence()))
+            }
+            None => submitted,
+        }
+    }
+}
