@@ -25,6 +25,8 @@ mod command;
 mod device;
 mod graph;
 mod handle;
+#[cfg(feature = "library")]
+pub mod library;
 mod stream;
 
 pub use command::{Access, ByteRange, Command, KernelLaunch, Operand, Place};
