@@ -1,0 +1,76 @@
+//! What a case is given to test.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use twinhal::{AnyDevice, Device, DeviceInfo, Platform, Result};
+
+pub(super) type AnyPlatform = Arc<dyn Platform<Device = AnyDevice> + Send + Sync>;
+
+/// Makes a platform's devices `AnyDevice`s.
+pub(super) struct Erased<P>(pub(super) P);
+
+impl<P: Platform> Platform for Erased<P> {
+    type Device = AnyDevice;
+
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        self.0.devices()
+    }
+
+    fn open(&self, ordinal: usize) -> Result<AnyDevice> {
+        self.0.open(ordinal).map(|device| device.as_any().clone())
+    }
+
+    fn availability(&self) -> Result<()> {
+        self.0.availability()
+    }
+}
+
+/// The argument of a case. It is the backend's [`Platform`], and also a [`Device`] that no other
+/// case has used, which is opened when it is first needed.
+pub struct Subject {
+    platform: AnyPlatform,
+    device: OnceLock<AnyDevice>,
+}
+
+impl Subject {
+    pub(super) fn new(platform: &AnyPlatform) -> Self {
+        Self { platform: Arc::clone(platform), device: OnceLock::new() }
+    }
+}
+
+impl Device for Subject {
+    fn as_any(&self) -> &AnyDevice {
+        self.device.get_or_init(|| self.open(0).expect("the backend's first device opens"))
+    }
+}
+
+impl Platform for Subject {
+    type Device = AnyDevice;
+
+    fn name(&self) -> &'static str {
+        self.platform.name()
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        self.platform.devices()
+    }
+
+    fn open(&self, ordinal: usize) -> Result<AnyDevice> {
+        self.platform.open(ordinal)
+    }
+
+    fn availability(&self) -> Result<()> {
+        self.platform.availability()
+    }
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Subject").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,38 @@
+//! The conformance suite of twinhal, and the harness that runs it.
+//!
+//! A backend's author runs the whole suite from a test with `harness = false`:
+//!
+//! ```no_run
+//! # use twinhal_conformance::{Backend, Suite};
+//! # fn main_of(platform: impl twinhal::Platform + Send + Sync + 'static) -> std::process::ExitCode {
+//! Suite::standard().on(Backend::new(platform).unsupported("dnn::", "there is no library")).main()
+//! # }
+//! ```
+//!
+//! A user runs tests of their own on several backends in the same way, with [`cases!`] and
+//! [`Suite::of`].
+//!
+//! | job | start at |
+//! |---|---|
+//! | writing a case | [`cases!`], [`Outcome`], [`refused`], [`require`], [`Stall`] |
+//! | running cases | [`Suite`], [`Backend`] |
+//! | reading the results | [`report`] |
+//!
+//! The standard cases are in one folder for each area.
+
+mod harness;
+pub mod report;
+
+mod device;
+
+pub use harness::{Backend, Case, Outcome, Stall, Stop, Subject, Suite, refused, require, skip};
+
+impl Suite {
+    /// The cases that every backend has to pass.
+    pub fn standard() -> Self {
+        let areas = [
+            device::cases(), //
+        ];
+        Self::of(&areas.concat())
+    }
+}
