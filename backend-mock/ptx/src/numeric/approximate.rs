@@ -3,6 +3,7 @@
 //! Each is what the assembler makes of it: an operation of the special function unit, which flushes
 //! subnormal numbers, and without `.ftz` some scaling around it that keeps them.
 
+use super::half::narrow;
 use super::special_function as unit;
 use super::{Float, Half, Mode, Rounding};
 
@@ -59,12 +60,12 @@ pub(crate) fn ex2(value: f32, flush: bool) -> f32 {
 }
 
 #[inline(always)]
-pub(crate) fn sin(radians: f32, _flush: bool) -> f32 {
+pub(crate) fn sin(radians: f32) -> f32 {
     unit::sin(turns(radians))
 }
 
 #[inline(always)]
-pub(crate) fn cos(radians: f32, _flush: bool) -> f32 {
+pub(crate) fn cos(radians: f32) -> f32 {
     unit::cos(turns(radians))
 }
 
@@ -95,22 +96,24 @@ pub(crate) fn div(a: f32, b: f32, full: bool, flush: bool) -> f32 {
 /// The `bf16` form always flushes, and the `f16` form never does.
 #[inline(always)]
 pub(crate) fn half_ex2<H: Half>([value]: [H; 1]) -> H {
-    H::nearest(unit::ex2(value.widen()))
+    let power = unit::ex2(value.widen());
+    let nearest = H::nearest(power);
+    if H::FORMAT.is_finite(nearest.raw()) { narrow(power, Rounding::TowardZero) } else { nearest }
 }
 
 #[inline(always)]
 pub(crate) fn half_tanh<H: Half>([value]: [H; 1]) -> H {
-    H::nearest(unit::tanh(value.widen()))
+    narrow(unit::tanh(value.widen()), Rounding::TowardZero)
 }
 
 /// `rcp.approx.ftz.f64`, which reads and writes only the upper word.
 pub(crate) fn coarse_rcp(value: f64) -> f64 {
-    unit::upper_word(value, |value| 1.0 / value)
+    unit::on_upper_word(value, false)
 }
 
 /// `rsqrt.approx.ftz.f64`, which reads and writes only the upper word.
 pub(crate) fn coarse_rsqrt(value: f64) -> f64 {
-    unit::upper_word(value, |value| 1.0 / value.sqrt())
+    unit::on_upper_word(value, true)
 }
 
 /// `rsqrt.approx.f64`: one third-order step from the coarse result.

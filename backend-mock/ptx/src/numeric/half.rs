@@ -96,7 +96,7 @@ fn drop_digits(bits: u32, count: u32) -> u32 {
 }
 
 #[inline(always)]
-fn narrow<H: Half>(value: f32, rounding: Rounding) -> H {
+pub(super) fn narrow<H: Half>(value: f32, rounding: Rounding) -> H {
     match rounding {
         Rounding::NearestEven => H::nearest(value),
         _ => H::from_raw(Format::F32.convert(value.raw(), H::LAYOUT, rounding)),

@@ -1,0 +1,171 @@
+//! The GPU's special function unit, bit for bit.
+//!
+//! It reduces the operand to a 23-bit fraction, whose upper bits choose a segment of a table and whose lower bits feed that segment's quadratic. The sum is truncated. Subnormal operands and results count as zero.
+
+mod tables;
+
+use super::single::canonical;
+use super::{Float, Format};
+
+const FRACTION: u32 = (1 << 23) - 1;
+/// The bits of an offset within a segment.
+const OFFSET_BITS: u32 = 17;
+/// The unit of a quadratic's value.
+const UNIT: f64 = 1.0 / (1_u64 << 41) as f64;
+
+/// A function in quadratic pieces.
+struct Table {
+    /// The constant, linear and square coefficients of each piece.
+    segments: &'static [[i32; 3]],
+    /// How far left each coefficient is shifted to be in [`UNIT`]s.
+    shifts: [u32; 3],
+    /// Offsets the truncations, on average.
+    bias: i32,
+}
+
+impl Table {
+    /// The value at `position`, which is a segment's number followed by an offset.
+    ///
+    /// The arithmetic is exact, and is done in floating point because that is what vector units multiply.
+    #[inline(always)]
+    fn at(&self, position: u32) -> f64 {
+        let segment = ((position >> OFFSET_BITS) as usize).min(self.segments.len() - 1);
+        let offset = position & ((1 << OFFSET_BITS) - 1);
+        let term = |degree: usize, power: u32| {
+            let scale = f64::from(1 << self.shifts[degree]) * UNIT;
+            f64::from(self.segments[segment][degree]) * scale * f64::from(power as i32)
+        };
+        f64::from(self.bias) * UNIT + term(0, 1) + term(1, offset) + term(2, square(offset))
+    }
+}
+
+/// The top 15 bits of the square, from a squarer that leaves out the partial products below them.
+#[inline(always)]
+fn square(offset: u32) -> u32 {
+    let mut sum = 0;
+    for bit in 10..OFFSET_BITS {
+        let row = (1 << (bit - 1)) + (offset & ((1 << bit) - 1));
+        sum += (row >> (18 - bit)) & (offset >> bit & 1).wrapping_neg();
+    }
+    sum
+}
+
+/// `value × 2^exponent`, truncated to single precision and flushed.
+#[inline(always)]
+fn truncated(value: f64, exponent: i32) -> f32 {
+    let scaled = value * f64::from_bits(((exponent + 1023) as u64) << 52);
+    let small = scaled.abs() < f32::MIN_POSITIVE.into();
+    f64::from_bits(scaled.to_bits() & if small { 1 << 63 } else { !0 << 29 }) as f32
+}
+
+/// The exponent and the fraction of a normal number.
+#[inline(always)]
+fn split(value: f32) -> (i32, u32) {
+    ((value.to_bits() >> 23 & 0xff) as i32 - 127, value.to_bits() & FRACTION)
+}
+
+/// The whole and fractional parts of the magnitude, the latter cut to 23 bits. The former wraps, and both are zero from 2^23 on.
+#[inline(always)]
+fn fixed_point(value: f32, scale: i32) -> u32 {
+    let (exponent, fraction) = split(value);
+    let (significand, left) = (fraction | 1 << 23, exponent + scale);
+    if left < 0 { significand.unbounded_shr(-left as u32) } else { significand.unbounded_shl(left as u32) }
+}
+
+/// `regular` if `value` is in the function's domain and normal. Otherwise IEEE 754 gives an exact answer.
+#[inline(always)]
+fn or_special(regular: f32, in_domain: bool, value: f32, exact: impl Fn(f32) -> f32) -> f32 {
+    if in_domain & value.is_normal() { regular } else { canonical(exact(value.flushed_if(true))) }
+}
+
+#[inline(always)]
+pub(super) fn rcp(value: f32) -> f32 {
+    let (exponent, fraction) = split(value);
+    let regular = truncated(tables::RCP.at(fraction << 1), -exponent).copysign(value);
+    or_special(regular, true, value, f32::recip)
+}
+
+#[inline(always)]
+pub(super) fn sqrt(value: f32) -> f32 {
+    let (exponent, fraction) = split(value);
+    let root = tables::SQRT.at((exponent as u32 & 1) << 23 | fraction);
+    or_special(truncated(root, exponent >> 1), value > 0.0, value, f32::sqrt)
+}
+
+#[inline(always)]
+pub(super) fn rsqrt(value: f32) -> f32 {
+    let (exponent, fraction) = split(value);
+    let position = (exponent as u32 & 1) << 23 | fraction;
+    let root = if position == 0 { 1.0 } else { tables::RSQRT.at(position) };
+    or_special(truncated(root, -(exponent >> 1)), value > 0.0, value, |x| x.sqrt().recip())
+}
+
+#[inline(always)]
+pub(super) fn ex2(value: f32) -> f32 {
+    let magnitude = fixed_point(value.abs().min(200.0), 0);
+    // Negation is by ones' complement, unless the operand is whole.
+    let negated = (!magnitude).wrapping_add(u32::from(magnitude & FRACTION == 0));
+    let power = if value < 0.0 { negated } else { magnitude };
+    let result = truncated(tables::EX2.at(power & FRACTION), power as i32 >> 23);
+    canonical(if value.is_nan() { value } else { result })
+}
+
+#[inline(always)]
+pub(super) fn lg2(value: f32) -> f32 {
+    const STEP: f64 = 1.0 / (1_u64 << 36) as f64;
+    let (exponent, fraction) = split(value);
+    let sum = f64::from(exponent) + (tables::LG2.at(fraction) / STEP).floor() * STEP;
+    // Negation is by ones' complement.
+    let sum = if exponent < 0 { sum + STEP } else { sum };
+    let regular = if value == 1.0 { 0.0 } else { truncated(sum, 0) };
+    or_special(regular, value > 0.0, value, |x| if x == 0.0 { f32::NEG_INFINITY } else { x.sqrt() })
+}
+
+#[inline(always)]
+pub(super) fn sin(turns: f32) -> f32 {
+    let sine = wave(turns, 0);
+    canonical(if turns.is_sign_negative() { -sine } else { sine })
+}
+
+#[inline(always)]
+pub(super) fn cos(turns: f32) -> f32 {
+    canonical(wave(turns, 1))
+}
+
+/// The sine of the magnitude of `turns`, so many quarter turns on.
+#[inline(always)]
+fn wave(turns: f32, quarters: u32) -> f32 {
+    let angle = fixed_point(turns, 2).wrapping_add(quarters << 23);
+    let mirrored = if angle & 1 << 23 == 0 { angle } else { !angle };
+    let height = truncated(tables::SIN.at(mirrored & FRACTION), 0);
+    let sine = if angle & 1 << 24 == 0 { height } else { -height };
+    if turns.is_finite() { sine } else { f32::NAN }
+}
+
+#[inline(always)]
+pub(super) fn tanh(value: f32) -> f32 {
+    /// For each binade from 2⁻⁸ up, its first segment and the logarithm of its number of segments.
+    const BINADES: [(u32, u32); 11] =
+        [(0, 0), (1, 0), (2, 0), (3, 1), (5, 1), (7, 2), (11, 2), (15, 2), (19, 3), (27, 4), (43, 3)];
+    let (exponent, fraction) = split(value);
+    let (first, bits) = BINADES[(exponent + 8).clamp(0, 10) as usize];
+    let regular = truncated(tables::TANH.at((first << OFFSET_BITS) + (fraction >> (6 - bits))), 0);
+    let magnitude = if exponent > 2 { 1.0 } else { regular };
+    canonical(if (exponent < -8) | value.is_nan() { value } else { magnitude.copysign(value) })
+}
+
+/// Applies [`rcp`], or [`rsqrt`] if `root`, to the upper word of a double-precision number.
+pub(super) fn on_upper_word(value: f64, root: bool) -> f64 {
+    let upper = |bits: u64| f64::from_bits(bits >> 32 << 32).flushed_if(true);
+    let value = upper(value.to_bits());
+    let result = if value.is_normal() {
+        // An even power of two is taken out, so that single precision's range is enough.
+        let exponent = ((value.magnitude() >> 52) as i64 - 1023) & !1;
+        let reduced = f64::from_bits(value.to_bits().wrapping_add_signed(-exponent << 52)) as f32;
+        let (inverse, exponent) = if root { (rsqrt(reduced), exponent / 2) } else { (rcp(reduced), exponent) };
+        f64::from(inverse) * f64::from_bits(((1023 - exponent) as u64) << 52)
+    } else {
+        if root { value.sqrt() } else { value }.recip()
+    };
+    upper(if result.is_nan() { Format::F64.nan() } else { result.to_bits() })
+}
