@@ -5,7 +5,7 @@ use super::register::{Register, each_number};
 use crate::isa::{Mnemonic, Operation, Rejection, Spread, Type};
 use crate::numeric::{Clamp, Float, Format, Mode, Rounding};
 
-pub(super) const ROUNDINGS: &[(&str, Rounding)] = &[
+pub(crate) const ROUNDINGS: &[(&str, Rounding)] = &[
     ("rn", Rounding::NearestEven),
     ("rz", Rounding::TowardZero),
     ("rm", Rounding::Down),

@@ -18,6 +18,8 @@ mod integer;
 mod register;
 mod video;
 
+pub(crate) use float::ROUNDINGS;
+
 use crate::isa::{Mnemonic, Operation, Rejection};
 
 type Decoded = Result<Operation, Rejection>;

@@ -8,6 +8,7 @@
 
 pub(crate) mod approximate;
 pub(crate) mod convert;
+pub(crate) mod dot;
 mod double;
 mod exact;
 mod float;

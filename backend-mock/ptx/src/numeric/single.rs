@@ -104,7 +104,7 @@ fn sum_to_odd(a: f64, b: f64, rounding: Rounding) -> f64 {
 }
 
 #[inline(always)]
-fn narrow(value: f64, rounding: Rounding) -> f32 {
+pub(super) fn narrow(value: f64, rounding: Rounding) -> f32 {
     let nearest = value as f32;
     let (rounded, exact, negative) =
         (f64::from(nearest).abs(), value.abs(), nearest.is_sign_negative());
