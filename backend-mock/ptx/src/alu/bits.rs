@@ -111,6 +111,8 @@ pub(super) fn find_nth(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         let skipped = offset.unsigned_abs().saturating_sub(1) as usize;
         let found = match offset {
             0 => set.find(|&position| position == base),
+            // The GPU negates this offset, which leaves it as it is, and then finds bit 0.
+            i32::MIN => Some(0),
             1.. => set.filter(|&position| position >= base).nth(skipped),
             _ => set.filter(|&position| position <= base).nth_back(skipped),
         };
@@ -142,10 +144,10 @@ pub(super) fn insert(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     Ok(operation.spreading(Spread::Moved { steering: 0b1100 }))
 }
 
-/// The start or length of a field in a word of `bits` bits.
+/// The start or length of a field in a word of `bits` bits. The ISA reads only the operand's low byte, but for 64-bit words the GPU reads it all.
 #[inline(always)]
 fn field_bound(operand: u32, bits: u32) -> u32 {
-    (operand & 0xff).min(bits)
+    if bits == 64 { operand } else { operand & 0xff }.min(bits)
 }
 
 /// `szext`.

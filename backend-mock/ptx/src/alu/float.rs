@@ -41,8 +41,7 @@ macro_rules! in_mode {
 pub(super) fn arithmetic(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (opcode, ty) = (mnemonic.opcode, mnemonic.take_type()?);
     let half = !matches!(ty, Type::F32 | Type::F64);
-    let directed = !half || opcode == "fma" && matches!(ty, Type::Bf16 | Type::Bf16x2);
-    let roundings = if directed { ROUNDINGS } else { &ROUNDINGS[..1] };
+    let roundings = if half { &ROUNDINGS[..1] } else { ROUNDINGS };
     let rounding = match opcode {
         "mad" if half => return Err(super::dispatch::wrong_type(ty)),
         "fma" | "mad" => mnemonic.require(roundings)?,

@@ -135,28 +135,35 @@ impl Part {
     }
 }
 
-fn on_one_part(
-    mnemonic: &mut Mnemonic<'_>,
-    operands: &Operands<'_>,
-    function: Function,
-) -> Decoded {
-    let (d, a, b, saturate) =
-        (Part::of(operands, 0)?, Part::of(operands, 1)?, Part::of(operands, 2)?, operands.saturate);
+/// Since Volta the assembler emulates the one-part forms, and many of them, none of which compilers emit, no longer compute what the ISA says. Neither answer would be safe to give.
+fn departs_from_isa() -> Rejection {
+    Rejection::unsupported("on the GPU this form does not compute what the ISA says")
+}
+
+fn on_one_part(mnemonic: &mut Mnemonic<'_>, operands: &Operands<'_>, function: Function) -> Decoded {
+    const EXTREMES: &[(&str, Arithmetic)] = &[("min", i64::min), ("max", i64::max)];
+    let (d, a, b) = (Part::of(operands, 0)?, Part::of(operands, 1)?, Part::of(operands, 2)?);
+    let Operands { signed, saturate, .. } = *operands;
+    let merges = d.integer.bits < 32;
+    let extreme = if merges { None } else { mnemonic.pick(EXTREMES) };
+    let stays_in_range = matches!(mnemonic.opcode, "vmin" | "vmax") && signed == [signed[0]; 3];
+    if saturate && (merges || !d.integer.signed || matches!(function, Function::Shift { .. }))
+        || extreme.is_some() && !stays_in_range
+        || operands.selectors[0].suffix == "h1"
+    {
+        return Err(departs_from_isa());
+    }
     let first = move |x: u32, y: u32| d.limit(function.apply(a.read(x), b.read(y)), saturate);
-    if d.integer.bits < 32 {
+    if merges {
         return Ok(Operation::scalar(move |x: u32, y: u32, c: u32| d.merge(first(x, y), c)));
     }
-    let seconds: &[(&str, Arithmetic)] =
-        &[("add", i64::wrapping_add), ("min", i64::min), ("max", i64::max)];
-    Ok(match mnemonic.pick(seconds) {
-        Some(second) => {
-            Operation::scalar(move |x: u32, y: u32, c: u32| second(first(x, y), d.read(c)) as u32)
-        }
-        None if mnemonic.operands == 4 => {
-            Operation::scalar(move |x: u32, y: u32, _: u32| first(x, y) as u32)
-        }
-        None => Operation::scalar(move |x: u32, y: u32| first(x, y) as u32),
-    })
+    let second: Arithmetic = match extreme {
+        Some(extreme) => extreme,
+        None if mnemonic.take("add") => i64::wrapping_add,
+        None if mnemonic.operands == 4 => |first, _| first,
+        None => return Ok(Operation::scalar(move |x: u32, y: u32| first(x, y) as u32)),
+    };
+    Ok(Operation::scalar(move |x: u32, y: u32, c: u32| second(first(x, y), d.read(c)) as u32))
 }
 
 fn multiply_add(mnemonic: &mut Mnemonic<'_>, operands: &Operands<'_>) -> Decoded {
@@ -170,16 +177,15 @@ fn multiply_add(mnemonic: &mut Mnemonic<'_>, operands: &Operands<'_>) -> Decoded
     }
     let plus_one = !(minus_a || minus_b || minus_c) && mnemonic.take("po");
     let scale = mnemonic.pick(&[("shr7", 7), ("shr15", 15)]).unwrap_or(0);
-    let result = Integer {
-        bits: 32,
-        signed: a.integer.signed || b.integer.signed || minus_product || minus_c,
-    };
-    Ok(Operation::scalar(move |x: u32, y: u32, c: u32| {
-        let product = i128::from(a.read(x)) * i128::from(b.read(y));
-        let addend = if minus_c { result.wrap((!c).into()) + 1 } else { result.wrap(c.into()) };
-        let sum = (if minus_product { -product } else { product } + addend + i128::from(plus_one))
-            >> scale;
-        (if saturate { result.saturate(sum) } else { sum }) as u32
+    // Only a scaled or saturated result depends on the signs that the operands have.
+    if (saturate || scale > 0) && !(a.integer.signed && b.integer.signed) {
+        return Err(departs_from_isa());
+    }
+    Ok(Operation::scalar(move |x: u32, y: u32, c: i32| {
+        let signed = |value: i64, minus: bool| if minus { value.wrapping_neg() } else { value };
+        let product = signed(a.read(x).wrapping_mul(b.read(y)), minus_product);
+        let sum = product.wrapping_add(signed(c.into(), minus_c) + i64::from(plus_one)) >> scale;
+        (if saturate { sum.clamp(i32::MIN.into(), i32::MAX.into()) } else { sum }) as u32
     }))
 }
 

@@ -1,6 +1,7 @@
 //! The tensor cores' sum of products.
 //!
-//! They multiply exactly, align the products and the accumulator to the largest exponent among them, cut each to 25 binary places, add them all at once, and round a single time.
+//! They multiply exactly, align the products and the accumulator to the largest exponent among
+//! them, cut each to 25 binary places, add them all at once, and round a single time.
 
 use super::single::{canonical, narrow};
 use super::{Exact, Float, Format, Rounding};
@@ -47,16 +48,19 @@ impl Factor {
 
     /// A number with this one's sign that behaves like it in a sum that is not finite.
     fn kind(self) -> f32 {
-        f32::from(self.significand.signum()) * if self.exponent == NOT_FINITE { f32::INFINITY } else { 1.0 }
+        f32::from(self.significand.signum())
+            * if self.exponent == NOT_FINITE { f32::INFINITY } else { 1.0 }
     }
 }
 
-/// `a · b + c`, where `c` and the result are in `format`: truncated if that is single precision, or else rounded to the nearest.
+/// `a · b + c`, where `c` and the result are in `format`: truncated if that is single precision, or
+/// else rounded to the nearest.
 #[inline(always)]
 pub(crate) fn dot(a: &[Factor; TERMS], b: &[Factor; TERMS], c: u64, format: Format) -> u64 {
     let addend = format.unpack(c);
     let places = format.fraction_bits() as i32;
-    let addend_exponent = if addend.significand == 0 { ZERO.into() } else { addend.exponent + places };
+    let addend_exponent =
+        if addend.significand == 0 { ZERO.into() } else { addend.exponent + places };
     let exponent = |k: usize| i32::from(a[k].exponent) + i32::from(b[k].exponent);
     let mut top = addend_exponent.max(LEAST_EXPONENT);
     for k in 0..TERMS {
@@ -75,9 +79,11 @@ pub(crate) fn dot(a: &[Factor; TERMS], b: &[Factor; TERMS], c: u64, format: Form
     let mut products = 0;
     for k in 0..TERMS {
         let product = i32::from(a[k].significand) * i32::from(b[k].significand);
-        products = aligned(product << (PLACES - 2 * FACTOR_PLACES), exponent(k)).wrapping_add(products);
+        products =
+            aligned(product << (PLACES - 2 * FACTOR_PLACES), exponent(k)).wrapping_add(products);
     }
-    let sum = f64::from(products) + f64::from(aligned(if addend.negative { -digits } else { digits }, addend_exponent));
+    let sum = f64::from(products)
+        + f64::from(aligned(if addend.negative { -digits } else { digits }, addend_exponent));
     let sum = sum * f64::from_bits(((top - PLACES + 1023) as u64) << 52);
 
     let rounded = if format != Format::F32 {
@@ -92,7 +98,11 @@ pub(crate) fn dot(a: &[Factor; TERMS], b: &[Factor; TERMS], c: u64, format: Form
 
 #[cold]
 fn not_finite(a: &[Factor; TERMS], b: &[Factor; TERMS], c: u64, format: Format) -> u64 {
-    let start = if format.is_finite(c) { 0.0 } else { f32::from_raw(format.convert(c, Format::F32, Rounding::NearestEven)) };
+    let start = if format.is_finite(c) {
+        0.0
+    } else {
+        f32::from_raw(format.convert(c, Format::F32, Rounding::NearestEven))
+    };
     let sum = a.iter().zip(b).fold(start, |sum, (a, b)| sum + a.kind() * b.kind());
     Format::F32.convert(canonical(sum).raw(), format, Rounding::NearestEven)
 }

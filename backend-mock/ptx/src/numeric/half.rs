@@ -135,10 +135,6 @@ impl<H: Half> Float for H {
 
     #[inline(always)]
     fn fused(self, factor: Self, addend: Self, rounding: Rounding) -> Self {
-        let (a, b, c) = (self.widen(), factor.widen(), addend.widen());
-        match rounding {
-            Rounding::NearestEven => Self::nearest(fused_to_odd(a, b, c)),
-            _ => narrow(a.fused(b, c, rounding), rounding),
-        }
+        narrow(fused_to_odd(self.widen(), factor.widen(), addend.widen(), rounding), rounding)
     }
 }

@@ -82,8 +82,8 @@ pub(super) fn canonical(value: f32) -> f32 {
 /// `a × b + c` rounded to odd, which can be rounded again to a narrower format as if for the first
 /// time.
 #[inline(always)]
-pub(super) fn fused_to_odd(a: f32, b: f32, c: f32) -> f32 {
-    let sum = sum_to_odd(f64::from(a) * f64::from(b), c.into(), Rounding::NearestEven);
+pub(super) fn fused_to_odd(a: f32, b: f32, c: f32, rounding: Rounding) -> f32 {
+    let sum = sum_to_odd(f64::from(a) * f64::from(b), c.into(), rounding);
     let truncated = narrow(sum, Rounding::TowardZero);
     f32::from_bits(truncated.to_bits() | u32::from(f64::from(truncated) != sum))
 }

@@ -30,13 +30,16 @@ impl Arithmetic for Native {
 
     #[inline(always)]
     fn dot(&self, a: &[Factor], b: &[Factor], c: u64) -> u64 {
-        if let (Ok(a), Ok(b), Format::F32, Format::F32) = (a.try_into(), b.try_into(), self.c, self.d) {
+        if let (Ok(a), Ok(b), Format::F32, Format::F32) =
+            (a.try_into(), b.try_into(), self.c, self.d)
+        {
             return dot(a, b, c, Format::F32);
         }
         let format = if self.c == self.d { self.c } else { Format::F32 };
         let mut sum = self.c.convert(c, format, NEAREST);
         for start in (0..a.len()).step_by(self.batch) {
-            let [a, b] = [a, b].map(|line| batch(|term| line.get(start + term).filter(|_| term < self.batch)));
+            let [a, b] = [a, b]
+                .map(|line| batch(|term| line.get(start + term).filter(|_| term < self.batch)));
             sum = dot(&a, &b, sum, format);
         }
         format.convert(sum, self.d, NEAREST)
@@ -48,7 +51,8 @@ fn batch<'a>(term: impl Fn(usize) -> Option<&'a Factor>) -> [Factor; TERMS] {
     std::array::from_fn(|index| term(index).copied().unwrap_or_default())
 }
 
-/// `e4m3` and `e5m2`, which are widened to `f16`. The lower halves of the registers make one batch and the upper halves another, and `C` comes last, in an ordinary addition.
+/// `e4m3` and `e5m2`, which are widened to `f16`. The lower halves of the registers make one batch
+/// and the upper halves another, and `C` comes last, in an ordinary addition.
 pub(super) struct Widened {
     pub elements: [Format; 2],
     pub accumulator: Format,
@@ -130,7 +134,11 @@ impl Arithmetic for Whole {
     #[inline(always)]
     fn dot(&self, a: &[i16], b: &[i16], c: u64) -> u64 {
         let products: i32 = a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b)).sum();
-        let sum = if self.saturate { products.saturating_add(c as i32) } else { products.wrapping_add(c as i32) };
+        let sum = if self.saturate {
+            products.saturating_add(c as i32)
+        } else {
+            products.wrapping_add(c as i32)
+        };
         sum.cast_unsigned().into()
     }
 }

@@ -38,11 +38,15 @@ impl Shape {
     }
 
     pub(super) fn refusal(self) -> Rejection {
-        Rejection::invalid(format!("shape .m{}n{}k{} does not go with these types and layouts", self.m, self.n, self.k))
+        Rejection::invalid(format!(
+            "shape .m{}n{}k{} does not go with these types and layouts",
+            self.m, self.n, self.k
+        ))
     }
 }
 
-/// An element's place. In `A` and `B`, `inner` is the index that is summed over; in `C` and `D` it is the column.
+/// An element's place. In `A` and `B`, `inner` is the index that is summed over; in `C` and `D` it
+/// is the column.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Position {
     pub outer: u32,
@@ -62,7 +66,8 @@ fn doublings(first: u32, limit: u32) -> impl Iterator<Item = u32> {
     (first.ilog2()..limit.ilog2()).map(|exponent| 1 << exponent)
 }
 
-/// A fragment's layout. Every one is linear: each bit of a lane's number, and each bit of an element's number within the lane, stands for a fixed step through the matrix.
+/// A fragment's layout. Every one is linear: each bit of a lane's number, and each bit of an
+/// element's number within the lane, stands for a fixed step through the matrix.
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
     pub element_bits: u32,
@@ -71,7 +76,8 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// `A` and `B`. Four neighbouring lanes share a stretch of one row of `A` or column of `B`, a register each.
+    /// `A` and `B`. Four neighbouring lanes share a stretch of one row of `A` or column of `B`, a
+    /// register each.
     pub(super) fn multiplicands(shape: Shape, element_bits: u32) -> [Self; 2] {
         let packed = (32 / element_bits).max(1);
         let layout = |extent: u32, interleaved: bool| {
@@ -96,10 +102,15 @@ impl Layout {
             .chain(doublings(8, long).map(along))
             .chain(doublings(8, short).map(across))
             .collect();
-        Self { element_bits, lane_steps: [across(2), across(4), along(1), along(2), along(4)], element_steps }
+        Self {
+            element_bits,
+            lane_steps: [across(2), across(4), along(1), along(2), along(4)],
+            element_steps,
+        }
     }
 
-    /// A multiplicand of `mma.m8n8k4` on `f16`, whose four independent products are taken as the diagonal blocks of one.
+    /// A multiplicand of `mma.m8n8k4` on `f16`, whose four independent products are taken as the
+    /// diagonal blocks of one.
     pub(super) fn quad_multiplicand(lane_holds_inner: bool) -> Self {
         let [by_lane, by_element] = if lane_holds_inner { [outer, inner] } else { [inner, outer] };
         let lane_steps = [by_lane(1), by_lane(2), outer(8), outer(16), outer(4)];
@@ -108,13 +119,15 @@ impl Layout {
 
     /// The accumulator that goes with [`quad_multiplicand`](Self::quad_multiplicand).
     pub(super) fn quad_accumulator(element_bits: u32) -> Self {
-        let [by_lane, by_element] = if element_bits == 16 { [outer(2), inner(2)] } else { [inner(2), outer(2)] };
+        let [by_lane, by_element] =
+            if element_bits == 16 { [outer(2), inner(2)] } else { [inner(2), outer(2)] };
         let block = |step| Position { outer: step, inner: step };
         let lane_steps = [outer(1), by_lane, block(8), block(16), outer(4)];
         Self { element_bits, lane_steps, element_steps: vec![inner(1), by_element, inner(4)] }
     }
 
-    /// Repeats the elements until they fill eight registers, as `wmma` does with `f16` multiplicands.
+    /// Repeats the elements until they fill eight registers, as `wmma` does with `f16`
+    /// multiplicands.
     pub(super) fn repeated(mut self) -> Self {
         self.element_steps.resize(4, Position::default());
         self
@@ -132,22 +145,32 @@ impl Layout {
     pub(super) fn position(&self, lane: usize, element: u32) -> Position {
         let number = element << 5 | lane as u32;
         let steps = self.lane_steps.iter().chain(&self.element_steps).enumerate();
-        steps.filter(|(bit, _)| number >> bit & 1 != 0).fold(Position::default(), |sum, (_, step)| Position {
-            outer: sum.outer + step.outer,
-            inner: sum.inner + step.inner,
-        })
+        steps.filter(|(bit, _)| number >> bit & 1 != 0).fold(
+            Position::default(),
+            |sum, (_, step)| Position {
+                outer: sum.outer + step.outer,
+                inner: sum.inner + step.inner,
+            },
+        )
     }
 
-    /// Works out, once, where each element goes in an array with `width` elements for each outer index.
+    /// Works out, once, where each element goes in an array with `width` elements for each outer
+    /// index.
     pub(super) fn fragment(&self, width: u32) -> Fragment {
         let index = |lane, element| {
             let Position { outer, inner } = self.position(lane, element);
             (outer * width + inner) as u16
         };
-        let indices: Vec<[u16; WARP]> =
-            (0..self.elements()).map(|element| std::array::from_fn(|lane| index(lane, element))).collect();
+        let indices: Vec<[u16; WARP]> = (0..self.elements())
+            .map(|element| std::array::from_fn(|lane| index(lane, element)))
+            .collect();
         let size = indices.as_flattened().iter().max().map_or(0, |&last| usize::from(last) + 1);
-        Fragment { element_bits: self.element_bits as usize, columns: self.columns(), indices, size }
+        Fragment {
+            element_bits: self.element_bits as usize,
+            columns: self.columns(),
+            indices,
+            size,
+        }
     }
 }
 
@@ -164,13 +187,18 @@ pub(super) struct Fragment {
 impl Fragment {
     /// The matrix in `registers`. Of repeated elements the first counts.
     #[inline(always)]
-    pub(super) fn gather<T: Copy + Default>(&self, registers: &[Column], decode: impl Fn(u64) -> T) -> Vec<T> {
+    pub(super) fn gather<T: Copy + Default>(
+        &self,
+        registers: &[Column],
+        decode: impl Fn(u64) -> T,
+    ) -> Vec<T> {
         let mut matrix = vec![T::default(); self.size];
         let mask = u64::MAX >> (64 - self.element_bits);
         for (element, indices) in self.indices.iter().enumerate().rev() {
             let start = element * self.element_bits;
             let low = &registers[start / 32];
-            let high = if self.element_bits == 64 { &registers[start / 32 + 1] } else { &Column::ZERO };
+            let high =
+                if self.element_bits == 64 { &registers[start / 32 + 1] } else { &Column::ZERO };
             for (lane, &index) in indices.iter().enumerate() {
                 let bits = u64::from(high.0[lane]) << 32 | u64::from(low.0[lane] >> (start % 32));
                 matrix[usize::from(index)] = decode(bits & mask);

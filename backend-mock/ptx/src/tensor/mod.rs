@@ -1,6 +1,8 @@
-//! The tensor-core instruction families: products of matrices whose elements are spread over a warp's registers, and the moves that get them there.
+//! The tensor-core instruction families: products of matrices whose elements are spread over a
+//! warp's registers, and the moves that get them there.
 //!
-//! What the ISA leaves open (the layouts of `wmma`, the order and rounding of sums) is as on an H100.
+//! What the ISA leaves open (the layouts of `wmma`, the order and rounding of sums) is as on an
+//! H100.
 
 mod arithmetic;
 mod layout;

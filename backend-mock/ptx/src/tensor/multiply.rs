@@ -16,10 +16,25 @@ pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejectio
     let sparse = mnemonic.take("sp") || mnemonic.take("sp::ordered_metadata");
     let shape = Shape::take(mnemonic)?;
     let [a_by_rows, b_by_rows] = [mnemonic.require(ORDERS)?, mnemonic.require(ORDERS)?];
-    let types = [mnemonic.take_type()?, mnemonic.take_type()?, mnemonic.take_type()?, mnemonic.take_type()?];
-    if let (false, Shape { m: 8, n: 8, k: 4 }, [d @ F16, F16, F16, c @ F16] | [d @ F32, F16, F16, c @ (F16 | F32)]) = (sparse, shape, types) {
+    let types = [
+        mnemonic.take_type()?,
+        mnemonic.take_type()?,
+        mnemonic.take_type()?,
+        mnemonic.take_type()?,
+    ];
+    if let (
+        false,
+        Shape { m: 8, n: 8, k: 4 },
+        [d @ F16, F16, F16, c @ F16] | [d @ F32, F16, F16, c @ (F16 | F32)],
+    ) = (sparse, shape, types)
+    {
         let [d_layout, c_layout] = [d, c].map(|ty| Layout::quad_accumulator(ty.bits()));
-        let layouts = [d_layout, Layout::quad_multiplicand(a_by_rows), Layout::quad_multiplicand(!b_by_rows), c_layout];
+        let layouts = [
+            d_layout,
+            Layout::quad_multiplicand(a_by_rows),
+            Layout::quad_multiplicand(!b_by_rows),
+            c_layout,
+        ];
         return Ok(Product::new(layouts, [4, 4]).with(Emulated { c: format(c), d: format(d) }));
     }
 
@@ -38,7 +53,8 @@ pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejectio
     if !exists || shape.n != 8 || d != c || !a_by_rows || b_by_rows {
         return Err(shape.refusal());
     }
-    with_arithmetic(mnemonic, product(shape, types, sparse, false), types, TERMS)?.ok_or_else(|| shape.refusal())
+    with_arithmetic(mnemonic, product(shape, types, sparse, false), types, TERMS)?
+        .ok_or_else(|| shape.refusal())
 }
 
 pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejection> {
@@ -54,7 +70,8 @@ pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejecti
         return Err(shape.refusal());
     }
     let batch = if a == Tf32 { 4 } else { TERMS };
-    with_arithmetic(mnemonic, product(shape, types, false, a == F16), types, batch)?.ok_or_else(|| shape.refusal())
+    with_arithmetic(mnemonic, product(shape, types, false, a == F16), types, batch)?
+        .ok_or_else(|| shape.refusal())
 }
 
 fn product(shape: Shape, [d, a, _, c]: [Type; 4], sparse: bool, repeated: bool) -> Product {

@@ -6,7 +6,8 @@ use super::layout::{Layout, ORDERS, Position, Shape};
 use crate::isa::{ElementPlace, MatrixTransfer, Mnemonic, Rejection, Type, WarpOperation};
 use crate::lanes::Column;
 
-/// The size of a row of an 8 × 8 matrix of 16-bit elements, and the most that any row must be aligned to.
+/// The size of a row of an 8 × 8 matrix of 16-bit elements, and the most that any row must be
+/// aligned to.
 const ROW_BYTES: u32 = 16;
 
 /// Takes the modifiers of an 8 × 8 matrix of 16-bit elements, and gives its layout.
@@ -23,11 +24,21 @@ pub(super) fn rows(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Reject
     let (element_bytes, lines) = pieces(&layout, !mnemonic.take("trans"));
     let places = (0..count).flat_map(|matrix| {
         lines.iter().map(move |lanes| {
-            lanes.map(|place| ElementPlace { address_lane: 8 * matrix + place.row as usize, row: 0, ..place })
+            lanes.map(|place| ElementPlace {
+                address_lane: 8 * matrix + place.row as usize,
+                row: 0,
+                ..place
+            })
         })
     });
     let stores = mnemonic.opcode == "stmatrix";
-    Ok(MatrixTransfer { stores, element_bytes, places: places.collect(), alignment: ROW_BYTES, stride: None })
+    Ok(MatrixTransfer {
+        stores,
+        element_bytes,
+        places: places.collect(),
+        alignment: ROW_BYTES,
+        stride: None,
+    })
 }
 
 /// `movmatrix`.
@@ -47,9 +58,11 @@ pub(super) fn transpose(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Re
 /// `wmma.load` and `wmma.store`.
 pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Rejection> {
     let stores = mnemonic.require(&[("load", false), ("store", true)])?;
-    let matrices: &[_] = if stores { &[("d", None)] } else { &[("a", Some(0)), ("b", Some(1)), ("c", None)] };
+    let matrices: &[_] =
+        if stores { &[("d", None)] } else { &[("a", Some(0)), ("b", Some(1)), ("c", None)] };
     let side = mnemonic.require(matrices)?;
-    let (shape, by_rows, ty) = (Shape::take(mnemonic)?, mnemonic.require(ORDERS)?, mnemonic.take_type()?);
+    let (shape, by_rows, ty) =
+        (Shape::take(mnemonic)?, mnemonic.require(ORDERS)?, mnemonic.take_type()?);
     // The rows of `B` run along its outer index.
     let inner_is_contiguous = by_rows != (side == Some(1));
     let suits = |types: &[Type]| types.iter().any(|&ty| shape.suits_wmma(ty));
@@ -66,7 +79,11 @@ pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Reject
     let (layout, outer, inner) = match side {
         Some(side) => {
             let layout = Layout::multiplicands(shape, ty.bits())[side].clone();
-            (if ty == Type::F16 { layout.repeated() } else { layout }, [shape.m, shape.n][side], shape.k)
+            (
+                if ty == Type::F16 { layout.repeated() } else { layout },
+                [shape.m, shape.n][side],
+                shape.k,
+            )
         }
         None => (Layout::accumulator(shape, ty.bits()), shape.m, shape.n),
     };
@@ -76,7 +93,8 @@ pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Reject
     Ok(MatrixTransfer { stores, element_bytes, places, alignment, stride: Some((ty.bits(), line)) })
 }
 
-/// Cuts a fragment into whole registers if their elements are neighbours in memory, or else into elements. Gives the size of those pieces, and their places.
+/// Cuts a fragment into whole registers if their elements are neighbours in memory, or else into
+/// elements. Gives the size of those pieces, and their places.
 fn pieces(layout: &Layout, inner_is_contiguous: bool) -> (u32, Vec<[ElementPlace; 32]>) {
     let bits = layout.element_bits;
     let place = |lane, element| {

@@ -1,6 +1,8 @@
 //! The GPU's special function unit, bit for bit.
 //!
-//! It reduces the operand to a 23-bit fraction, whose upper bits choose a segment of a table and whose lower bits feed that segment's quadratic. The sum is truncated. Subnormal operands and results count as zero.
+//! It reduces the operand to a 23-bit fraction, whose upper bits choose a segment of a table and
+//! whose lower bits feed that segment's quadratic. The sum is truncated. Subnormal operands and
+//! results count as zero.
 
 mod tables;
 
@@ -26,7 +28,8 @@ struct Table {
 impl Table {
     /// The value at `position`, which is a segment's number followed by an offset.
     ///
-    /// The arithmetic is exact, and is done in floating point because that is what vector units multiply.
+    /// The arithmetic is exact, and is done in floating point because that is what vector units
+    /// multiply.
     #[inline(always)]
     fn at(&self, position: u32) -> f64 {
         let segment = ((position >> OFFSET_BITS) as usize).min(self.segments.len() - 1);
@@ -64,15 +67,21 @@ fn split(value: f32) -> (i32, u32) {
     ((value.to_bits() >> 23 & 0xff) as i32 - 127, value.to_bits() & FRACTION)
 }
 
-/// The whole and fractional parts of the magnitude, the latter cut to 23 bits. The former wraps, and both are zero from 2^23 on.
+/// The whole and fractional parts of the magnitude, the latter cut to 23 bits. The former wraps,
+/// and both are zero from 2^23 on.
 #[inline(always)]
 fn fixed_point(value: f32, scale: i32) -> u32 {
     let (exponent, fraction) = split(value);
     let (significand, left) = (fraction | 1 << 23, exponent + scale);
-    if left < 0 { significand.unbounded_shr(-left as u32) } else { significand.unbounded_shl(left as u32) }
+    if left < 0 {
+        significand.unbounded_shr(-left as u32)
+    } else {
+        significand.unbounded_shl(left as u32)
+    }
 }
 
-/// `regular` if `value` is in the function's domain and normal. Otherwise IEEE 754 gives an exact answer.
+/// `regular` if `value` is in the function's domain and normal. Otherwise IEEE 754 gives an exact
+/// answer.
 #[inline(always)]
 fn or_special(regular: f32, in_domain: bool, value: f32, exact: impl Fn(f32) -> f32) -> f32 {
     if in_domain & value.is_normal() { regular } else { canonical(exact(value.flushed_if(true))) }
@@ -145,8 +154,19 @@ fn wave(turns: f32, quarters: u32) -> f32 {
 #[inline(always)]
 pub(super) fn tanh(value: f32) -> f32 {
     /// For each binade from 2⁻⁸ up, its first segment and the logarithm of its number of segments.
-    const BINADES: [(u32, u32); 11] =
-        [(0, 0), (1, 0), (2, 0), (3, 1), (5, 1), (7, 2), (11, 2), (15, 2), (19, 3), (27, 4), (43, 3)];
+    const BINADES: [(u32, u32); 11] = [
+        (0, 0),
+        (1, 0),
+        (2, 0),
+        (3, 1),
+        (5, 1),
+        (7, 2),
+        (11, 2),
+        (15, 2),
+        (19, 3),
+        (27, 4),
+        (43, 3),
+    ];
     let (exponent, fraction) = split(value);
     let (first, bits) = BINADES[(exponent + 8).clamp(0, 10) as usize];
     let regular = truncated(tables::TANH.at((first << OFFSET_BITS) + (fraction >> (6 - bits))), 0);
@@ -162,7 +182,8 @@ pub(super) fn on_upper_word(value: f64, root: bool) -> f64 {
         // An even power of two is taken out, so that single precision's range is enough.
         let exponent = ((value.magnitude() >> 52) as i64 - 1023) & !1;
         let reduced = f64::from_bits(value.to_bits().wrapping_add_signed(-exponent << 52)) as f32;
-        let (inverse, exponent) = if root { (rsqrt(reduced), exponent / 2) } else { (rcp(reduced), exponent) };
+        let (inverse, exponent) =
+            if root { (rsqrt(reduced), exponent / 2) } else { (rcp(reduced), exponent) };
         f64::from(inverse) * f64::from_bits(((1023 - exponent) as u64) << 52)
     } else {
         if root { value.sqrt() } else { value }.recip()
