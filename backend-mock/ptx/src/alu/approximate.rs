@@ -2,9 +2,9 @@
 
 use super::Decoded;
 use super::dispatch::wrong_type;
-use super::register::{Pair, each_number};
+use super::register::each_number;
 use crate::isa::{Mnemonic, Operation, Rejection, Type};
-use crate::numeric::{Bf16, F16, approximate};
+use crate::numeric::approximate;
 
 pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let opcode = mnemonic.opcode;
@@ -14,7 +14,7 @@ pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let flush = opcode != "tanh" && mnemonic.take("ftz");
     macro_rules! on_halves {
         ($function:path) => {
-            for_type!(ty, R in { F16 => F16, Bf16 => Bf16, F16x2 => Pair<F16>, Bf16x2 => Pair<Bf16> }, {
+            for_type!(ty, [F16, Bf16, F16x2, Bf16x2], |R| {
                 each_number!(scalar, R, |a| $function([a]))
             })
         };

@@ -1,7 +1,8 @@
 //! Logic, shifts, bit fields and byte permutes.
 
 use super::Decoded;
-use super::integer::SIGNS;
+use super::dispatch::{numeric, unsigned};
+use super::integer::{SIGNS, field};
 use crate::isa::{Mnemonic, Operation, Spread};
 
 /// What becomes of a count above 31, as whether it is clamped to 32.
@@ -17,7 +18,7 @@ pub(super) fn limited(count: u32, clamp: bool) -> u32 {
 
 /// `and`, `or`, `xor` and `not`.
 pub(super) fn logic(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    let operation = for_type!(mnemonic.take_type()?, T in { Pred => bool, B16 => u16, B32 => u32, B64 => u64 }, {
+    let operation = for_type!(mnemonic.take_type()?, [Pred, B16, B32, B64], |T| {
         match mnemonic.opcode {
             "and" => vector!(|a: T, b: T| a & b),
             "or" => vector!(|a: T, b: T| a | b),
@@ -30,7 +31,7 @@ pub(super) fn logic(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 
 /// `cnot`.
 pub(super) fn logical_not(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    Ok(for_type!(mnemonic.take_type()?, T in { B16 => u16, B32 => u32, B64 => u64 }, {
+    Ok(for_type!(mnemonic.take_type()?, [B16, B32, B64], |T| {
         Operation::scalar(|a: T| T::from(a == 0))
     }))
 }
@@ -58,11 +59,9 @@ pub(super) fn lookup(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 pub(super) fn shift(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let ty = mnemonic.take_type()?;
     let operation = if mnemonic.opcode == "shl" {
-        for_type!(ty, T in { B16 => u16, B32 => u32, B64 => u64 }, Operation::vector(T::unbounded_shl))
+        for_type!(ty, [B16, B32, B64], |T| Operation::vector(T::unbounded_shl))
     } else {
-        for_type!(ty, T in { B16 | U16 => u16, B32 | U32 => u32, B64 | U64 => u64, S16 => i16, S32 => i32, S64 => i64 }, {
-            Operation::vector(T::unbounded_shr)
-        })
+        for_integer!(numeric(ty), |T| Operation::vector(T::unbounded_shr))
     };
     Ok(operation.spreading(Spread::Moved { steering: 0b10 }))
 }
@@ -82,7 +81,7 @@ pub(super) fn funnel_shift(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 
 /// `popc`, `clz` and `brev`.
 pub(super) fn whole_word(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    Ok(for_type!(mnemonic.take_type()?, T in { B32 => u32, B64 => u64 }, match mnemonic.opcode {
+    Ok(for_type!(mnemonic.take_type()?, [B32, B64], |T| match mnemonic.opcode {
         "popc" => Operation::vector(T::count_ones),
         "clz" => Operation::vector(T::leading_zeros),
         _ => Operation::scalar(T::reverse_bits).spreading(Spread::Moved { steering: 0 }),
@@ -93,7 +92,7 @@ pub(super) fn whole_word(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 pub(super) fn find_leading(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (as_shift, ty) = (mnemonic.take("shiftamt"), mnemonic.take_type()?);
     let signed = ty.is_signed();
-    Ok(for_type!(ty, T in { U32 | S32 => u32, U64 | S64 => u64 }, Operation::scalar(move |a: T| {
+    Ok(for_type!(unsigned(ty), [U32, U64], |T| Operation::scalar(move |a: T| {
         let digits = if signed && a.cast_signed() < 0 { !a } else { a };
         match digits.checked_ilog2() {
             None => NOT_FOUND,
@@ -122,7 +121,7 @@ pub(super) fn find_nth(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 
 /// `bfe`.
 pub(super) fn extract(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    let operation = for_type!(mnemonic.take_type()?, T in { U32 => u32, U64 => u64, S32 => i32, S64 => i64 }, {
+    let operation = for_type!(mnemonic.take_type()?, [U32, U64, S32, S64], |T| {
         vector!(|a: T, start: u32, length: u32| {
             let (start, length) = (field_bound(start, T::BITS), field_bound(length, T::BITS));
             let spare = T::BITS - length;
@@ -134,17 +133,18 @@ pub(super) fn extract(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 
 /// `bfi`.
 pub(super) fn insert(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    let operation = for_type!(mnemonic.take_type()?, T in { B32 => u32, B64 => u64 }, {
-        vector!(|field: T, word: T, start: u32, length: u32| {
+    let operation = for_type!(mnemonic.take_type()?, [B32, B64], |T| {
+        vector!(|part: T, word: T, start: u32, length: u32| {
             let (start, length) = (field_bound(start, T::BITS), field_bound(length, T::BITS));
             let mask = (!T::MAX.unbounded_shl(length)).unbounded_shl(start);
-            field.unbounded_shl(start) & mask | word & !mask
+            part.unbounded_shl(start) & mask | word & !mask
         })
     });
     Ok(operation.spreading(Spread::Moved { steering: 0b1100 }))
 }
 
-/// The start or length of a field in a word of `bits` bits. The ISA reads only the operand's low byte, but for 64-bit words the GPU reads it all.
+/// The start or length of a field in a word of `bits` bits. The ISA reads only the operand's low
+/// byte, but for 64-bit words the GPU reads it all.
 #[inline(always)]
 fn field_bound(operand: u32, bits: u32) -> u32 {
     if bits == 64 { operand } else { operand & 0xff }.min(bits)
@@ -155,7 +155,7 @@ pub(super) fn extend(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (clamp, signed) = (mnemonic.require(OVERFLOWS)?, mnemonic.require(SIGNS)?);
     let operation = Operation::scalar(move |a: u32, length: u32| match limited(length, clamp) {
         0 => 0,
-        length => super::integer::field(a, 0, length, signed) as u32,
+        length => field(a, 0, length, signed) as u32,
     });
     Ok(operation.spreading(Spread::Moved { steering: 0b10 }))
 }

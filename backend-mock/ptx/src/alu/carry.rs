@@ -4,6 +4,7 @@
 //! *no* borrow. That shows only where a chain mixes additions and subtractions.
 
 use super::Decoded;
+use super::dispatch::unsigned;
 use super::integer::{HALVES, Part, Widen};
 use crate::isa::{Mnemonic, Operation};
 use crate::lanes::Carry;
@@ -25,15 +26,20 @@ pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
             };
             match (reads, writes) {
                 (true, true) => Operation::scalar(sum),
-                (true, false) => Operation::scalar(move |$($operand: $T,)+ carry: Carry| sum($($operand,)+ carry).0),
-                (false, _) => Operation::scalar(move |$($operand: $T),+| sum($($operand,)+ Carry(subtracts))),
+                (true, false) => Operation::scalar(move |$($operand: $T,)+ carry: Carry| {
+                    sum($($operand,)+ carry).0
+                }),
+                (false, _) => Operation::scalar(move |$($operand: $T),+| {
+                    sum($($operand,)+ Carry(subtracts))
+                }),
             }
         }};
     }
-    Ok(for_type!(ty, T in { U32 | S32 => u32, U64 | S64 => u64 }, match part {
+    Ok(for_type!(unsigned(ty), [U32, U64], |T| match part {
         None => chained!(T, |a, b| (a, if subtracts { !b } else { b })),
         Some(part) => chained!(T, |a, b, c| match part {
-            Part::High if signed => (a.cast_signed().high_product(b.cast_signed()).cast_unsigned(), c),
+            Part::High if signed =>
+                (a.cast_signed().high_product(b.cast_signed()).cast_unsigned(), c),
             Part::High => (a.high_product(b), c),
             _ => (a.wrapping_mul(b), c),
         }),

@@ -1,7 +1,7 @@
 //! Comparisons and selects.
 
 use super::Decoded;
-use super::dispatch::wrong_type;
+use super::dispatch::{numeric, wrong_type};
 use super::float::can_flush;
 use crate::isa::{LaneResults, Mnemonic, Operation, Rejection, Spread, Type};
 use crate::lanes::Lane;
@@ -118,7 +118,7 @@ impl Comparison {
         combine: Option<Combine>,
         present: impl Fn([bool; 2]) -> R + Send + Sync + 'static,
     ) -> Operation {
-        for_width!(self.ty.bits(), T, {
+        for_width!(self.ty.bits(), |T| {
             let evaluate = move |a: T, b: T| self.evaluate(a.to_register(), b.to_register());
             match combine {
                 None => Operation::scalar(move |a: T, b: T| present(evaluate(a, b))),
@@ -145,14 +145,12 @@ pub(super) fn set_predicate(mnemonic: &mut Mnemonic<'_>) -> Decoded {
             comparison.operation(combine, |[p, _]| p)
         }
         Type::F16 | Type::Bf16 | Type::F32 | Type::F64 => {
-            for_type!(ty, F in { F16 => F16, Bf16 => Bf16, F32 => f32, F64 => f64 }, {
+            for_type!(ty, [F16, Bf16, F32, F64], |F| {
                 vector!(|a: F, b: F| relation.holds_of_floats(a, b, flush))
             })
         }
         _ => {
-            for_type!(ty, T in { B16 | U16 => u16, B32 | U32 => u32, B64 | U64 => u64, S16 => i16, S32 => i32, S64 => i64 }, {
-                vector!(|a: T, b: T| relation.holds(a, b))
-            })
+            for_integer!(numeric(ty), |T| vector!(|a: T, b: T| relation.holds(a, b)))
         }
     })
 }
@@ -199,11 +197,12 @@ fn take_selected_bits(mnemonic: &mut Mnemonic<'_>) -> Result<u32, Rejection> {
 
 /// `selp`.
 pub(super) fn select(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    let operation = for_width!(
-        take_selected_bits(mnemonic)?,
-        T,
-        vector!(|a: T, b: T, p: bool| if p { a } else { b })
-    );
+    let operation =
+        for_width!(take_selected_bits(mnemonic)?, |T| vector!(|a: T, b: T, p: bool| if p {
+            a
+        } else {
+            b
+        }));
     Ok(operation.spreading(Spread::Moved { steering: 0b100 }))
 }
 
@@ -213,7 +212,7 @@ pub(super) fn select_by_sign(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let ty = mnemonic.require(&[("s32", Type::S32), ("f32", Type::F32)])?;
     let flush = can_flush(ty) && mnemonic.take("ftz");
     let comparison = Comparison { ty, relation: Relation(GREATER | EQUAL), flush };
-    let operation = for_width!(bits, T, {
+    let operation = for_width!(bits, |T| {
         Operation::scalar(
             move |a: T, b: T, c: u32| if comparison.evaluate(c.into(), 0)[0] { a } else { b },
         )

@@ -152,8 +152,8 @@ fn from_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Int
     let plain = rounding == Rounding::NearestEven && mode.clamp == Clamp::None;
     Ok(match (types.to, types.from) {
         (Type::F32 | Type::F64, Type::U32 | Type::U64 | Type::S64) if plain => {
-            for_type!(types.to, F in { F32 => f32, F64 => f64 }, {
-                for_type!(types.from, T in { U32 => u32, U64 => u64, S64 => i64 }, vector!(|a: T| a as F))
+            for_type!(types.to, [F32, F64], |F| {
+                for_type!(types.from, [U32, U64, S64], |T| vector!(|a: T| a as F))
             })
         }
         (Type::F32, _) if plain => types.fit(vector!(|a: u32| extended(a, from) as i32 as f32)),
@@ -167,7 +167,7 @@ fn to_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Integer, from: Form
     let mode = types.take_mode(mnemonic, rounding);
     Ok(match (types.to, types.from) {
         (Type::S32 | Type::U32, Type::F32) => {
-            for_type!(types.to, T in { S32 => i32, U32 => u32 }, {
+            for_type!(types.to, [S32, U32], |T| {
                 vector!(|a: f32| convert::integral(a.flushed_if(mode.flush), rounding) as T)
             })
         }
@@ -274,12 +274,14 @@ fn tf32(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 fn to_pair(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format) -> Decoded {
     let narrowing = Narrowing::take(mnemonic, to, Format::F32)?;
     let operation = if narrowing.mode == Mode::IEEE && !narrowing.finite {
-        for_type!(types.to, H in { F16x2 => F16, Bf16x2 => Bf16 }, {
+        for_type!(if to == Format::F16 { Type::F16 } else { Type::Bf16 }, [F16, Bf16], |H| {
             vector!(|high: f32, low: f32| Pair::new(H::nearest(low), H::nearest(high)))
         })
     } else {
-        for_type!(types.to, T in { F16x2 | Bf16x2 => u32, E4m3x2 | E5m2x2 => u16 }, {
-            Operation::scalar(move |high: u32, low: u32| T::from_register(narrowing.apply_to_pair(high.into(), low.into())))
+        for_width!(types.to.bits(), |T| {
+            Operation::scalar(move |high: u32, low: u32| {
+                T::from_register(narrowing.apply_to_pair(high.into(), low.into()))
+            })
         })
     };
     Ok(operation.spreading(Spread::Packed))

@@ -1,4 +1,7 @@
 //! Going from a type named in the text to code made for that type.
+//!
+//! The macros take what looks like a closure over a type, `|T| expression`, and evaluate the
+//! expression with `T` standing for the right Rust type.
 
 use crate::isa::{Rejection, Type};
 
@@ -6,13 +9,46 @@ pub(super) fn wrong_type(given: Type) -> Rejection {
     Rejection::invalid(format!("it has no form of type .{}", format!("{given:?}").to_lowercase()))
 }
 
-/// Evaluates the expression with `T` standing for the Rust type of the arm that matches, and
-/// refuses any other type.
+/// Drops the sign of an integer type, so that instructions that ignore it are compiled only once.
+pub(super) fn unsigned(ty: Type) -> Type {
+    match ty {
+        Type::S16 => Type::U16,
+        Type::S32 => Type::U32,
+        Type::S64 => Type::U64,
+        other => other,
+    }
+}
+
+/// Takes a bit type for the unsigned integer of its width.
+pub(super) fn numeric(ty: Type) -> Type {
+    match ty {
+        Type::B16 => Type::U16,
+        Type::B32 => Type::U32,
+        Type::B64 => Type::U64,
+        other => other,
+    }
+}
+
+/// The Rust type that holds one lane of each [`Type`], under the same name.
+pub(super) mod lane_of {
+    use crate::alu::register::Pair;
+    pub(in crate::alu) use crate::numeric::{Bf16, F16};
+
+    macro_rules! aliases {
+        ($($name:ident = $rust:ty),*) => { $(pub(in crate::alu) type $name = $rust;)* };
+    }
+
+    aliases!(Pred = bool, B16 = u16, B32 = u32, B64 = u64);
+    aliases!(U16 = u16, U32 = u32, U64 = u64, S16 = i16, S32 = i32, S64 = i64);
+    aliases!(F32 = f32, F64 = f64, F16x2 = Pair<F16>, Bf16x2 = Pair<Bf16>);
+}
+
+/// Dispatches over the listed types, and refuses any other.
 macro_rules! for_type {
-    ($given:expr, $T:ident in { $($($name:ident)|+ => $rust:ty),+ $(,)? }, $body:expr) => {
+    ($given:expr, [$($name:ident),+], |$T:ident| $body:expr) => {
         match $given {
-            $($($crate::isa::Type::$name)|+ => {
-                type $T = $rust;
+            $($crate::isa::Type::$name => {
+                type $T = $crate::alu::dispatch::lane_of::$name;
                 $body
             })+
             other => return Err($crate::alu::dispatch::wrong_type(other)),
@@ -20,38 +56,28 @@ macro_rules! for_type {
     };
 }
 
-/// [`for_type`] over the integers, where their sign matters.
 macro_rules! for_integer {
-    ($given:expr, $T:ident, $body:expr) => {
-        for_type!($given, $T in { U16 => u16, U32 => u32, U64 => u64, S16 => i16, S32 => i32, S64 => i64 }, $body)
+    ($given:expr, |$T:ident| $body:expr) => {
+        for_type!($given, [U16, U32, U64, S16, S32, S64], |$T| $body)
     };
 }
 
-/// [`for_type`] over the integers, where it does not.
+/// Dispatches over the integer types, where their sign does not matter.
 macro_rules! for_unsigned {
-    ($given:expr, $T:ident, $body:expr) => {
-        for_type!($given, $T in { U16 | S16 => u16, U32 | S32 => u32, U64 | S64 => u64 }, $body)
+    ($given:expr, |$T:ident| $body:expr) => {
+        for_type!($crate::alu::dispatch::unsigned($given), [U16, U32, U64], |$T| $body)
     };
 }
 
-/// [`for_type`] over the floating-point registers.
 macro_rules! for_float {
-    ($given:expr, $T:ident, $body:expr) => {
-        for_type!($given, $T in {
-            F32 => f32,
-            F64 => f64,
-            F16 => $crate::numeric::F16,
-            Bf16 => $crate::numeric::Bf16,
-            F16x2 => $crate::alu::register::Pair<$crate::numeric::F16>,
-            Bf16x2 => $crate::alu::register::Pair<$crate::numeric::Bf16>,
-        }, $body)
+    ($given:expr, |$T:ident| $body:expr) => {
+        for_type!($given, [F32, F64, F16, Bf16, F16x2, Bf16x2], |$T| $body)
     };
 }
 
-/// Evaluates the expression with `T` standing for the unsigned integer of so many bits: 16, 32 or
-/// 64.
+/// Dispatches to the unsigned integer of so many bits: 16, 32 or 64.
 macro_rules! for_width {
-    ($bits:expr, $T:ident, $body:expr) => {
+    ($bits:expr, |$T:ident| $body:expr) => {
         match $bits {
             ..=16 => {
                 type $T = u16;

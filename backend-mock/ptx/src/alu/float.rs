@@ -58,7 +58,7 @@ pub(super) fn arithmetic(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     };
     let mode =
         Mode { rounding, flush: can_flush(ty) && !zero_outside && mnemonic.take("ftz"), clamp };
-    Ok(for_float!(ty, R, arithmetic_on::<R>(opcode, mode, zero_outside)))
+    Ok(for_float!(ty, |R| arithmetic_on::<R>(opcode, mode, zero_outside)))
 }
 
 fn arithmetic_on<R: Register>(opcode: &str, mode: Mode, zero_outside: bool) -> Operation {
@@ -87,13 +87,15 @@ pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     macro_rules! nearest_or_directed {
         ($R:ty, $method:ident($($operand:ident),+)) => {
             if rounding == Rounding::NearestEven {
-                each_number!(vector, $R, |$($operand),+| Mode { flush, ..Mode::IEEE }.$method([$($operand),+]))
+                each_number!(vector, $R, |$($operand),+| {
+                    Mode { flush, ..Mode::IEEE }.$method([$($operand),+])
+                })
             } else {
                 each_number!(scalar, $R, |$($operand),+| mode.$method([$($operand),+]))
             }
         };
     }
-    Ok(for_type!(ty, R in { F32 => f32, F64 => f64 }, match opcode {
+    Ok(for_type!(ty, [F32, F64], |R| match opcode {
         "div" => nearest_or_directed!(R, div(a, b)),
         "rcp" => nearest_or_directed!(R, rcp(a)),
         _ => nearest_or_directed!(R, sqrt(a)),
@@ -104,14 +106,10 @@ pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 pub(super) fn sign(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (negate, ty) = (mnemonic.opcode == "neg", mnemonic.take_type()?);
     let flush = can_flush(ty) && mnemonic.take("ftz");
-    Ok(for_float!(
-        ty,
-        R,
-        each_number!(vector, R, |a| {
-            let a = a.flushed_if(flush);
-            if negate { a.negated() } else { a.with_sign(0) }
-        })
-    ))
+    Ok(for_float!(ty, |R| each_number!(vector, R, |a| {
+        let a = a.flushed_if(flush);
+        if negate { a.negated() } else { a.with_sign(0) }
+    })))
 }
 
 /// `min` and `max`.
@@ -123,30 +121,24 @@ pub(super) fn extreme(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     if xor_signs != absolute {
         return Err(Rejection::invalid(".xorsign and .abs go together"));
     }
-    Ok(for_float!(
-        ty,
-        R,
-        if nan_wins || xor_signs {
-            each_number!(scalar, R, |a, b| {
-                let [x, y] =
-                    [a, b].map(|x| if absolute { x.with_sign(0) } else { x }.flushed_if(flush));
-                match x.extreme(y, greater) {
-                    _ if nan_wins && (Float::is_nan(a) || Float::is_nan(b)) => a.propagated(),
-                    chosen if xor_signs => chosen.with_sign(a.sign() ^ b.sign()),
-                    chosen => chosen,
-                }
-            })
-        } else {
-            each_number!(vector, R, |a, b| a
-                .flushed_if(flush)
-                .extreme(b.flushed_if(flush), greater))
-        }
-    ))
+    Ok(for_float!(ty, |R| if nan_wins || xor_signs {
+        each_number!(scalar, R, |a, b| {
+            let [x, y] =
+                [a, b].map(|x| if absolute { x.with_sign(0) } else { x }.flushed_if(flush));
+            match x.extreme(y, greater) {
+                _ if nan_wins && (Float::is_nan(a) || Float::is_nan(b)) => a.propagated(),
+                chosen if xor_signs => chosen.with_sign(a.sign() ^ b.sign()),
+                chosen => chosen,
+            }
+        })
+    } else {
+        each_number!(vector, R, |a, b| a.flushed_if(flush).extreme(b.flushed_if(flush), greater))
+    }))
 }
 
 /// `copysign`.
 pub(super) fn copy_sign(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    let operation = for_type!(mnemonic.take_type()?, T in { F32 => u32, F64 => u64 }, {
+    let operation = for_width!(mnemonic.require(&[("f32", 32), ("f64", 64)])?, |T| {
         vector!(|sign: T, magnitude: T| sign & !(T::MAX >> 1) | magnitude & T::MAX >> 1)
     });
     Ok(operation.spreading(Spread::Moved { steering: 0 }))
@@ -166,7 +158,7 @@ pub(super) fn classify(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         ("subnormal", |format, magnitude| (1..format.min_normal()).contains(&magnitude)),
     ];
     let test = mnemonic.require(TESTS)?;
-    Ok(for_type!(mnemonic.take_type()?, F in { F32 => f32, F64 => f64 }, {
+    Ok(for_type!(mnemonic.take_type()?, [F32, F64], |F| {
         Operation::scalar(move |a: F| test(F::FORMAT, a.magnitude()))
     }))
 }

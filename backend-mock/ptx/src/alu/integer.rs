@@ -77,11 +77,11 @@ pub(super) fn sum(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     if add && matches!(ty, Type::U16x2 | Type::S16x2) {
         return Ok(on_halves(ty, |a, b| a + b));
     }
-    let operation = for_unsigned!(
-        ty,
-        T,
-        if add { Operation::vector(T::wrapping_add) } else { Operation::vector(T::wrapping_sub) }
-    );
+    let operation = for_unsigned!(ty, |T| if add {
+        Operation::vector(T::wrapping_add)
+    } else {
+        Operation::vector(T::wrapping_sub)
+    });
     Ok(operation.spreading(Spread::Upward))
 }
 
@@ -93,18 +93,16 @@ pub(super) fn product(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         Part::High if adds && ty == Type::S32 && mnemonic.take("sat") => {
             Operation::scalar(|a: i32, b: i32, c: i32| a.high_product(b).saturating_add(c))
         }
-        Part::High if adds => for_integer!(
-            ty,
-            T,
-            Operation::scalar(|a: T, b: T, c: T| a.high_product(b).wrapping_add(c))
-        ),
-        Part::High => for_integer!(ty, T, Operation::vector(T::high_product)),
+        Part::High if adds => for_integer!(ty, |T| Operation::scalar(|a: T, b: T, c: T| a
+            .high_product(b)
+            .wrapping_add(c))),
+        Part::High => for_integer!(ty, |T| Operation::vector(T::high_product)),
         Part::Low if adds => {
-            for_unsigned!(ty, T, vector!(|a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c)))
+            for_unsigned!(ty, |T| vector!(|a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c)))
         }
-        Part::Low => for_unsigned!(ty, T, Operation::vector(T::wrapping_mul)),
+        Part::Low => for_unsigned!(ty, |T| Operation::vector(T::wrapping_mul)),
         Part::Whole => {
-            for_type!(ty, T in { U16 => u16, U32 => u32, S16 => i16, S32 => i32 }, if adds {
+            for_type!(ty, [U16, U32, S16, S32], |T| if adds {
                 vector!(|a: T, b: T, c: <T as Widen>::Wide| a.whole_product(b).wrapping_add(c))
             } else {
                 Operation::vector(T::whole_product)
@@ -133,13 +131,14 @@ pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (remainder, ty) = (mnemonic.opcode == "rem", mnemonic.take_type()?);
     Ok(match ty {
         Type::U32 | Type::S32 => {
-            for_type!(ty, T in { U32 => u32, S32 => i32 }, vector!(|a: T, b: T| {
+            for_type!(ty, [U32, S32], |T| vector!(|a: T, b: T| {
                 let quotient = whole_quotient(a.into(), b.into()) as T;
-                let result = if remainder { a.wrapping_sub(quotient.wrapping_mul(b)) } else { quotient };
+                let result =
+                    if remainder { a.wrapping_sub(quotient.wrapping_mul(b)) } else { quotient };
                 if b == 0 { !0 } else { result }
             }))
         }
-        _ => for_type!(ty, T in { U16 => u16, U64 => u64, S16 => i16, S64 => i64 }, {
+        _ => for_type!(ty, [U16, U64, S16, S64], |T| {
             Operation::scalar(move |a: T, b: T| match b {
                 0 => !0,
                 _ if remainder => a.wrapping_rem(b),
@@ -161,12 +160,10 @@ fn whole_quotient(a: f64, b: f64) -> u32 {
 
 /// `abs` and `neg`.
 pub(super) fn sign(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    Ok(
-        for_type!(mnemonic.take_type()?, T in { S16 => i16, S32 => i32, S64 => i64 }, match mnemonic.opcode {
-            "abs" => Operation::vector(T::wrapping_abs),
-            _ => Operation::vector(T::wrapping_neg).spreading(Spread::Upward),
-        }),
-    )
+    Ok(for_type!(mnemonic.take_type()?, [S16, S32, S64], |T| match mnemonic.opcode {
+        "abs" => Operation::vector(T::wrapping_abs),
+        _ => Operation::vector(T::wrapping_neg).spreading(Spread::Upward),
+    }))
 }
 
 /// `min` and `max`.
@@ -178,13 +175,13 @@ pub(super) fn extreme(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     Ok(match ty {
         Type::U16x2 | Type::S16x2 => on_halves(ty, choose),
         _ if relu => Operation::scalar(move |a: i32, b: i32| choose(a.into(), b.into()) as i32),
-        _ => for_integer!(ty, T, vector!(|a: T, b: T| if greater { a.max(b) } else { a.min(b) })),
+        _ => for_integer!(ty, |T| vector!(|a: T, b: T| if greater { a.max(b) } else { a.min(b) })),
     })
 }
 
 /// `sad`.
 pub(super) fn absolute_difference(mnemonic: &mut Mnemonic<'_>) -> Decoded {
-    Ok(for_integer!(mnemonic.take_type()?, T, {
+    Ok(for_integer!(mnemonic.take_type()?, |T| {
         Operation::scalar(|a: T, b: T, c: T| a.max(b).wrapping_sub(a.min(b)).wrapping_add(c))
     }))
 }

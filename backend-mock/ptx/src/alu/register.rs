@@ -95,7 +95,11 @@ macro_rules! each_number {
         $crate::isa::Operation::$kind(
             #[inline(always)]
             move |$($operand: $R),+| {
-                <$R as $crate::alu::register::Register>::map([$($operand),+], #[inline(always)] |[$($operand),+]| $body)
+                <$R as $crate::alu::register::Register>::map(
+                    [$($operand),+],
+                    #[inline(always)]
+                    |[$($operand),+]| $body,
+                )
             },
         )
         .spreading(<$R as $crate::alu::register::Register>::SPREAD)

@@ -135,12 +135,17 @@ impl Part {
     }
 }
 
-/// Since Volta the assembler emulates the one-part forms, and many of them, none of which compilers emit, no longer compute what the ISA says. Neither answer would be safe to give.
+/// Since Volta the assembler emulates the one-part forms, and many of them, none of which compilers
+/// emit, no longer compute what the ISA says. Neither answer would be safe to give.
 fn departs_from_isa() -> Rejection {
     Rejection::unsupported("on the GPU this form does not compute what the ISA says")
 }
 
-fn on_one_part(mnemonic: &mut Mnemonic<'_>, operands: &Operands<'_>, function: Function) -> Decoded {
+fn on_one_part(
+    mnemonic: &mut Mnemonic<'_>,
+    operands: &Operands<'_>,
+    function: Function,
+) -> Decoded {
     const EXTREMES: &[(&str, Arithmetic)] = &[("min", i64::min), ("max", i64::max)];
     let (d, a, b) = (Part::of(operands, 0)?, Part::of(operands, 1)?, Part::of(operands, 2)?);
     let Operands { signed, saturate, .. } = *operands;
