@@ -69,6 +69,12 @@ pub trait DeviceBackend: Debug + Send + Sync {
     /// wait, but repeated calls see the work finish. A fault in that work is an error.
     fn query_event(&self, event: &Handle) -> Result<bool>;
 
+    /// Like [`query_event`](Self::query_event), but for the safe layer's housekeeping, which never
+    /// spins: a backend that runs work on demand should not run any for it.
+    fn peek_event(&self, event: &Handle) -> Result<bool> {
+        self.query_event(event)
+    }
+
     /// Waits for the work before `event`, and no later work. A fault in that work is an error.
     fn synchronize_event(&self, event: &Handle) -> Result<()>;
 

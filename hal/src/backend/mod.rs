@@ -15,8 +15,8 @@
 //! 2. Every object that it returns stays valid after the object that made it is dropped.
 //! 3. Dropping an object does not wait for unrelated work.
 //! 4. A failure other than [`DeviceLost`](crate::ErrorKind::DeviceLost) leaves it usable. Once it
-//!    has returned that kind, no work touches host memory again, and pending host functions are
-//!    dropped without being run.
+//!    has returned that kind, no copy touches host memory again, and host functions that have not
+//!    started are dropped without being run.
 //!
 //! In return it is never called, and its objects are never dropped, inside a host function or in a
 //! forked child, and it is passed only objects that it made.
@@ -33,7 +33,7 @@ pub use command::{Access, ByteRange, Command, KernelLaunch, Operand, Place};
 pub use device::{DeviceBackend, Image, PinnedBlock};
 pub use graph::{GraphBackend, GraphNode, Update};
 pub use handle::Handle;
-pub use stream::StreamBackend;
+pub use stream::{StreamBackend, stream_as};
 
 pub use crate::lifetime::Process;
 pub use crate::stream::HostFunction;

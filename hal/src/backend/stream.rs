@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt::Debug;
 
 use super::{ByteRange, Command, Handle};
-use crate::Result;
+use crate::{Result, Stream};
 
 /// A queue whose work runs in order, each piece seeing what the earlier ones wrote.
 ///
@@ -52,4 +52,10 @@ pub trait StreamBackend: Any + Debug + Send + Sync {
 
     /// Waits for all work already on this stream. A fault in that work is an error.
     fn synchronize(&self) -> Result<()>;
+}
+
+/// Lends `look` the backend of `stream` if that is a `B`, so that a backend's own API can take the
+/// safe type. `B` should be private: its methods go around the order check.
+pub fn stream_as<B: StreamBackend, R>(stream: &Stream, look: impl FnOnce(&B) -> R) -> Option<R> {
+    (stream.queue().backend() as &dyn Any).downcast_ref().map(look)
 }

@@ -10,7 +10,7 @@ use super::Graph;
 use super::arena::{Lease, Scratch};
 use super::node::Slot;
 use super::step::{Accesses, Action, Branch, Step};
-use crate::backend::{Access, ByteRange, Command};
+use crate::backend::{Access, Command};
 use crate::lifetime::{Claim, Resource};
 use crate::order::{Call, Point, Timeline};
 use crate::stream::Work;
@@ -262,7 +262,7 @@ impl Recorder {
         let (chunk, lease) = self.scratch.lend(call, bytes, is_idle)?;
         if bytes > 0 {
             let claims = [Claim::new(&chunk, chunk.extent(), Access::Write)];
-            let discard = Command::Discard(ByteRange { len: bytes, ..chunk.extent() });
+            let discard = Command::Discard(chunk.extent());
             self.add(stream, call, &Work::new(discard, &claims), TypeId::of::<()>())?;
         }
         Ok((chunk, lease))

@@ -120,7 +120,7 @@ impl Graveyard {
 
 impl Grave {
     fn has_finished(&self, core: &Core) -> Result<bool> {
-        self.all_uses(|event| core.backend.query_event(event))
+        self.all_uses(|event| core.backend.peek_event(event))
     }
 
     fn wait(&self, core: &Core) -> Result<bool> {

@@ -62,7 +62,7 @@ impl<T: Pod> Deref for PinnedRef<'_, T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: the memory is live, aligned and initialized, and the guard keeps writers out.
-        unsafe { &*self.pinned.elements().as_ptr() }
+        unsafe { &*self.pinned.as_ptr() }
     }
 }
 
@@ -94,7 +94,7 @@ impl<T: Pod> Deref for PinnedMut<'_, T> {
 impl<T: Pod> DerefMut for PinnedMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: the memory is live, aligned and initialized, and the guard keeps all others out.
-        unsafe { &mut *self.0.pinned.elements().as_ptr() }
+        unsafe { &mut *self.0.pinned.as_ptr() }
     }
 }
 

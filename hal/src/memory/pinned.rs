@@ -92,22 +92,12 @@ impl<T: Pod> Pinned<T> {
     }
 
     /// Where the elements are. It is aligned and not null even if there are none.
-    pub(crate) fn elements(&self) -> Elements<T> {
-        Elements(self.span)
-    }
-}
-
-/// The place of a pinned buffer's elements, which does not keep them alive.
-#[derive(Clone, Copy)]
-pub(crate) struct Elements<T>(Span<T>);
-
-impl<T: Pod> Elements<T> {
-    pub(crate) fn as_ptr(self) -> *mut [T] {
-        let start = match self.0.len() {
+    pub(crate) fn as_ptr(&self) -> *mut [T] {
+        let start = match self.len() {
             0 => std::ptr::dangling_mut(),
-            _ => std::ptr::with_exposed_provenance_mut(self.0.bytes().start as usize),
+            _ => std::ptr::with_exposed_provenance_mut(self.span.bytes().start as usize),
         };
-        std::ptr::slice_from_raw_parts_mut(start, self.0.len())
+        std::ptr::slice_from_raw_parts_mut(start, self.len())
     }
 }
 

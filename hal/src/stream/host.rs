@@ -38,9 +38,9 @@ impl Stream {
         mut function: impl FnMut(&mut [T]) + Send + 'static,
     ) -> Result<()> {
         self.device().call("Stream::call_host_with", |call| {
-            let elements = data.elements();
-            // SAFETY: the command's claim keeps the elements alive, and all other work and guards
-            // away from them, whenever it runs.
+            // The claim alone would not keep it alive if the device were lost while this runs.
+            let elements = data.clone();
+            // SAFETY: the command's claim keeps all other work and guards away whenever it runs.
             let lend = move || function(unsafe { &mut *elements.as_ptr() });
             self.host(call, &[data.as_region().claim(Access::Write)], Box::new(lend))
         })

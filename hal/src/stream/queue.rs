@@ -68,7 +68,7 @@ impl Fences {
                 _ => device.core().note(Error::new(ErrorKind::DeviceLost, error.to_string())),
             })?,
         }
-        while self.0.len() > FENCES_BEFORE_POLLING && device.backend().query_event(&self.0[0].1)? {
+        while self.0.len() > FENCES_BEFORE_POLLING && device.backend().peek_event(&self.0[0].1)? {
             self.0.pop_front();
         }
         Ok(())

@@ -140,6 +140,13 @@ impl Memory {
         self.pages.fill(range, u32::from_le_bytes(std::array::from_fn(|i| pattern[i % size])))
     }
 
+    /// Makes the allocation that starts at `address` unwritten again.
+    pub fn discard(&mut self, address: u64) -> Result<()> {
+        let allocation = self.allocations.live.get(&address);
+        self.pages.discard(allocation.ok_or_else(|| no_allocation(address))?.range.clone());
+        Ok(())
+    }
+
     /// Copies `length` bytes; the copy of an unwritten byte is unwritten. The ranges may overlap.
     pub fn copy(&mut self, to: u64, from: u64, length: u64) -> Result<()> {
         self.live_range(to, length)?;

@@ -1,0 +1,106 @@
+//! The device contract, handed on to each area.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use twinhal::backend::{
+    ByteRange, DeviceBackend, GraphBackend, GraphNode, Handle, Image, PinnedBlock, StreamBackend,
+};
+use twinhal::{DeviceInfo, KernelInfo, Result};
+
+use super::Machine;
+use crate::graph::Graph;
+use crate::kernel::{Kernel, Module};
+use crate::memory::{self, Pool};
+use crate::stream::{Event, Stream};
+
+#[derive(Debug)]
+pub(super) struct Backend {
+    machine: Arc<Machine>,
+    pool: Arc<Pool>,
+}
+
+impl Backend {
+    pub(super) fn new(machine: &Arc<Machine>) -> Self {
+        Self { machine: Arc::clone(machine), pool: Arc::new(Pool::new(machine)) }
+    }
+}
+
+impl DeviceBackend for Backend {
+    fn info(&self) -> DeviceInfo {
+        self.machine.info.clone()
+    }
+
+    fn free_memory(&self) -> Result<u64> {
+        self.machine.health().map(|()| self.pool.unreserved())
+    }
+
+    fn pool_reserved(&self) -> Result<u64> {
+        self.machine.health().map(|()| self.pool.reserved())
+    }
+
+    fn trim_pool(&self, keep: u64) -> Result<()> {
+        self.machine.health().map(|()| self.pool.trim(keep))
+    }
+
+    fn label(&self, address: u64, label: &str) {
+        // A name only serves reports, and a lost device makes no more of those.
+        _ = self.machine.health().map(|()| self.machine.memory.lock().relabel(address, label));
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<PinnedBlock> {
+        self.machine.health().and_then(|()| memory::allocate_pinned(bytes))
+    }
+
+    fn create_stream(&self, _priority: u32) -> Result<Box<dyn StreamBackend>> {
+        // A GPU promises no order for a priority, so the seed alone picks among streams.
+        Ok(Box::new(Stream::new(&self.machine, &self.pool)?))
+    }
+
+    fn query_event(&self, event: &Handle) -> Result<bool> {
+        let event = event.get::<Event>()?;
+        self.machine.poll(|_| event.time().is_some())
+    }
+
+    fn peek_event(&self, event: &Handle) -> Result<bool> {
+        self.machine.health()?;
+        Ok(event.get::<Event>()?.time().is_some())
+    }
+
+    fn synchronize_event(&self, event: &Handle) -> Result<()> {
+        let event = event.get::<Event>()?;
+        self.machine.run_until(&mut self.machine.lock()?, |_| event.time().is_some())
+    }
+
+    fn elapsed(&self, start: &Handle, end: &Handle) -> Result<Duration> {
+        let time = |event: &Handle| event.get::<Event>().map(|e| e.time().unwrap_or_default());
+        Ok(time(end)?.saturating_sub(time(start)?))
+    }
+
+    fn load_module(&self, image: Image<'_>) -> Result<Handle> {
+        self.machine.health()?;
+        Module::load(&self.machine, image).map(Handle::new)
+    }
+
+    fn kernel_names(&self, module: &Handle) -> Result<Vec<String>> {
+        Ok(module.get::<Module>()?.kernel_names())
+    }
+
+    fn kernel(&self, module: &Handle, name: &str) -> Result<(Handle, KernelInfo)> {
+        let (kernel, info) = module.get::<Module>()?.kernel(name)?;
+        Ok((Handle::new(kernel), info))
+    }
+
+    fn occupancy(&self, kernel: &Handle, threads: u32, shared_bytes: u32) -> Result<u32> {
+        Ok(kernel.get::<Kernel>()?.occupancy(&self.machine, threads, shared_bytes))
+    }
+
+    fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {
+        module.get::<Module>()?.variable(name)
+    }
+
+    unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {
+        self.machine.health()?;
+        Ok(Arc::new(Graph::new(nodes)))
+    }
+}

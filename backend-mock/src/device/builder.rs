@@ -1,0 +1,144 @@
+//! A simulator's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use twinhal::Launch;
+use twinhal::signature::Signature;
+use twinhal_ptx::{Allow, Checks, Options};
+
+use super::{Machine, Profile, Simulator};
+use crate::kernel::twin::{Lend, Twin};
+
+/// The settings of a [`Simulator`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder(pub(crate) Settings);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) profile: Profile,
+    pub(crate) memory: Option<u64>,
+    pub(crate) devices: usize,
+    pub(crate) kernels: Options,
+    pub(crate) host_memory_limit: u64,
+    pub(crate) loop_budget: u64,
+    pub(crate) patience: Duration,
+    pub(crate) keeps_output: bool,
+    pub(crate) twins: Vec<Twin>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            profile: Profile::h100(),
+            memory: None,
+            devices: 1,
+            kernels: Options::default(),
+            host_memory_limit: u64::MAX,
+            loop_budget: 1 << 20,
+            patience: Duration::from_secs(5),
+            keeps_output: false,
+            twins: Vec::new(),
+        }
+    }
+}
+
+impl Builder {
+    /// Decides the order of streams, graph branches and warps, and the garbage in unwritten memory.
+    /// The same seed and the same calls give the same run.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.0.kernels.seed = seed;
+        self
+    }
+
+    /// The GPU whose properties and limits it has.
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.0.profile = profile;
+        self
+    }
+
+    /// The memory of each device in bytes, in place of the profile's. The host pays only for what
+    /// is written by something other than a fill.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.0.memory = Some(bytes);
+        self
+    }
+
+    /// The number of devices, from 1 to 64.
+    pub fn devices(mut self, count: usize) -> Self {
+        self.0.devices = count.clamp(1, 64);
+        self
+    }
+
+    /// Which checks watch kernels.
+    pub fn checks(mut self, checks: Checks) -> Self {
+        self.0.kernels.checks = checks;
+        self
+    }
+
+    /// Keeps quiet about the findings in a kernel or at a source line.
+    pub fn allow(mut self, allow: Allow) -> Self {
+        self.0.kernels.allow.push(allow);
+        self
+    }
+
+    /// Makes findings accumulate for [`take_findings`](crate::SimulatedDevice::take_findings), where
+    /// the first would lose the device. Faults and hangs still lose it.
+    pub fn collect_findings(mut self) -> Self {
+        self.0.kernels.collect = true;
+        self
+    }
+
+    /// Keeps what kernels print for [`take_output`](crate::SimulatedDevice::take_output), where it
+    /// would go to standard output.
+    pub fn keep_output(mut self) -> Self {
+        self.0.keeps_output = true;
+        self
+    }
+
+    /// The most instructions that the warps of one block may run before the kernel is taken to
+    /// hang. The default is 2²⁸.
+    pub fn instruction_budget(mut self, instructions: u64) -> Self {
+        self.0.kernels.instruction_budget = instructions;
+        self
+    }
+
+    /// The most rounds that the loops of one graph replay may run before it is taken to hang. The
+    /// default is 2²⁰.
+    pub fn loop_budget(mut self, rounds: u64) -> Self {
+        self.0.loop_budget = rounds;
+        self
+    }
+
+    /// The most host memory, in bytes, that a device's contents and checks may take. Work that
+    /// needs more loses the device, with an error that says so.
+    pub fn host_memory_limit(mut self, bytes: u64) -> Self {
+        self.0.host_memory_limit = bytes;
+        self
+    }
+
+    /// How long a wait for work that is [held](crate::Hold) back lasts, in case another thread
+    /// lets it go, before it fails as a deadlock. The default is 5 seconds.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.0.patience = patience;
+        self
+    }
+
+    /// Lets `twin` stand in for the kernel with this symbol, where the simulator cannot run the
+    /// kernel itself. The [`twin`](crate::twin) module has an example.
+    pub fn twin<S: Signature<Parameters: Lend>>(
+        mut self,
+        symbol: impl Into<String>,
+        twin: impl Fn(&Launch, <S::Parameters as Lend>::Lent<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.0.twins.push(Twin::new::<S::Parameters>(symbol.into(), twin));
+        self
+    }
+
+    /// Makes the simulator. It starts no thread and takes next to no memory until it is used.
+    pub fn build(self) -> Simulator {
+        let machine = |ordinal| Arc::new(Machine::new(self.0.clone(), ordinal));
+        Simulator { machines: (0..self.0.devices).map(machine).collect() }
+    }
+}

@@ -1,0 +1,78 @@
+//! One simulated GPU, shared by every device that is opened on it.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use twinhal::backend::Process;
+use twinhal::{DeviceInfo, Error, ErrorKind, Result};
+use twinhal_ptx::Memory;
+
+use super::{Profile, Settings};
+use crate::kernel::{Reports, twin};
+use crate::stream::Schedule;
+
+pub(crate) struct Machine {
+    pub(crate) info: DeviceInfo,
+    pub(crate) settings: Settings,
+    pub(crate) process: Process,
+    /// Locked while a command runs, so commands run one at a time. It is taken before the others.
+    pub(crate) schedule: Mutex<Schedule>,
+    /// Signalled whenever the schedule changes in a way that a sleeping thread could wait for.
+    pub(crate) changed: Condvar,
+    pub(crate) memory: Mutex<Memory>,
+    /// The device memory that the pools hold between them.
+    pub(crate) reserved: AtomicU64,
+    pub(crate) reports: Mutex<Reports>,
+}
+
+impl Machine {
+    pub(super) fn new(mut settings: Settings, ordinal: usize) -> Self {
+        let mut info = settings.profile.info().clone();
+        info.name += " (simulated)";
+        info.ordinal = ordinal;
+        info.total_memory = settings.memory.unwrap_or(info.total_memory);
+
+        let limits = &mut settings.kernels.limits;
+        limits.multiprocessors = info.limits.multiprocessors;
+        limits.threads_per_multiprocessor = info.limits.threads_per_multiprocessor;
+        limits.blocks_per_multiprocessor = info.limits.blocks_per_multiprocessor;
+        limits.shared_bytes_per_multiprocessor = info.limits.shared_bytes_per_multiprocessor;
+        limits.reserved_shared_bytes_per_block =
+            Profile::reserved_shared_bytes(info.compute_capability);
+
+        let mut memory = Memory::new(settings.kernels.seed);
+        memory.set_host_limit(settings.host_memory_limit);
+        Self {
+            info,
+            process: Process::current(),
+            schedule: Mutex::new(Schedule::new(settings.kernels.seed)),
+            changed: Condvar::new(),
+            memory: Mutex::new(memory),
+            reserved: AtomicU64::new(0),
+            reports: Mutex::default(),
+            settings,
+        }
+    }
+
+    /// The schedule, unless the device is lost or this thread cannot use it.
+    pub(crate) fn lock(&self) -> Result<MutexGuard<'_, Schedule>> {
+        self.process.check()?;
+        if twin::is_running() {
+            return Err(Error::new(ErrorKind::InHostFunction, "a host twin cannot use a device"));
+        }
+        let schedule = self.schedule.lock();
+        schedule.health().map(|()| schedule)
+    }
+
+    pub(crate) fn health(&self) -> Result<()> {
+        self.lock().map(drop)
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, seed) = (&self.info.name, self.settings.kernels.seed);
+        f.debug_struct("Machine").field("name", name).field("seed", &seed).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,79 @@
+//! The simulator as a platform, and its devices.
+
+mod backend;
+mod builder;
+mod control;
+mod machine;
+mod profile;
+
+use std::sync::Arc;
+
+use twinhal::{AnyDevice, Device, DeviceInfo, Error, ErrorKind, Platform, Result};
+
+pub use builder::Builder;
+pub(crate) use builder::Settings;
+pub use control::Hold;
+pub(crate) use machine::Machine;
+pub use profile::Profile;
+
+/// A machine with one or more simulated GPUs. Simulators are independent of one another, so tests
+/// that each make their own can run in parallel. Clones are handles to the same one.
+#[derive(Clone, Debug)]
+pub struct Simulator {
+    machines: Arc<[Arc<Machine>]>,
+}
+
+impl Simulator {
+    /// One H100, with seed 0 and every check on.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Settings to change, starting from those of [`new`](Self::new).
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
+impl Default for Simulator {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Platform for Simulator {
+    type Device = SimulatedDevice;
+
+    fn name(&self) -> &'static str {
+        "mock"
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        self.machines.iter().map(|m| m.process.check().map(|()| m.info.clone())).collect()
+    }
+
+    fn open(&self, ordinal: usize) -> Result<SimulatedDevice> {
+        let machine = self.machines.get(ordinal).ok_or_else(|| {
+            let count = self.machines.len();
+            let message = format!("there is no device {ordinal}: the simulator has {count}");
+            Error::new(ErrorKind::NotFound, message)
+        })?;
+        machine.health()?;
+        // SAFETY: this crate keeps the contracts, as the conformance suite shows.
+        let device = unsafe { AnyDevice::from_backend(backend::Backend::new(machine)) };
+        Ok(SimulatedDevice { device, machine: Arc::clone(machine) })
+    }
+}
+
+/// An open device of a [`Simulator`]. Clones are handles to the same device.
+#[derive(Clone, Debug)]
+pub struct SimulatedDevice {
+    device: AnyDevice,
+    pub(crate) machine: Arc<Machine>,
+}
+
+impl Device for SimulatedDevice {
+    fn as_any(&self) -> &AnyDevice {
+        &self.device
+    }
+}

@@ -1,0 +1,81 @@
+//! The accounts of a device's pool.
+//!
+//! Every allocation gets addresses that were never used, so that it starts unwritten and a stale
+//! pointer is found. Only the figures behave as if memory were reused.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use twinhal::{Error, ErrorKind, Result};
+
+use super::engine_error;
+use crate::device::Machine;
+
+/// The distance between a GPU's allocations.
+const GRANULE: u64 = 512;
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    machine: Arc<Machine>,
+    bytes: Mutex<Bytes>,
+}
+
+#[derive(Debug, Default)]
+struct Bytes {
+    used: u64,
+    reserved: u64,
+}
+
+impl Pool {
+    pub(crate) fn new(machine: &Arc<Machine>) -> Self {
+        Self { machine: Arc::clone(machine), bytes: Mutex::default() }
+    }
+
+    pub(crate) fn allocate(&self, size: u64) -> Result<u64> {
+        let (machine, mut bytes) = (&self.machine, self.bytes.lock());
+        let used = bytes.used.saturating_add(rounded(size));
+        let growth = used.saturating_sub(bytes.reserved);
+        let grow =
+            |all: u64| all.checked_add(growth).filter(|&all| all <= machine.info.total_memory);
+        if machine.reserved.fetch_update(Relaxed, Relaxed, grow).is_err() {
+            let free = self.unreserved() + bytes.reserved - bytes.used;
+            return Err(Error::new(ErrorKind::OutOfMemory, format!("only {free} are free")));
+        }
+        bytes.reserved += growth;
+        let address = machine.memory.lock().allocate(size, "").map_err(engine_error)?;
+        bytes.used = used;
+        Ok(address)
+    }
+
+    /// Makes the bytes of an allocation available again. Its contents go when its stream gets there.
+    pub(crate) fn credit(&self, size: u64) {
+        self.bytes.lock().used -= rounded(size);
+    }
+
+    pub(crate) fn trim(&self, keep: u64) {
+        let mut bytes = self.bytes.lock();
+        let excess = bytes.reserved.saturating_sub(keep.max(bytes.used));
+        bytes.reserved -= excess;
+        self.machine.reserved.fetch_sub(excess, Relaxed);
+    }
+
+    pub(crate) fn reserved(&self) -> u64 {
+        self.bytes.lock().reserved
+    }
+
+    /// The device's memory that no pool holds.
+    pub(crate) fn unreserved(&self) -> u64 {
+        self.machine.info.total_memory - self.machine.reserved.load(Relaxed)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.machine.reserved.fetch_sub(self.bytes.get_mut().reserved, Relaxed);
+    }
+}
+
+fn rounded(size: u64) -> u64 {
+    size.checked_next_multiple_of(GRANULE).unwrap_or(u64::MAX)
+}

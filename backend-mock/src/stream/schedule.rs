@@ -1,0 +1,218 @@
+//! The queued work of one GPU, and the seeded choice of what runs next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use twinhal::backend::Command;
+use twinhal::{Error, Result};
+
+use super::Event;
+use super::host::HostThread;
+use crate::graph::Replay;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StreamId(u64);
+
+#[derive(Debug)]
+pub(super) enum Item {
+    Command(Command<'static>),
+    Upload {
+        to: u64,
+        data: Vec<u8>,
+    },
+    Replay(Box<Replay>),
+    /// Taken out to be run. It blocks its stream until it is finished.
+    Running,
+    // The rest are not work: they pass as soon as they can, without a step.
+    Record(Event),
+    Wait(Event),
+    Free(u64),
+}
+
+impl Item {
+    fn has_host_functions(&self) -> bool {
+        match self {
+            Self::Command(command) => matches!(command, Command::Host(_)),
+            Self::Replay(replay) => replay.has_host_functions(),
+            _ => false,
+        }
+    }
+}
+
+/// One step's worth of work.
+#[derive(Debug)]
+pub(super) enum Job {
+    Command(Command<'static>),
+    Upload { to: u64, data: Vec<u8> },
+}
+
+/// The place of a job that has been picked, to report its end to.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticket {
+    stream: StreamId,
+    node: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    /// Only streams with something queued, so idle ones cost nothing.
+    queues: BTreeMap<StreamId, VecDeque<Item>>,
+    streams: u64,
+    /// The items in all queues, and those of them with a host function.
+    queued: usize,
+    queued_for_host: usize,
+    /// One entry for each live hold. `None` holds the whole device.
+    holds: Vec<Option<StreamId>>,
+    random: Rng,
+    clock: Duration,
+    lost: Option<Error>,
+    pub(super) host: HostThread,
+    /// When something was last queued, and how many queries have failed since.
+    pub(super) last_push: Instant,
+    pub(super) polls: u32,
+}
+
+impl Schedule {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            queues: BTreeMap::new(),
+            streams: 0,
+            queued: 0,
+            queued_for_host: 0,
+            holds: Vec::new(),
+            random: Rng::with_seed(seed),
+            clock: Duration::ZERO,
+            lost: None,
+            host: HostThread::default(),
+            last_push: Instant::now(),
+            polls: 0,
+        }
+    }
+
+    pub(crate) fn health(&self) -> Result<()> {
+        self.lost.clone().map_or(Ok(()), Err)
+    }
+
+    /// Drops all queued work. Every later call fails with the first `cause`.
+    pub(crate) fn lose(&mut self, cause: Error) {
+        self.lost.get_or_insert(cause);
+        self.queues.clear();
+        (self.queued, self.queued_for_host) = (0, 0);
+        self.host.cancel();
+    }
+
+    pub(super) fn new_stream(&mut self) -> StreamId {
+        self.streams += 1;
+        StreamId(self.streams)
+    }
+
+    pub(crate) fn hold(&mut self, stream: Option<StreamId>) {
+        self.holds.push(stream);
+    }
+
+    pub(crate) fn release(&mut self, stream: Option<StreamId>) {
+        if let Some(found) = self.holds.iter().position(|&hold| hold == stream) {
+            self.holds.swap_remove(found);
+        }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.holds.contains(&None)
+    }
+
+    pub(super) fn is_idle(&self, stream: StreamId) -> bool {
+        !self.queues.contains_key(&stream)
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.queued
+    }
+
+    pub(super) fn has_host_functions(&self) -> bool {
+        self.queued_for_host > 0
+    }
+
+    /// Advances the virtual clock.
+    pub(super) fn spend(&mut self, time: Duration) {
+        self.clock += time;
+    }
+
+    /// A seed for one launch, so that launching a kernel again tries another order of its warps.
+    pub(super) fn next_seed(&mut self) -> u64 {
+        self.random.u64(..)
+    }
+
+    pub(super) fn push(&mut self, stream: StreamId, item: Item) {
+        self.queued += 1;
+        self.queued_for_host += usize::from(item.has_host_functions());
+        self.queues.entry(stream).or_default().push_back(item);
+        (self.last_push, self.polls) = (Instant::now(), 0);
+    }
+
+    /// Lets everything pass that needs no step, calling `free` for each allocation that goes.
+    pub(super) fn settle(&mut self, mut free: impl FnMut(u64)) {
+        let mut has_recorded = true;
+        while std::mem::take(&mut has_recorded) {
+            self.queues.retain(|_, queue| {
+                while let Some(item) = queue.front() {
+                    match item {
+                        Item::Record(event) => has_recorded |= event.0.set(self.clock).is_ok(),
+                        Item::Wait(event) if event.time().is_some() => {}
+                        Item::Free(address) => free(*address),
+                        Item::Replay(replay) if replay.is_finished() => {}
+                        _ => break,
+                    }
+                    self.queued -= 1;
+                    self.queued_for_host -= usize::from(item.has_host_functions());
+                    queue.pop_front();
+                }
+                !queue.is_empty()
+            });
+        }
+    }
+
+    /// Takes out the next job: of the streams that could run one, the seed picks which does.
+    pub(super) fn pick(&mut self) -> Option<(Ticket, Job)> {
+        let host_is_free = self.host.is_free();
+        let can_start =
+            |command: &Command<'_>| host_is_free || !matches!(command, Command::Host(_));
+        let heads = self.queues.iter_mut().filter(|(id, _)| !self.holds.contains(&Some(**id)));
+        let mut ready: Vec<_> = heads
+            .filter_map(|(&id, queue)| Some((id, queue.front_mut()?)))
+            .filter(|(_, item)| match item {
+                Item::Command(command) => can_start(command),
+                Item::Upload { .. } => true,
+                Item::Replay(replay) => replay.can_start(can_start),
+                _ => false,
+            })
+            .collect();
+        if ready.is_empty() {
+            return None;
+        }
+        let (stream, item) = ready.swap_remove(self.random.u32(..ready.len() as u32) as usize);
+        if let Item::Replay(replay) = item {
+            let (node, command) = replay.start(&mut self.random, can_start)?;
+            return Some((Ticket { stream, node: Some(node) }, Job::Command(command)));
+        }
+        self.queued_for_host -= usize::from(item.has_host_functions());
+        let job = match std::mem::replace(item, Item::Running) {
+            Item::Command(command) => Job::Command(command),
+            Item::Upload { to, data } => Job::Upload { to, data },
+            _ => return None,
+        };
+        Some((Ticket { stream, node: None }, job))
+    }
+
+    /// Reports the end of a job. `enter` is the verdict of a conditional node, whose loops may run
+    /// `budget` rounds in all.
+    pub(super) fn finish(&mut self, ticket: Ticket, enter: bool, budget: u64) -> Result<()> {
+        let Some(queue) = self.queues.get_mut(&ticket.stream) else { return Ok(()) };
+        if let (Some(Item::Replay(replay)), Some(node)) = (queue.front_mut(), ticket.node) {
+            return replay.finish(node, enter, budget);
+        }
+        queue.pop_front();
+        self.queued -= 1;
+        Ok(())
+    }
+}
