@@ -120,12 +120,6 @@ impl Types {
     }
 }
 
-/// Extends the low bits of `word`, an integer of at most 32 bits.
-#[inline(always)]
-fn extended(word: u32, integer: Integer) -> u32 {
-    super::integer::field(word, 0, integer.bits, integer.signed) as u32
-}
-
 fn between_integers(
     mnemonic: &mut Mnemonic<'_>,
     types: Types,
@@ -138,10 +132,10 @@ fn between_integers(
     }
     let operation = match (to.bits, from.bits) {
         (64, 64) => vector!(|a: u64| a),
-        (64, _) if from.signed => vector!(|a: u32| i64::from(extended(a, from) as i32)),
-        (64, _) => vector!(|a: u32| u64::from(extended(a, from))),
-        (_, 64) => vector!(|a: u64| extended(a as u32, to)),
-        _ => vector!(|a: u32| extended(extended(a, from), to)),
+        (64, _) if from.signed => vector!(|a: u32| i64::from(from.extend(a) as i32)),
+        (64, _) => vector!(|a: u32| u64::from(from.extend(a))),
+        (_, 64) => vector!(|a: u64| to.extend(a as u32)),
+        _ => vector!(|a: u32| to.extend(from.extend(a))),
     };
     types.fit(operation).spreading(Spread::Moved { steering: 0 })
 }
@@ -156,8 +150,8 @@ fn from_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Int
                 for_type!(types.from, [U32, U64, S64], |T| vector!(|a: T| a as F))
             })
         }
-        (Type::F32, _) if plain => types.fit(vector!(|a: u32| extended(a, from) as i32 as f32)),
-        (Type::F64, _) if plain => types.fit(vector!(|a: u32| f64::from(extended(a, from) as i32))),
+        (Type::F32, _) if plain => types.fit(vector!(|a: u32| from.extend(a) as i32 as f32)),
+        (Type::F64, _) if plain => types.fit(vector!(|a: u32| f64::from(from.extend(a) as i32))),
         _ => types.general(move |a| convert::integer_to_float(from.wrap(a), to, mode)),
     })
 }
@@ -165,14 +159,17 @@ fn from_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Int
 fn to_integer(mnemonic: &mut Mnemonic<'_>, types: Types, to: Integer, from: Format) -> Decoded {
     let rounding = mnemonic.require(INTEGER_ROUNDINGS)?;
     let mode = types.take_mode(mnemonic, rounding);
-    Ok(match (types.to, types.from) {
-        (Type::S32 | Type::U32, Type::F32) => {
-            for_type!(types.to, [S32, U32], |T| {
-                vector!(|a: f32| convert::integral(a.flushed_if(mode.flush), rounding) as T)
-            })
-        }
-        _ => types.general(move |a| convert::float_to_integer(a, from, to, mode) as u64),
-    })
+    let general = move |a| convert::float_to_integer(a, from, to, mode) as u64;
+    if to.bits == 64 || from.width() == 16 {
+        return Ok(types.general(general));
+    }
+    let (min, max, of_nan) = (to.min() as f64, to.max() as f64, general(from.nan()) as u32);
+    Ok(types.fit(for_type!(types.from, [F32, F64], |F| {
+        vector!(|a: F| {
+            let whole = convert::integral(a.flushed_if(mode.flush), rounding);
+            if a.is_nan() { of_nan } else { convert::low_word(whole.max(min).min(max)) }
+        })
+    })))
 }
 
 fn within_format(mnemonic: &mut Mnemonic<'_>, types: Types, format: Format) -> Decoded {
@@ -185,10 +182,9 @@ fn within_format(mnemonic: &mut Mnemonic<'_>, types: Types, format: Format) -> D
         (None, Format::F32) => {
             vector!(|a: f32| Mode { rounding: Rounding::NearestEven, ..mode }.add([a, -0.0]))
         }
-        (Some(rounding), Format::F32) => vector!(|a: f32| {
-            mode.clamp
-                .apply(Format::F32, convert::integral(a.flushed_if(mode.flush), rounding).raw())
-                as u32
+        (Some(rounding), Format::F32) if mode.clamp == Clamp::None => vector!(|a: f32| {
+            let whole = convert::integral(a.flushed_if(mode.flush), rounding) as f32;
+            if a.is_nan() { a.propagated() } else { whole }
         }),
         (None, _) => types.general(move |a| convert::float_to_float(a, format, format, mode)),
         (Some(_), _) => types.general(move |a| convert::float_to_integral(a, format, mode)),

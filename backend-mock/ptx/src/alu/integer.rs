@@ -2,6 +2,7 @@
 
 use super::Decoded;
 use crate::isa::{Mnemonic, Operation, Spread, Type};
+use crate::numeric::convert::low_word;
 
 /// Which part of a double-width product is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -153,9 +154,7 @@ pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 /// number.
 #[inline(always)]
 fn whole_quotient(a: f64, b: f64) -> u32 {
-    /// Adding this to a whole number leaves that number's two's complement in the low bits.
-    const ALIGN: f64 = (3_u64 << 51) as f64;
-    ((a / b).trunc() + ALIGN).to_bits() as u32
+    low_word((a / b).trunc())
 }
 
 /// `abs` and `neg`.

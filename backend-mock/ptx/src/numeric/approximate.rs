@@ -3,6 +3,8 @@
 //! Each is what the assembler makes of it: an operation of the special function unit, which flushes
 //! subnormal numbers, and without `.ftz` some scaling around it that keeps them.
 
+use std::hint::select_unpredictable as select;
+
 use super::half::narrow;
 use super::special_function as unit;
 use super::{Float, Half, Mode, Rounding};
@@ -55,8 +57,8 @@ pub(crate) fn lg2(value: f32, flush: bool) -> f32 {
 #[inline(always)]
 pub(crate) fn ex2(value: f32, flush: bool) -> f32 {
     let halved = !flush & (value < -126.0);
-    let power = unit::ex2(if halved { value * 0.5 } else { value });
-    times(power, if halved { power } else { 1.0 })
+    let power = unit::ex2(value * select(halved, 0.5, 1.0));
+    times(power, select(halved, power, 1.0))
 }
 
 #[inline(always)]

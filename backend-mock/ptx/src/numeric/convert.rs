@@ -23,21 +23,35 @@ impl Integer {
         ((i128::from(bits) - self.min()) & ((1 << self.bits) - 1)) + self.min()
     }
 
+    /// Like [`wrap`](Self::wrap), for a type of at most 32 bits, giving the number's low word.
+    #[inline(always)]
+    pub(crate) fn extend(self, word: u32) -> u32 {
+        let sign = u32::from(self.signed) << (self.bits - 1);
+        ((word & u32::MAX >> (32 - self.bits)) ^ sign).wrapping_sub(sign)
+    }
+
     pub(crate) fn saturate(self, value: i128) -> i128 {
         value.clamp(self.min(), self.max())
     }
 }
 
-/// Rounds to a whole number.
+/// Rounds to a whole number, leaving a NaN's bits to the host.
 #[inline(always)]
-pub(crate) fn integral(value: f32, rounding: Rounding) -> f32 {
-    super::single::canonical(match rounding {
+pub(crate) fn integral(value: impl Into<f64>, rounding: Rounding) -> f64 {
+    let value = value.into();
+    match rounding {
         Rounding::NearestEven => value.round_ties_even(),
-        Rounding::NearestAway => value.round(),
         Rounding::TowardZero => value.trunc(),
         Rounding::Down => value.floor(),
         Rounding::Up => value.ceil(),
-    })
+    }
+}
+
+/// The low word of the two's complement of a whole number below 2⁵¹. Unlike a cast, this
+/// vectorizes.
+#[inline(always)]
+pub(crate) fn low_word(whole: f64) -> u32 {
+    (whole + (3_u64 << 51) as f64).to_bits() as u32
 }
 
 #[inline(always)]

@@ -5,7 +5,6 @@
 pub(crate) enum Rounding {
     #[default]
     NearestEven,
-    NearestAway,
     TowardZero,
     Down,
     Up,
@@ -52,7 +51,7 @@ impl Exact {
         let (whole, rest) = (quarters >> 2, quarters & 3);
         let increment = match rounding {
             Rounding::NearestEven => rest + (whole & 1) > 2,
-            Rounding::NearestAway => rest >= 2,
+
             directed => rest != 0 && directed.is_outward(self.negative),
         };
         whole + u128::from(increment)

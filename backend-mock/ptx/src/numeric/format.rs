@@ -56,7 +56,7 @@ impl Format {
         (self.bias() as u64) << self.fraction_bits
     }
 
-    const fn bias(self) -> i32 {
+    pub(crate) const fn bias(self) -> i32 {
         (1 << (self.exponent_bits - 1)) - 1
     }
 

@@ -83,9 +83,13 @@ pub(super) fn canonical(value: f32) -> f32 {
 /// time.
 #[inline(always)]
 pub(super) fn fused_to_odd(a: f32, b: f32, c: f32, rounding: Rounding) -> f32 {
-    let sum = sum_to_odd(f64::from(a) * f64::from(b), c.into(), rounding);
-    let truncated = narrow(sum, Rounding::TowardZero);
-    f32::from_bits(truncated.to_bits() | u32::from(f64::from(truncated) != sum))
+    to_odd(sum_to_odd(f64::from(a) * f64::from(b), c.into(), rounding))
+}
+
+#[inline(always)]
+pub(super) fn to_odd(value: f64) -> f32 {
+    let truncated = narrow(value, Rounding::TowardZero);
+    f32::from_bits(truncated.to_bits() | u32::from(f64::from(truncated) != value))
 }
 
 /// The sum if it is exact, or else the neighbour whose last bit is set. `rounding` decides the sign

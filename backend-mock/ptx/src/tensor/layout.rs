@@ -154,13 +154,14 @@ impl Layout {
         )
     }
 
-    /// Works out, once, where each element goes in an array with `width` elements for each outer
-    /// index.
-    pub(super) fn fragment(&self, width: u32) -> Fragment {
-        let index = |lane, element| {
-            let Position { outer, inner } = self.position(lane, element);
-            (outer * width + inner) as u16
-        };
+    pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
+        (0..self.elements())
+            .flat_map(move |element| (0..WARP).map(move |lane| self.position(lane, element)))
+    }
+
+    /// Works out, once, where each element goes in an array, given the index of each position.
+    pub(super) fn fragment(&self, index_of: impl Fn(Position) -> u32) -> Fragment {
+        let index = |lane, element| index_of(self.position(lane, element)) as u16;
         let indices: Vec<[u16; WARP]> = (0..self.elements())
             .map(|element| std::array::from_fn(|lane| index(lane, element)))
             .collect();
@@ -199,9 +200,14 @@ impl Fragment {
             let low = &registers[start / 32];
             let high =
                 if self.element_bits == 64 { &registers[start / 32 + 1] } else { &Column::ZERO };
-            for (lane, &index) in indices.iter().enumerate() {
-                let bits = u64::from(high.0[lane]) << 32 | u64::from(low.0[lane] >> (start % 32));
-                matrix[usize::from(index)] = decode(bits & mask);
+            let mut values = [T::default(); WARP];
+            for (lane, value) in values.iter_mut().enumerate() {
+                *value = decode(
+                    (u64::from(high.0[lane]) << 32 | u64::from(low.0[lane] >> (start % 32))) & mask,
+                );
+            }
+            for (&index, value) in indices.iter().zip(values) {
+                matrix[usize::from(index)] = value;
             }
         }
         matrix

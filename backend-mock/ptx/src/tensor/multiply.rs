@@ -1,7 +1,5 @@
 //! Decodes `mma` and `wmma.mma`.
 
-use std::ops::{BitAnd, BitXor};
-
 use super::arithmetic::{Bits, Double, Emulated, Native, Whole, Widened};
 use super::layout::{Layout, ORDERS, Shape};
 use super::product::Product;
@@ -10,7 +8,9 @@ use crate::isa::Type::{self, B1, Bf16, E4m3, E5m2, F16, F32, F64, S4, S8, S32, T
 use crate::isa::{Mnemonic, Rejection, WarpOperation};
 use crate::numeric::Format;
 use crate::numeric::convert::Integer;
-use crate::numeric::dot::TERMS;
+
+/// How many products a tensor core sums at once.
+const BATCH: usize = 16;
 
 pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejection> {
     let sparse = mnemonic.take("sp") || mnemonic.take("sp::ordered_metadata");
@@ -35,7 +35,7 @@ pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejectio
             Layout::quad_multiplicand(!b_by_rows),
             c_layout,
         ];
-        return Ok(Product::new(layouts, [4, 4]).with(Emulated { c: format(c), d: format(d) }));
+        return Ok(Product::new(layouts, [4, 4]).with(Emulated([c, d].map(format))));
     }
 
     let [d, a, _, c] = types;
@@ -53,7 +53,7 @@ pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejectio
     if !exists || shape.n != 8 || d != c || !a_by_rows || b_by_rows {
         return Err(shape.refusal());
     }
-    with_arithmetic(mnemonic, product(shape, types, sparse, false), types, TERMS)?
+    with_arithmetic(mnemonic, product(shape, types, sparse, false), types, BATCH)?
         .ok_or_else(|| shape.refusal())
 }
 
@@ -69,7 +69,7 @@ pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejecti
     if !shape.suits_wmma(a) || a != b || a.bits() < 8 && orders != [true, false] {
         return Err(shape.refusal());
     }
-    let batch = if a == Tf32 { 4 } else { TERMS };
+    let batch = if a == Tf32 { 4 } else { BATCH };
     with_arithmetic(mnemonic, product(shape, types, false, a == F16), types, batch)?
         .ok_or_else(|| shape.refusal())
 }
@@ -95,10 +95,10 @@ fn with_arithmetic(
     let [d, a, b, c] = types;
     Ok(Some(match types {
         [F16 | F32, F16, F16, F16 | F32] | [F32, Bf16, Bf16, F32] | [F32, Tf32, Tf32, F32] => {
-            product.with(Native { elements: format(a), c: format(c), d: format(d), batch })
+            product.with(Native { elements: format(a), accumulators: [c, d].map(format), batch })
         }
         [F16 | F32, E4m3 | E5m2, E4m3 | E5m2, _] => {
-            product.with(Widened { elements: [a, b].map(format), accumulator: format(d) })
+            product.with(Widened::new([a, b].map(format), format(d)))
         }
         [F64, F64, F64, F64] => product.with(Double(mnemonic.pick(ROUNDINGS).unwrap_or_default())),
         [S32, U8 | S8, U8 | S8, S32] | [S32, U4 | S4, U4 | S4, S32] => {
@@ -107,8 +107,8 @@ fn with_arithmetic(
         }
         [S32, B1, B1, S32] => {
             mnemonic.require(&[("popc", ())])?;
-            let differing = mnemonic.require(&[("xor", true), ("and", false)])?;
-            product.with(Bits(if differing { u32::bitxor } else { u32::bitand }))
+            let xor = mnemonic.require(&[("xor", true), ("and", false)])?;
+            product.with(Bits { xor })
         }
         _ => return Ok(None),
     }))

@@ -2,26 +2,24 @@
 
 use std::sync::Arc;
 
-use super::layout::{Fragment, Layout};
+use super::layout::{Fragment, Layout, Position};
 use crate::isa::WarpOperation;
 use crate::lanes::Column;
 use crate::lanes::simd::widest;
+use crate::numeric::dot::{Row, SIDE_BY_SIDE};
 
 /// How one element of the result is computed.
 pub(super) trait Arithmetic: Send + Sync + 'static {
-    /// An element of a multiplicand, in the form that suits [`dot`](Self::dot).
+    /// An element of a multiplicand, in the form that suits [`accumulate`](Self::accumulate).
     type Element: Copy + Default;
 
     /// Reads an element of `A` (side 0) or `B` (side 1).
     fn element(&self, side: usize, bits: u64) -> Self::Element;
 
-    /// The bits of an element of `D`, from a row of `A`, a column of `B` and the bits of an element
-    /// of `C`.
-    fn dot(&self, a: &[Self::Element], b: &[Self::Element], c: u64) -> u64;
+    /// Turns the bits of neighbouring elements of `C` into those of `D`, given their row of `A` and
+    /// their columns of `B`.
+    fn accumulate(&self, a: &[Self::Element], b: &[Row<Self::Element>], sums: &mut Row<u64>);
 }
-
-/// No accumulator has more columns.
-const WIDTH: u32 = 32;
 
 /// Where the operands of a product are.
 #[derive(Debug)]
@@ -32,6 +30,8 @@ pub(super) struct Product {
     d: Fragment,
     /// How many elements a row of `A` holds, and a column of `B`.
     lengths: [usize; 2],
+    /// For each [`Row`] of the accumulator, its row of `A` and its group of columns of `B`.
+    strips: Vec<(usize, usize)>,
     sparsity: Option<Sparsity>,
 }
 
@@ -40,11 +40,19 @@ impl Product {
     pub(super) fn new([d, a, b, c]: [Layout; 4], lengths: [u32; 2]) -> Self {
         let sparsity =
             Sparsity { element_bits: a.element_bits as usize, length: lengths[0] as usize };
+        let side = SIDE_BY_SIDE as u32;
+        let strip = |Position { outer, inner }| (outer as usize, (inner / side) as usize);
+        let mut strips: Vec<_> = d.positions().map(strip).collect();
+        strips.sort_unstable();
+        strips.dedup();
+        let in_strips =
+            |at| strips.partition_point(|&other| other < strip(at)) as u32 * side + at.inner % side;
         Self {
-            a: a.fragment(lengths[0]),
-            b: b.fragment(lengths[1]),
-            c: c.fragment(WIDTH),
-            d: d.fragment(WIDTH),
+            a: a.fragment(|at| at.outer * lengths[0] + at.inner),
+            b: b.fragment(|at| (at.outer / side * lengths[1] + at.inner) * side + at.outer % side),
+            c: c.fragment(in_strips),
+            d: d.fragment(in_strips),
+            strips,
             lengths: lengths.map(|length| length as usize),
             sparsity: (lengths[0] < lengths[1]).then_some(sparsity),
         }
@@ -90,43 +98,34 @@ impl Product {
             #[inline(always)]
             |bits| arithmetic.element(1, bits),
         );
-        let c = self.c.gather(c, |bits| bits);
+        let mut sums = self.c.gather(c, |bits| bits);
         let mut chosen = Vec::new();
-        self.d.scatter(
-            d,
-            #[inline(always)]
-            |index| {
-                let (row, column) = (index / WIDTH as usize, index % WIDTH as usize);
-                let mut b = &b[column * b_length..][..b_length];
-                if let Some(sparsity) = self.sparsity {
-                    chosen.clear();
-                    chosen.extend((0..a_length).map(|kept| b[sparsity.place(metadata, row, kept)]));
-                    b = &chosen;
-                }
-                arithmetic.dot(&a[row * a_length..][..a_length], b, c[index])
-            },
-        );
+        for (&(row, group), sums) in self.strips.iter().zip(sums.as_chunks_mut().0) {
+            let mut b = &b.as_chunks().0[group * b_length..][..b_length];
+            if let Some(sparsity) = self.sparsity {
+                chosen.clear();
+                chosen.extend((0..a_length).map(|kept| b[sparsity.place(metadata, row, kept)]));
+                b = &chosen;
+            }
+            arithmetic.accumulate(&a[row * a_length..][..a_length], b, sums);
+        }
+        self.d.scatter(d, |index| sums[index]);
     }
 
-    /// An element of `D` is undefined if anything in its row of `A`, its column of `B` or its
-    /// element of `C` is, or the metadata in all the lanes that may hold its row's.
+    /// An element of `D` is undefined if its element of `C` is, or anything in its row of `A` or
+    /// its column of `B`, or the metadata in all the lanes that may hold its row's.
     fn spread(&self, arguments: &[Column], d: &mut [Column]) {
-        let [a, b, c, metadata] = self.split(arguments);
-        let spoiled = |fragment: &Fragment, registers, length| -> Vec<bool> {
-            fragment
-                .gather(registers, |mask| mask != 0)
-                .chunks(length)
-                .map(|line| line.contains(&true))
-                .collect()
-        };
-        let (rows, columns) =
-            (spoiled(&self.a, a, self.lengths[0]), spoiled(&self.b, b, self.lengths[1]));
-        let c = spoiled(&self.c, c, 1);
+        let ([a, b, c, metadata], [a_length, b_length]) = (self.split(arguments), self.lengths);
+        let [a, b, c] = [(&self.a, a), (&self.b, b), (&self.c, c)]
+            .map(|(fragment, masks)| fragment.gather(masks, |mask| mask != 0));
         self.d.scatter(d, |index| {
-            let (row, column) = (index / WIDTH as usize, index % WIDTH as usize);
-            let unplaced =
-                metadata.first().is_some_and(|masks| !masks.0[row % 8 * 4..][..4].contains(&0));
-            if rows[row] || columns[column] || c[index] || unplaced { u64::MAX } else { 0 }
+            let ((row, group), n) = (self.strips[index / SIDE_BY_SIDE], index % SIDE_BY_SIDE);
+            let column = &b.as_chunks::<SIDE_BY_SIDE>().0[group * b_length..][..b_length];
+            let undefined = c[index]
+                || a[row * a_length..][..a_length].contains(&true)
+                || column.iter().any(|elements| elements[n])
+                || metadata.first().is_some_and(|masks| !masks.0[row % 8 * 4..][..4].contains(&0));
+            if undefined { u64::MAX } else { 0 }
         });
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn transpose(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Re
     let layout = take_square(mnemonic)?;
     mnemonic.require(&[("trans", ())])?;
     let function = || {
-        let fragment = layout.fragment(8);
+        let fragment = layout.fragment(|at| at.outer * 8 + at.inner);
         Box::new(move |arguments: &[Column], results: &mut [Column]| {
             let matrix = fragment.gather(arguments, |bits| bits);
             fragment.scatter(results, |index| matrix[index % 8 * 8 + index / 8]);

@@ -6,6 +6,9 @@
 
 mod tables;
 
+// A branch around a table lookup would keep the loop over the lanes from being vectorized.
+use std::hint::select_unpredictable as select;
+
 use super::single::canonical;
 use super::{Float, Format};
 
@@ -67,24 +70,20 @@ fn split(value: f32) -> (i32, u32) {
     ((value.to_bits() >> 23 & 0xff) as i32 - 127, value.to_bits() & FRACTION)
 }
 
-/// The whole and fractional parts of the magnitude, the latter cut to 23 bits. The former wraps,
-/// and both are zero from 2^23 on.
+/// The magnitude times `2^scale`, cut to 23 binary places. The whole part wraps.
 #[inline(always)]
 fn fixed_point(value: f32, scale: i32) -> u32 {
     let (exponent, fraction) = split(value);
     let (significand, left) = (fraction | 1 << 23, exponent + scale);
-    if left < 0 {
-        significand.unbounded_shr(-left as u32)
-    } else {
-        significand.unbounded_shl(left as u32)
-    }
+    significand.unbounded_shl(left as u32) | significand.unbounded_shr(-left as u32)
 }
 
 /// `regular` if `value` is in the function's domain and normal. Otherwise IEEE 754 gives an exact
 /// answer.
 #[inline(always)]
 fn or_special(regular: f32, in_domain: bool, value: f32, exact: impl Fn(f32) -> f32) -> f32 {
-    if in_domain & value.is_normal() { regular } else { canonical(exact(value.flushed_if(true))) }
+    let normal = (f32::MIN_POSITIVE..f32::INFINITY).contains(&value.abs());
+    select(in_domain & normal, regular, canonical(exact(value.flushed_if(true))))
 }
 
 #[inline(always)]
@@ -105,18 +104,18 @@ pub(super) fn sqrt(value: f32) -> f32 {
 pub(super) fn rsqrt(value: f32) -> f32 {
     let (exponent, fraction) = split(value);
     let position = (exponent as u32 & 1) << 23 | fraction;
-    let root = if position == 0 { 1.0 } else { tables::RSQRT.at(position) };
+    let root = select(position == 0, 1.0, tables::RSQRT.at(position));
     or_special(truncated(root, -(exponent >> 1)), value > 0.0, value, |x| x.sqrt().recip())
 }
 
 #[inline(always)]
 pub(super) fn ex2(value: f32) -> f32 {
-    let magnitude = fixed_point(value.abs().min(200.0), 0);
+    let magnitude = fixed_point(select(value.abs() < 200.0, value, 200.0), 0);
     // Negation is by ones' complement, unless the operand is whole.
     let negated = (!magnitude).wrapping_add(u32::from(magnitude & FRACTION == 0));
-    let power = if value < 0.0 { negated } else { magnitude };
+    let power = select(value < 0.0, negated, magnitude);
     let result = truncated(tables::EX2.at(power & FRACTION), power as i32 >> 23);
-    canonical(if value.is_nan() { value } else { result })
+    select(value.is_nan(), value.propagated(), result)
 }
 
 #[inline(always)]
@@ -126,7 +125,7 @@ pub(super) fn lg2(value: f32) -> f32 {
     let sum = f64::from(exponent) + (tables::LG2.at(fraction) / STEP).floor() * STEP;
     // Negation is by ones' complement.
     let sum = if exponent < 0 { sum + STEP } else { sum };
-    let regular = if value == 1.0 { 0.0 } else { truncated(sum, 0) };
+    let regular = select(value == 1.0, 0.0, truncated(sum, 0));
     or_special(regular, value > 0.0, value, |x| if x == 0.0 { f32::NEG_INFINITY } else { x.sqrt() })
 }
 
@@ -148,7 +147,7 @@ fn wave(turns: f32, quarters: u32) -> f32 {
     let mirrored = if angle & 1 << 23 == 0 { angle } else { !angle };
     let height = truncated(tables::SIN.at(mirrored & FRACTION), 0);
     let sine = if angle & 1 << 24 == 0 { height } else { -height };
-    if turns.is_finite() { sine } else { f32::NAN }
+    select(turns.is_finite(), sine, f32::NAN)
 }
 
 #[inline(always)]
@@ -170,8 +169,8 @@ pub(super) fn tanh(value: f32) -> f32 {
     let (exponent, fraction) = split(value);
     let (first, bits) = BINADES[(exponent + 8).clamp(0, 10) as usize];
     let regular = truncated(tables::TANH.at((first << OFFSET_BITS) + (fraction >> (6 - bits))), 0);
-    let magnitude = if exponent > 2 { 1.0 } else { regular };
-    canonical(if (exponent < -8) | value.is_nan() { value } else { magnitude.copysign(value) })
+    let magnitude = select(exponent > 2, 1.0, regular);
+    canonical(select((exponent < -8) | value.is_nan(), value, magnitude.copysign(value)))
 }
 
 /// Applies [`rcp`], or [`rsqrt`] if `root`, to the upper word of a double-precision number.
