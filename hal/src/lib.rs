@@ -26,6 +26,7 @@
 //! | streams | [`Stream`], [`Event`] |
 //! | kernels | [`Module`], [`kernel!`], [`Kernel`], [`Launch`] |
 //! | graphs | [`Stream::capture`], [`graph`] |
+//! | files | [`storage`] |
 //! | new backends | [`backend`] |
 //!
 //! Three rules hold throughout:
@@ -43,6 +44,7 @@ mod kernel;
 mod lifetime;
 mod memory;
 mod order;
+pub mod storage;
 mod stream;
 
 pub use bytemuck::{self, Pod};
@@ -56,4 +58,4 @@ pub use kernel::{
     signature,
 };
 pub use memory::{AsView, Buffer, Memory, Pinned, PinnedMut, PinnedRef, Pool, PoolUsage, View};
-pub use stream::{Event, Stream, Waitable};
+pub use stream::{Completion, Event, Stream, Waitable};

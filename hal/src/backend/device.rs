@@ -104,6 +104,11 @@ pub trait DeviceBackend: Debug + Send + Sync {
     /// no NUL. Fails with `NotFound`.
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange>;
 
+    /// The device's access to files. Asked at the first use.
+    fn storage(&self) -> Result<Arc<dyn super::StorageBackend>> {
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no storage"))
+    }
+
     /// Prepares `nodes`, of which there may be none, for [`Command::Replay`](super::Command::Replay).
     /// It runs nothing and waits for nothing.
     ///

@@ -8,6 +8,7 @@
 //! | [`DeviceBackend`] | an open device: its memory, modules and events |
 //! | [`StreamBackend`] | a queue of [`Command`]s |
 //! | [`GraphBackend`] | a graph that is ready to replay |
+//! | [`StorageBackend`] | a device's access to files |
 //!
 //! # What every backend owes
 //!
@@ -27,12 +28,14 @@ mod graph;
 mod handle;
 #[cfg(feature = "library")]
 pub mod library;
+mod storage;
 mod stream;
 
 pub use command::{Access, ByteRange, Command, KernelLaunch, Operand, Place};
 pub use device::{DeviceBackend, Image, PinnedBlock};
 pub use graph::{GraphBackend, GraphNode, Update};
 pub use handle::Handle;
+pub use storage::{FileBackend, FileTransfer, StorageBackend, TransferOutcome};
 pub use stream::{StreamBackend, stream_as};
 
 pub use crate::lifetime::Process;

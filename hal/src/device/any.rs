@@ -9,7 +9,7 @@ use crate::backend::DeviceBackend;
 use crate::lifetime::{Deferred, Graveyard, Ledger, in_host_function};
 use crate::memory::PoolAccount;
 use crate::order::Call;
-use crate::stream::HostOutcomes;
+use crate::stream::{Completions, HostOutcomes};
 use crate::{Device, DeviceInfo, Error, ErrorKind, Result};
 
 /// A device of any backend, for choosing one at run time and for storing in structs.
@@ -22,6 +22,8 @@ pub(crate) struct Core {
     pub(crate) info: DeviceInfo,
     pub(crate) graveyard: Graveyard,
     pub(crate) host_outcomes: Arc<HostOutcomes>,
+    pub(crate) completions: Completions,
+    pub(crate) storage: OnceLock<crate::storage::Service>,
     ledger: Mutex<Ledger>,
     pool: PoolAccount,
     lost: OnceLock<Error>,
@@ -38,6 +40,8 @@ impl AnyDevice {
             info: backend.info(),
             graveyard: Graveyard::default(),
             host_outcomes: Arc::default(),
+            completions: Completions::default(),
+            storage: OnceLock::new(),
             ledger: Mutex::default(),
             pool: PoolAccount::default(),
             lost: OnceLock::new(),

@@ -9,6 +9,7 @@ pub(crate) use any::Core;
 pub use info::{ComputeCapability, DeviceInfo, Limits, Version};
 pub use platform::Platform;
 
+use crate::storage::Storage;
 use crate::{Module, Pinned, Pod, Pool, Result, Stream};
 
 /// An open GPU, real or simulated. Write programs over `&impl Device`.
@@ -43,6 +44,11 @@ pub trait Device: Send + Sync {
     /// The pool that its streams allocate from.
     fn pool(&self) -> Pool<'_> {
         Pool::of(self.as_any())
+    }
+
+    /// What its [storage](crate::storage) can do on this machine, and what that holds.
+    fn storage(&self) -> Storage<'_> {
+        Storage(self.as_any())
     }
 
     /// Makes a stream of the default, least urgent priority.

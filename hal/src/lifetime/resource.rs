@@ -138,6 +138,9 @@ impl Drop for Entry {
             self.device.pool_account().credit(self.extent.len);
         }
         let core = self.device.core();
+        if let (Kind::Buffer, Some(storage)) = (self.kind, core.storage.get()) {
+            storage.registry.forget_buffer(self.extent);
+        }
         let extent = match self.kind {
             Kind::Buffer | Kind::Pinned => self.extent,
             Kind::Object(_) => ByteRange { start: 0, len: 0 },

@@ -160,6 +160,12 @@ impl<L> History<L> {
         }
     }
 
+    /// Forgets the parts whose accesses the user has all seen finish. None may be repeated.
+    pub(crate) fn forget_observed(&mut self) {
+        let matters = |record: &Record<L>| record.with_stamp(|stamp| !stamp.point.is_observed());
+        self.parts.retain(|_, segment| segment.records.iter().any(matters));
+    }
+
     /// The fewest points whose completion means that all the accesses have finished.
     pub(crate) fn outstanding(&self) -> SmallVec<[Point<L>; 2]> {
         last_unobserved(self.parts.values().flat_map(|segment| &segment.records).chain(&self.whole))

@@ -43,6 +43,12 @@ impl<L> WeakPoint<L> {
     }
 }
 
+impl<L> PartialEq for WeakPoint<L> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.id, self.sequence) == (other.id, other.sequence)
+    }
+}
+
 impl<L> Clone for WeakPoint<L> {
     fn clone(&self) -> Self {
         Self { timeline: self.timeline.clone(), ..*self }

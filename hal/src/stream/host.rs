@@ -13,7 +13,7 @@ use crate::backend::{Access, Command};
 use crate::graph::capture;
 use crate::lifetime::{Claim, with_deferred_drops};
 use crate::order::{Call, WeakPoint};
-use crate::{Error, ErrorKind, Pinned, Pod, Result};
+use crate::{AnyDevice, Error, ErrorKind, Pinned, Pod, Result};
 
 impl Stream {
     /// Queues a call of `function` on another thread. Later work on this stream waits for it.
@@ -47,15 +47,7 @@ impl Stream {
     }
 
     fn host(&self, call: Call, claims: &[Claim<'_>], body: Body) -> Result<()> {
-        let outcomes = Arc::clone(&self.device().core().host_outcomes);
-        let command = |point| {
-            Command::Host(HostFunction(Arc::new(Closure {
-                body: body.into(),
-                call,
-                point,
-                outcomes,
-            })))
-        };
+        let command = |point| Command::Host(HostFunction::new(self.device(), call, point, body));
         if capture::is_open() {
             return self.enqueue::<HostFunction>(call, &Work::new(command(None), claims)).map(drop);
         }
@@ -83,6 +75,16 @@ struct Closure {
 }
 
 impl HostFunction {
+    pub(crate) fn new(
+        device: &AnyDevice,
+        call: Call,
+        point: Option<WeakPoint<Queue>>,
+        body: Body,
+    ) -> Self {
+        let outcomes = Arc::clone(&device.core().host_outcomes);
+        Self(Arc::new(Closure { body: body.into(), call, point, outcomes }))
+    }
+
     /// Runs the closure.
     ///
     /// # Safety
@@ -98,7 +100,7 @@ impl Closure {
         let postponed = with_deferred_drops(|| {
             if let Err(payload) = catch_unwind(AssertUnwindSafe(users_code)) {
                 let error = self.panic_error(&*payload);
-                self.outcomes.add_panic(error, self.point.clone());
+                self.outcomes.add_failure(error, self.point.clone());
                 // The payload is the user's too, and dropping it may panic again.
                 catch_unwind(AssertUnwindSafe(|| drop(payload))).unwrap_or_else(mem::forget);
             }
@@ -142,11 +144,17 @@ impl HostOutcomes {
     /// Each wait reports one panic, so a program this far behind gains nothing from more.
     const MOST_PANICS: usize = 64;
 
-    fn add_panic(&self, error: Error, point: Option<WeakPoint<Queue>>) {
+    /// Leaves a panic, or a transfer's failure, for the first wait that reaches `point`.
+    pub(crate) fn add_failure(&self, error: Error, point: Option<WeakPoint<Queue>>) {
         let mut panics = self.panics.lock();
         if panics.len() < Self::MOST_PANICS {
             panics.push((error, point));
         }
+    }
+
+    /// Takes back the failure at `point`, which the user has learnt of otherwise.
+    pub(crate) fn withdraw(&self, point: &WeakPoint<Queue>) {
+        self.panics.lock().retain(|(_, at)| at.as_ref() != Some(point));
     }
 
     /// Fails with the oldest panic that the user's waits have reached.

@@ -1,6 +1,7 @@
 //! Queues of work, and the order between them.
 
 mod event;
+mod future;
 mod host;
 mod queue;
 mod submit;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use event::Event;
+pub use future::Completion;
+pub(crate) use future::{Alarm, Completions};
 pub use host::HostFunction;
 pub(crate) use host::HostOutcomes;
 pub(crate) use queue::Queue;

@@ -1,0 +1,206 @@
+//! Transfers that the caller waits for, one or many at a time.
+
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use super::job::Job;
+use super::{Direction, File, Receipt, Request, Service, library};
+use crate::backend::Access;
+use crate::graph::capture;
+use crate::lifetime::Claim;
+use crate::order::Call;
+use crate::{AsView, Error, ErrorKind, Result, Stream};
+
+impl File {
+    /// Waits for `stream`, and fills `target` with the bytes from `offset` on.
+    ///
+    /// If the file ends first, the receipt tells how many there were, and the rest of `target` is
+    /// untouched. After an error its contents are unspecified.
+    #[track_caller]
+    pub fn read(&self, stream: &Stream, offset: u64, target: impl AsView) -> Result<Receipt> {
+        let request = Request::read(self, offset, target.as_view());
+        stream.device().call("File::read", |call| run_one(stream, call, request))
+    }
+
+    /// Like [`read`](Self::read), but fails with [`ErrorKind::UnexpectedEof`] if the file ends first.
+    #[track_caller]
+    pub fn read_exact(&self, stream: &Stream, offset: u64, target: impl AsView) -> Result<Receipt> {
+        let request = Request::read(self, offset, target.as_view());
+        stream
+            .device()
+            .call("File::read_exact", |call| request.exactly(run_one(stream, call, request)?))
+    }
+
+    /// Waits for `stream`, and writes all of `source` from `offset` on, extending the file if need
+    /// be. [`sync`](Self::sync) makes it durable.
+    #[track_caller]
+    pub fn write(&self, stream: &Stream, offset: u64, source: impl AsView) -> Result<Receipt> {
+        let request = Request::write(self, offset, source.as_view());
+        stream.device().call("File::write", |call| run_one(stream, call, request))
+    }
+}
+
+impl Request<'_> {
+    pub(super) fn exactly(self, receipt: Receipt) -> Result<Receipt> {
+        let (wanted, got, offset) = (self.memory.range.len, receipt.bytes, self.offset);
+        if got as u64 == wanted {
+            return Ok(receipt);
+        }
+        let message =
+            format!("{wanted} bytes were requested at the offset {offset}, and it has {got}");
+        Err(self.blame(Error::new(ErrorKind::UnexpectedEof, message)))
+    }
+}
+
+/// What a [`batch`] did.
+#[derive(Clone, Debug)]
+#[must_use = "a request may have failed"]
+#[non_exhaustive]
+pub struct Batch {
+    /// The result of each request, in their order.
+    pub results: Vec<Result<Receipt>>,
+    /// The totals.
+    pub statistics: Statistics,
+}
+
+/// The totals of a [`batch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The bytes of the requests that succeeded.
+    pub bytes: u64,
+    /// How many requests failed.
+    pub failures: usize,
+    /// The host's time from the call to its end, the wait for the stream included.
+    pub elapsed: Duration,
+}
+
+impl Statistics {
+    /// The bytes moved in a second.
+    pub fn throughput(&self) -> f64 {
+        self.bytes as f64 / self.elapsed.max(Duration::from_nanos(1)).as_secs_f64()
+    }
+}
+
+/// Waits for `stream`, and carries out any number of `requests`, at the same time.
+///
+/// A request that fails does not affect the others. The whole call fails, and moves nothing, if one
+/// of them conflicts with another or with work that `stream` is not ordered after.
+#[track_caller]
+pub fn batch(stream: &Stream, requests: &[Request<'_>]) -> Result<Batch> {
+    let mut results = vec![None; requests.len()];
+    let statistics =
+        stream.device().call("storage::batch", |call| run(stream, call, requests, &mut results))?;
+    Ok(Batch { results: results.into_iter().flatten().collect(), statistics })
+}
+
+/// Like [`batch`], but puts the result of each request in its place in `results`.
+#[track_caller]
+pub fn batch_into(
+    stream: &Stream,
+    requests: &[Request<'_>],
+    results: &mut [Option<Result<Receipt>>],
+) -> Result<Statistics> {
+    stream.device().call("storage::batch_into", |call| {
+        let (needed, given) = (requests.len(), results.len());
+        if needed != given {
+            return Err(Error::invalid(format!("there are {needed} requests and {given} results")));
+        }
+        run(stream, call, requests, results)
+    })
+}
+
+fn run_one(stream: &Stream, call: Call, request: Request<'_>) -> Result<Receipt> {
+    let mut jobs = [request.plan(stream.device())?];
+    let failure = run_jobs(stream, call, &mut jobs)?.pop();
+    let [job] = jobs;
+    failure.map_or(Ok(job.receipt), |(_, error)| Err(error))
+}
+
+fn run(
+    stream: &Stream,
+    call: Call,
+    requests: &[Request<'_>],
+    results: &mut [Option<Result<Receipt>>],
+) -> Result<Statistics> {
+    let start = Instant::now();
+    results.fill(None);
+    let (mut jobs, mut places) = (Vec::new(), Vec::new());
+    for (request, place) in requests.iter().zip(&mut *results) {
+        match request.plan(stream.device()) {
+            Ok(job) => {
+                jobs.push(job);
+                places.push(place);
+            }
+            Err(error) if error.is_fatal() => return Err(error),
+            Err(error) => *place = Some(Err(error.during(call.operation))),
+        }
+    }
+    for (index, error) in run_jobs(stream, call, &mut jobs)? {
+        places[index].get_or_insert(Err(error.during(call.operation)));
+    }
+    for (job, place) in jobs.into_iter().zip(places) {
+        place.get_or_insert(Ok(job.receipt));
+    }
+    let receipts = || results.iter().flatten().flatten();
+    let bytes = receipts().map(|receipt| receipt.bytes as u64).sum();
+    Ok(Statistics { bytes, failures: results.len() - receipts().count(), elapsed: start.elapsed() })
+}
+
+/// Carries out `jobs` as one command of `stream`. Returns the failures, by the job's index.
+fn run_jobs(stream: &Stream, call: Call, jobs: &mut [Job<'_>]) -> Result<Vec<(usize, Error)>> {
+    capture::forbid()?;
+    let device = stream.device();
+    let service = Service::of(device)?;
+    let mut claims: Vec<_> = jobs.iter().flat_map(|job| job.request.claims()).collect();
+    check_independent(&mut claims)?;
+    // Until the turn ends, nothing can be queued behind the jobs or learn that they are done.
+    let turn = stream.turn(call, &claims)?;
+    stream.queue().backend().synchronize()?;
+    let mut failures = stop_reads_at_file_ends(jobs);
+    // SAFETY: the borrowed views are live, the turn orders them after finished work and before all
+    // other work, and the jobs are independent.
+    let moved =
+        unsafe { [library::run(&*service.backend, jobs), service.lanes.run(device, jobs)?] };
+    for (index, error) in moved.into_iter().flatten() {
+        if error.is_fatal() {
+            return Err(error);
+        }
+        failures.push((index, jobs[index].request.blame(error)));
+    }
+    let point = turn.point().clone();
+    drop(turn);
+    device.observe(&point).map(|()| failures)
+}
+
+fn stop_reads_at_file_ends(jobs: &mut [Job<'_>]) -> Vec<(usize, Error)> {
+    let (mut failures, mut last) = (Vec::new(), None);
+    let reads = jobs.iter_mut().enumerate();
+    for (index, job) in reads.filter(|(_, job)| job.request.direction == Direction::Read) {
+        let file = job.request.file.inner();
+        last.take_if(|(known, _)| !ptr::eq(*known, file));
+        let (_, len) = last.get_or_insert_with(|| (file, file.len()));
+        job.stop_at(len.clone().map_err(|error| failures.push((index, error))).unwrap_or(0));
+    }
+    failures
+}
+
+/// Refuses claims that conflict with one another, which the order check allows within a command.
+fn check_independent(claims: &mut [Claim<'_>]) -> Result<()> {
+    claims.sort_unstable_by_key(|claim| (claim.resource.key(), claim.range.start));
+    for claims in claims.chunk_by(|a, b| a.resource == b.resource) {
+        let (mut used_until, mut written_until) = (0, 0);
+        for Claim { resource, range, access } in claims.iter().filter(|claim| claim.range.len > 0) {
+            let writes = *access == Access::Write;
+            if range.start < if writes { used_until } else { written_until } {
+                let message = format!("two requests overlap in {}", resource.describe(*range));
+                return Err(Error::invalid(message).with_help("put them in separate batches"));
+            }
+            used_until = used_until.max(range.end());
+            if writes {
+                written_until = range.end();
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,246 @@
+//! A file that is open for transfers with one device.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::registry::Lease;
+use super::route::reason_from;
+use super::staged::HostFile;
+use super::{Mode, Options, Policy, Route, Service};
+use crate::backend::{Access, ByteRange, FileBackend};
+use crate::lifetime::{Claim, Deferred, Kind, Release, Resource};
+use crate::order::Call;
+use crate::{AnyDevice, Device, Error, ErrorKind, Result};
+
+/// A file has no bound on its distinct ranges, so finished accesses are forgotten this often.
+const CLAIMS_BETWEEN_SWEEPS: u64 = 4096;
+
+/// A regular file, open for transfers with one device.
+///
+/// Clones are handles to the same file, which is closed when the last is dropped and its transfers
+/// have finished. The order check covers its bytes as it does a buffer's, but knows nothing of
+/// other ways to reach them, such as a second `File` of the same path.
+#[derive(Clone)]
+pub struct File(Arc<Deferred<Open>>);
+
+pub(super) struct Open {
+    id: u64,
+    pub(super) path: PathBuf,
+    pub(super) policy: Policy,
+    pub(super) route: Route,
+    pub(super) reason: Arc<str>,
+    pub(super) threads: usize,
+    pub(super) host: HostFile,
+    /// What is registered for the route, unless that is the staged one.
+    registered: Option<Arc<dyn FileBackend>>,
+    /// Only a file that can be written has accesses that conflict.
+    resource: Option<Resource>,
+    claims: AtomicU64,
+    queued_writes: Mutex<QueuedWrites>,
+    pub(super) device: AnyDevice,
+}
+
+#[derive(Debug, Default)]
+struct QueuedWrites {
+    count: usize,
+    end: u64,
+}
+
+/// A file that has just been opened or adopted.
+pub(super) struct Source {
+    pub(super) cached: Arc<dyn FileBackend>,
+    pub(super) path: PathBuf,
+    pub(super) is_writable: bool,
+}
+
+impl File {
+    /// Opens a file for reading. [`Options`] has the other ways.
+    #[track_caller]
+    pub fn open(device: &impl Device, path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(device, path)
+    }
+
+    /// Makes or empties a file, for writing and reading.
+    #[track_caller]
+    pub fn create(device: &impl Device, path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().mode(Mode::Create).open(device, path)
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// The route of its transfers. Under [`Policy::Automatic`] one that cannot be
+    /// [direct](Route::Direct) is staged, and its receipt says so.
+    pub fn route(&self) -> Route {
+        self.0.route
+    }
+
+    /// Why it has that route.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    /// Its length in bytes, once the writes that are queued through it have finished.
+    pub fn len(&self) -> Result<u64> {
+        self.0.device.call("File::len", |_| self.0.len())
+    }
+
+    /// Whether its [`len`](Self::len) is 0.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.len().map(|len| len == 0)
+    }
+
+    /// Makes the writes that have finished durable. Wait for queued ones first.
+    pub fn sync(&self) -> Result<()> {
+        let open = self.inner();
+        open.device.call("File::sync", |_| open.host.cached.sync().map_err(|e| open.io_error(e)))
+    }
+
+    pub(super) fn new(
+        device: &AnyDevice,
+        call: Call,
+        Source { cached, path, is_writable }: Source,
+        options: Options,
+    ) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let service = Service::of(device)?;
+        let resource = is_writable.then(|| {
+            let (kind, extent) = (Kind::Object("file"), Resource::EVERYTHING);
+            let resource = Resource::new(device, call, kind, extent, Release::Nothing);
+            resource.set_label(path.display().to_string());
+            resource
+        });
+        let mut open = Open {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            path,
+            policy: options.policy,
+            route: Route::Staged,
+            reason: "the policy asks for it".into(),
+            threads: options.threads.unwrap_or_else(|| service.backend.threads()),
+            host: HostFile { cached, uncached: None },
+            registered: None,
+            resource,
+            claims: AtomicU64::new(0),
+            queued_writes: Mutex::default(),
+            device: device.clone(),
+        };
+        open.prepare(service, options).map_err(|error| error.about(open.path.display()))?;
+        Ok(Self(Arc::new(Deferred::new(open))))
+    }
+
+    pub(super) fn inner(&self) -> &Open {
+        &self.0
+    }
+}
+
+impl Open {
+    fn prepare(&mut self, service: &Service, options: Options) -> Result<()> {
+        if options.bypasses_cache {
+            self.host.uncached = Some(self.uncached()?);
+        }
+        match options.policy {
+            Policy::Staged => {}
+            Policy::Strict => self.take_route(service, Route::Direct)?,
+            Policy::Compatibility => self.take_route(service, Route::Compatibility)?,
+            Policy::Automatic => match self.take_route(service, Route::Direct) {
+                Ok(()) => self.reason = "this machine and this file allow it".into(),
+                Err(error) if error.is_fatal() => return Err(error),
+                Err(error) => self.reason = reason_from(&error),
+            },
+        }
+        Ok(())
+    }
+
+    fn take_route(&mut self, service: &Service, route: Route) -> Result<()> {
+        service.backend.offers(route)?;
+        let file = match route {
+            Route::Direct => self.uncached()?,
+            Route::Compatibility | Route::Staged => Arc::clone(&self.host.cached),
+        };
+        service
+            .registry
+            .file(self.id, || service.backend.register_file(Arc::clone(&file), route))?;
+        (self.route, self.registered) = (route, Some(file));
+        Ok(())
+    }
+
+    fn uncached(&self) -> Result<Arc<dyn FileBackend>> {
+        self.host.cached.uncached().map_err(|error| {
+            let message = format!("direct I/O was refused, so only buffered I/O works: {error}");
+            Error::new(ErrorKind::Unsupported, message).with_cause(error)
+        })
+    }
+
+    /// Its registration, made again if it was evicted. A staged file has none.
+    pub(super) fn registration(&self, service: &Service) -> Result<Option<Lease>> {
+        let register = |file: &Arc<dyn FileBackend>| {
+            let register = || service.backend.register_file(Arc::clone(file), self.route);
+            service.registry.file(self.id, register)
+        };
+        self.registered.as_ref().map(register).transpose()
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.resource.is_some()
+    }
+
+    pub(super) fn claim(&self, bytes: ByteRange, access: Access) -> Option<Claim<'_>> {
+        let resource = self.resource.as_ref()?;
+        if self.claims.fetch_add(1, Ordering::Relaxed).is_multiple_of(CLAIMS_BETWEEN_SWEEPS) {
+            self.device.ledger()[resource.key()].forget_observed();
+        }
+        Some(Claim::new(resource, bytes, access))
+    }
+
+    pub(super) fn len(&self) -> Result<u64> {
+        // In this order, a write that finishes between the two is seen by one of them.
+        let promised = self.queued_writes.lock().end;
+        Ok(self.host.cached.size().map_err(|error| self.io_error(error))?.max(promised))
+    }
+
+    pub(super) fn io_error(&self, error: std::io::Error) -> Error {
+        Error::from_io(error).about(self.path.display())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let Some(service) = self.device.core().storage.get() {
+            service.registry.forget_file(self.id);
+        }
+    }
+}
+
+/// Counts a queued write toward its file's length, for as long as this lives.
+#[derive(Debug)]
+pub(super) struct QueuedWrite(File);
+
+impl QueuedWrite {
+    pub(super) fn new(file: &File, end: u64) -> Self {
+        let mut writes = file.0.queued_writes.lock();
+        *writes = QueuedWrites { count: writes.count + 1, end: writes.end.max(end) };
+        Self(file.clone())
+    }
+}
+
+impl Drop for QueuedWrite {
+    fn drop(&mut self) {
+        let mut writes = self.0.0.queued_writes.lock();
+        writes.count -= 1;
+        if writes.count == 0 {
+            writes.end = 0;
+        }
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("File").field("path", &self.0.path).field("route", &self.0.route).finish()
+    }
+}

@@ -1,0 +1,109 @@
+//! How a file is opened.
+
+use std::fs;
+use std::path::Path;
+
+use super::file::Source;
+use super::system::Adopted;
+use super::{File, Policy, Service};
+use crate::{Device, Error, Result};
+
+/// What may be done to a file that is opened by its path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// It exists, and is only read.
+    #[default]
+    Read,
+    /// It exists, and is read and written.
+    Update,
+    /// It is made or emptied, and is read and written.
+    Create,
+}
+
+/// The settings of a [`File`].
+///
+/// ```
+/// # use twinhal::storage::{Mode, Options, Policy};
+/// # fn example(device: &impl twinhal::Device) -> twinhal::Result<()> {
+/// let file = Options::new().mode(Mode::Create).policy(Policy::Strict).open(device, "out.bin")?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Options {
+    mode: Mode,
+    pub(super) policy: Policy,
+    pub(super) threads: Option<usize>,
+    pub(super) bypasses_cache: bool,
+}
+
+impl Options {
+    /// The most [`threads`](Self::threads) that a transfer can use.
+    pub const MAX_THREADS: usize = 64;
+
+    /// For reading, by the fastest route that works.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets what [`open`](Self::open) allows.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Sets how the route is chosen.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Sets the most threads that a staged transfer uses, from 1 to
+    /// [`MAX_THREADS`](Self::MAX_THREADS). A queued one never uses more than the default, which is
+    /// one for each core, up to 16, on CUDA, and 1 on the simulator.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Makes staged transfers skip the page cache wherever they are aligned, which suits a file
+    /// that is used once. Opening fails if the filesystem has no direct I/O.
+    pub fn bypass_cache(self, bypasses_cache: bool) -> Self {
+        Self { bypasses_cache, ..self }
+    }
+
+    /// Opens the regular file at `path` for transfers with `device`.
+    #[track_caller]
+    pub fn open(self, device: &impl Device, path: impl AsRef<Path>) -> Result<File> {
+        let (device, path) = (device.as_any(), path.as_ref());
+        device.call("File::open", |call| {
+            self.check()?;
+            let file = Service::of(device)?.backend.open(path, self.mode);
+            let cached = file.map_err(|error| Error::from_io(error).about(path.display()))?;
+            let is_writable = self.mode != Mode::Read;
+            File::new(device, call, Source { cached, path: path.into(), is_writable }, self)
+        })
+    }
+
+    /// Takes over an open regular file. The descriptor, not [`mode`](Self::mode), decides what is
+    /// allowed, and one that appends is not written to.
+    #[track_caller]
+    pub fn adopt(self, device: &impl Device, file: impl Into<fs::File>) -> Result<File> {
+        let device = device.as_any();
+        device.call("File::adopt", |call| {
+            self.check()?;
+            let Adopted { file, name, is_writable } =
+                Adopted::new(file.into()).map_err(Error::from_io)?;
+            let cached = Service::of(device)?.backend.adopt(file, &name);
+            File::new(device, call, Source { cached, path: name, is_writable }, self)
+        })
+    }
+
+    fn check(self) -> Result<()> {
+        let most = Self::MAX_THREADS;
+        match self.threads {
+            Some(threads) if !(1..=most).contains(&threads) => {
+                Err(Error::invalid(format!("a transfer uses 1 to {most} threads, not {threads}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

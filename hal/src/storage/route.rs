@@ -1,0 +1,108 @@
+//! The ways that bytes can take, and the choice between them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AsView, Error, Result};
+
+/// What [`Route::Direct`] needs offsets and lengths to be multiples of, in bytes.
+pub const ALIGNMENT: u64 = 4096;
+
+/// The way that bytes take between a file and the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Route {
+    /// GPUDirect Storage: DMA between the drive and the device, which skips host memory.
+    ///
+    /// The offset is a multiple of [`ALIGNMENT`], and so is the length of the view.
+    Direct,
+    /// cuFile's compatibility mode, which goes through host memory of its own.
+    Compatibility,
+    /// twinhal's threads and pinned buffers. It works for every file.
+    Staged,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Direct => "by direct DMA",
+            Self::Compatibility => "through cuFile's compatibility mode",
+            Self::Staged => "staged through pinned memory",
+        })
+    }
+}
+
+/// How a file's [`Route`] is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Policy {
+    /// The fastest that works: [`Route::Direct`] where the machine, the file and the transfer's
+    /// alignment allow it, and otherwise [`Route::Staged`], which outruns the compatibility mode.
+    #[default]
+    Automatic,
+    /// Only [`Route::Direct`]: it fails rather than go through host memory.
+    Strict,
+    /// Only [`Route::Compatibility`].
+    Compatibility,
+    /// Only [`Route::Staged`].
+    Staged,
+}
+
+/// What a transfer did. It displays as `4096 bytes, staged through pinned memory: the reason`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// How many bytes it moved.
+    pub bytes: usize,
+    /// The way that they took.
+    pub route: Route,
+    pub(super) reason: Arc<str>,
+}
+
+impl Receipt {
+    /// Why they took that route.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes, {}: {}", self.bytes, self.route, self.reason)
+    }
+}
+
+/// Checks that a transfer between `offset` and `memory` suits DMA best, or names the value that is
+/// not a multiple of [`ALIGNMENT`].
+///
+/// [`Route::Direct`] needs that of the offset and the length. An address that is not aligned only
+/// costs it a copy within the device.
+pub fn check_alignment(offset: u64, memory: impl AsView) -> Result<()> {
+    let memory = memory.as_view().into_region().range;
+    check_extent(offset, memory.len)
+        .and_then(|()| check_multiple("device address", memory.start))
+        .map_err(|error| error.during("storage::check_alignment"))
+}
+
+pub(super) fn check_extent(offset: u64, len: u64) -> Result<()> {
+    check_multiple("file offset", offset).and_then(|()| check_multiple("length", len))
+}
+
+fn check_multiple(what: &str, value: u64) -> Result<()> {
+    if value.is_multiple_of(ALIGNMENT) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the {what} {value} is not a multiple of {ALIGNMENT}")))
+}
+
+/// An error as the reason for a fallback: one line, with the native status and without the help.
+pub(super) fn reason_from(error: &Error) -> Arc<str> {
+    let message = error.message().lines().next().unwrap_or_default();
+    match error.native() {
+        Some(native) => format!("{message} ({}, {})", native.name, native.code).into(),
+        None => message.into(),
+    }
+}

@@ -1,0 +1,216 @@
+//! Staging for a caller who waits: each thread has a stream and two pinned slots of its own.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{mem, panic, thread};
+
+use parking_lot::Mutex;
+
+use super::staging::{Staging, cut};
+use crate::backend::{ByteRange, StreamBackend};
+use crate::lifetime::Key;
+use crate::storage::job::Job;
+use crate::storage::{Direction, Options};
+use crate::{AnyDevice, Error, ErrorKind, Result};
+
+const SLOT_BYTES: usize = 1 << 20;
+
+/// A load of tiny pieces is closed early, so that threads share the many calls that they take.
+const MOST_PIECES: usize = 64;
+
+type Failures = Vec<(usize, Error)>;
+
+/// The lanes that no transfer is using.
+#[derive(Debug, Default)]
+pub(in crate::storage) struct Lanes(Mutex<Vec<Lane>>);
+
+#[derive(Debug)]
+struct Lane {
+    stream: Box<dyn StreamBackend>,
+    slots: Staging,
+}
+
+/// A part of a job.
+#[derive(Clone, Copy, Debug)]
+struct Piece {
+    job: usize,
+    offset: u64,
+    /// The allocation around the memory.
+    owner: Key,
+    memory: ByteRange,
+}
+
+/// Pieces that pass through one slot together, end to end.
+#[derive(Debug)]
+struct Load {
+    direction: Direction,
+    pieces: Vec<Piece>,
+    bytes: usize,
+}
+
+impl Lanes {
+    pub(in crate::storage) fn pinned_bytes(&self) -> usize {
+        self.0.lock().len() * 2 * SLOT_BYTES
+    }
+
+    /// Carries out the jobs that are staged. Returns the failures of files, by the job's index.
+    ///
+    /// # Safety
+    /// Their memory is live, and no conflicting access to it is queued or running.
+    pub(in crate::storage) unsafe fn run(
+        &self,
+        device: &AnyDevice,
+        jobs: &[Job<'_>],
+    ) -> Result<Failures> {
+        let loads = pack(jobs);
+        let wanted = jobs.iter().map(|job| job.request.file.inner().threads).max();
+        let threads = loads.len().min(wanted.unwrap_or(0));
+        if threads == 0 {
+            return Ok(Failures::new());
+        }
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let loads = std::iter::from_fn(|| loads.get(next.fetch_add(1, Ordering::Relaxed)));
+            // SAFETY: the caller vouches for the jobs, and each load goes to one lane.
+            self.with_lane(device, |lane| unsafe { lane.carry(jobs, loads) })
+        };
+        thread::scope(|scope| {
+            // The loads of a helper that cannot be started fall to the others.
+            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+            let helpers: Vec<_> = (1..threads).map_while(start).collect();
+            let own = work();
+            let join = |helper: thread::ScopedJoinHandle<'_, _>| {
+                helper.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+            };
+            let all: Vec<Result<_>> = helpers.into_iter().map(join).chain([own]).collect();
+            let all = all.into_iter().collect::<Result<Vec<_>>>()?;
+            Ok(all.into_iter().flatten().collect())
+        })
+    }
+
+    /// Lends out a lane, and waits for all that is queued on it.
+    fn with_lane<R>(&self, device: &AnyDevice, body: impl FnOnce(&Lane) -> Result<R>) -> Result<R> {
+        let idle = self.0.lock().pop();
+        let lane = idle.map_or_else(|| Lane::new(device), Ok)?;
+        let result = body(&lane);
+        if let Err(error) = lane.stream.synchronize() {
+            // Its copies may yet run, so only a lost device keeps later uses of their memory sound.
+            mem::forget(lane);
+            return Err(device.core().note(match error.kind() {
+                ErrorKind::DeviceLost => error,
+                _ => Error::new(ErrorKind::DeviceLost, error.to_string()),
+            }));
+        }
+        let mut idle = self.0.lock();
+        if idle.len() < Options::MAX_THREADS {
+            idle.push(lane);
+        }
+        result
+    }
+}
+
+impl Lane {
+    fn new(device: &AnyDevice) -> Result<Self> {
+        let slots = Staging::new(device, 2 * SLOT_BYTES)?;
+        Ok(Self { stream: device.backend().create_stream(0)?, slots })
+    }
+
+    /// Fills or empties one slot while the other is copied. It waits for the stream before each
+    /// load's copies, so the slot that the next load takes is free by then, with no need of events.
+    ///
+    /// # Safety
+    /// The memory of the loads is this lane's alone until its stream has been waited for.
+    unsafe fn carry<'a>(
+        &self,
+        jobs: &[Job<'_>],
+        loads: impl Iterator<Item = &'a Load>,
+    ) -> Result<Failures> {
+        let mut failures = Failures::new();
+        for (load, slot) in loads.zip([0, SLOT_BYTES].into_iter().cycle()) {
+            // SAFETY: the caller vouches for the memory. The host and the stream take turns at the
+            // slot, with a wait between them.
+            unsafe {
+                match load.direction {
+                    Direction::Read => {
+                        self.exchange(jobs, load, slot, &mut failures);
+                        self.stream.synchronize()?;
+                        self.copy(load, slot)?;
+                    }
+                    Direction::Write => {
+                        self.copy(load, slot)?;
+                        self.stream.synchronize()?;
+                        self.exchange(jobs, load, slot, &mut failures);
+                    }
+                }
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Moves `load` between its files and the slot at `at`.
+    ///
+    /// # Safety
+    /// No copy that uses the slot is queued.
+    unsafe fn exchange(&self, jobs: &[Job<'_>], load: &Load, mut at: usize, failed: &mut Failures) {
+        for &Piece { job, offset, memory, .. } in &load.pieces {
+            let end = at + memory.len as usize;
+            // SAFETY: the slot is this thread's, and is not being copied.
+            let bytes = unsafe { self.slots.bytes(at..end) };
+            let file = &jobs[job].request.file.inner().host;
+            if let Err(error) = file.transfer(load.direction, offset, bytes) {
+                // What an earlier transfer left in the slot is not for this one's target.
+                bytes.fill(0);
+                if failed.last().is_none_or(|&(last, _)| last != job) {
+                    failed.push((job, error));
+                }
+            }
+            at = end;
+        }
+    }
+
+    /// Queues the copies between the slot at `at` and the device, one for each run of pieces that
+    /// are neighbours in one allocation.
+    ///
+    /// # Safety
+    /// Both are left alone until the stream has been waited for.
+    unsafe fn copy(&self, load: &Load, mut at: usize) -> Result<()> {
+        let adjoin = |a: &Piece, b: &Piece| a.memory.end() == b.memory.start && a.owner == b.owner;
+        for run in load.pieces.chunk_by(adjoin) {
+            let len = run.iter().map(|piece| piece.memory.len).sum();
+            let memory = ByteRange { start: run[0].memory.start, len };
+            // SAFETY: the caller vouches for both ends.
+            unsafe { self.slots.copy(&*self.stream, load.direction, at, memory) }?;
+            at += len as usize;
+        }
+        Ok(())
+    }
+}
+
+/// Cuts the staged jobs into pieces, and packs those into loads.
+fn pack(jobs: &[Job<'_>]) -> Vec<Load> {
+    let mut loads = Vec::<Load>::new();
+    for (index, job) in jobs.iter().enumerate().filter(|(_, job)| job.registered.is_none()) {
+        let (request, start) = (job.request, job.memory().start);
+        let (direction, owner) = (request.direction, request.memory.resource.key());
+        for part in cut(request.offset, job.receipt.bytes, SLOT_BYTES) {
+            let (skipped, bytes) = (part.start as u64, part.len());
+            let memory = ByteRange { start: start + skipped, len: bytes as u64 };
+            let piece = Piece { job: index, offset: request.offset + skipped, owner, memory };
+            match loads.last_mut() {
+                Some(load) if load.has_room(direction, bytes) => {
+                    load.pieces.push(piece);
+                    load.bytes += bytes;
+                }
+                _ => loads.push(Load { direction, pieces: vec![piece], bytes }),
+            }
+        }
+    }
+    loads
+}
+
+impl Load {
+    fn has_room(&self, direction: Direction, bytes: usize) -> bool {
+        self.direction == direction
+            && self.pieces.len() < MOST_PIECES
+            && self.bytes + bytes <= SLOT_BYTES
+    }
+}

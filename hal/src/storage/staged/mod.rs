@@ -1,0 +1,19 @@
+//! The route through twinhal's own threads and pinned memory.
+//!
+//! It is built from pinned blocks, copies and host functions, so every backend has it, and the
+//! simulator runs the same code as a GPU. There are two pipelines, because a thread that a stream
+//! waits for may not call the driver: that can deadlock.
+//!
+//! - [`Lanes`] serve a caller who waits. Each thread queues its own copies, from buffers that are
+//!   small enough to stay in its cache.
+//! - [`Windows`] serve a queued transfer. All its copies are queued beforehand, between host
+//!   functions that wait for the file.
+
+mod host_file;
+mod lanes;
+mod staging;
+mod windows;
+
+pub(super) use host_file::HostFile;
+pub(super) use lanes::Lanes;
+pub(super) use windows::Windows;

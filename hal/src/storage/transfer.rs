@@ -1,0 +1,227 @@
+//! Transfers that run in a stream's order, while the host goes on.
+
+use std::mem::ManuallyDrop;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use smallvec::SmallVec;
+
+use super::file::QueuedWrite;
+use super::job::Job;
+use super::library::Registered;
+use super::{Direction, File, Receipt, Request, Route, Service};
+use crate::backend::{Command, FileTransfer, HostFunction, TransferOutcome};
+use crate::graph::capture;
+use crate::lifetime::Resource;
+use crate::order::{Call, WeakPoint};
+use crate::stream::{Alarm, HostOutcomes, Queue};
+use crate::{AsView, Error, Event, Result, Stream};
+
+impl File {
+    /// Queues on `stream` what [`read`](Self::read) does.
+    ///
+    /// It stops at the file's [`len`](Self::len) as of this call, so its [count](Transfer::bytes)
+    /// is known at once, and can be passed to the kernel that is queued next.
+    ///
+    /// It runs as host functions do, so it and a slow one may hold up each other.
+    #[track_caller]
+    pub fn queue_read(
+        &self,
+        stream: &Stream,
+        offset: u64,
+        target: impl AsView,
+    ) -> Result<Transfer> {
+        let request = Request::read(self, offset, target.as_view());
+        stream.device().call("File::queue_read", |call| Transfer::queue(stream, call, request))
+    }
+
+    /// Queues on `stream` what [`write`](Self::write) does.
+    #[track_caller]
+    pub fn queue_write(
+        &self,
+        stream: &Stream,
+        offset: u64,
+        source: impl AsView,
+    ) -> Result<Transfer> {
+        let request = Request::write(self, offset, source.as_view());
+        stream.device().call("File::queue_write", |call| Transfer::queue(stream, call, request))
+    }
+}
+
+/// A queued read or write, which can be [waited for](Self::wait), awaited on any runtime, or
+/// dropped. The transfer runs whichever is done.
+///
+/// If it fails, later work on its stream still runs. The failure is reported by this handle, and,
+/// unless that came first, once by the first other wait that reaches the transfer.
+#[derive(Debug)]
+pub struct Transfer {
+    receipt: Receipt,
+    verdict: Arc<Verdict>,
+    end: Event,
+    alarm: Alarm,
+}
+
+impl Transfer {
+    /// How many bytes it moves.
+    pub fn bytes(&self) -> usize {
+        self.receipt.bytes
+    }
+
+    /// The way that they take.
+    pub fn route(&self) -> Route {
+        self.receipt.route
+    }
+
+    /// Why they take that route.
+    pub fn reason(&self) -> &str {
+        self.receipt.reason()
+    }
+
+    /// Waits for it, and for nothing after it on its stream.
+    pub fn wait(self) -> Result<Receipt> {
+        self.end.device().call("Transfer::wait", |_| self.end.reach(true))?;
+        self.result()
+    }
+
+    fn result(&self) -> Result<Receipt> {
+        let Verdict { failure, point, outcomes } = &*self.verdict;
+        let Some(error) = failure.get() else { return Ok(self.receipt.clone()) };
+        outcomes.withdraw(point);
+        Err(error.clone())
+    }
+
+    fn queue(stream: &Stream, call: Call, request: Request<'_>) -> Result<Self> {
+        capture::forbid()?;
+        let (device, file) = (stream.device(), request.file);
+        let service = Service::of(device)?;
+        let mut job = request.plan(device)?;
+        if request.direction == Direction::Read {
+            job.stop_at(file.inner().len()?);
+        }
+        let claims: SmallVec<[_; 2]> = request.claims().collect();
+        let turn = stream.turn(call, &claims)?;
+        let verdict = Arc::new(Verdict {
+            failure: OnceLock::new(),
+            point: turn.point().downgrade(),
+            outcomes: Arc::clone(&device.core().host_outcomes),
+        });
+        let transfer = job.for_library();
+        let ending = Ending::new(&mut job, call, &verdict);
+        let steps = Steps { stream, call };
+        // SAFETY: the job is valid, and its claims are those of the turn.
+        unsafe {
+            match transfer {
+                Some(transfer) => steps.through_library(service, &transfer, ending)?,
+                None if job.receipt.bytes == 0 => {}
+                None => service.windows.queue(steps, &job, ending)?,
+            }
+        }
+        drop(turn);
+        Ok(Self { receipt: job.receipt, verdict, end: stream.record()?, alarm: Alarm::default() })
+    }
+}
+
+impl Future for Transfer {
+    type Output = Result<Receipt>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Receipt>> {
+        if self.end.device().call("Transfer::poll", |_| self.end.reach(false))? {
+            return Poll::Ready(self.result());
+        }
+        self.alarm.set(&self.end, context.waker())?;
+        Poll::Pending
+    }
+}
+
+/// Where a transfer's failure is left for its handle and for other waits.
+#[derive(Debug)]
+struct Verdict {
+    failure: OnceLock<Error>,
+    point: WeakPoint<Queue>,
+    outcomes: Arc<HostOutcomes>,
+}
+
+/// What a transfer holds until its last step. Registrations go before what they are of.
+#[derive(Debug)]
+pub(super) struct Ending {
+    _registered: Option<Registered>,
+    _write: Option<QueuedWrite>,
+    _memory: Resource,
+    file: File,
+    call: Call,
+    verdict: Arc<Verdict>,
+}
+
+impl Ending {
+    fn new(job: &mut Job<'_>, call: Call, verdict: &Arc<Verdict>) -> Self {
+        let Request { direction, file, offset, memory } = job.request;
+        let extends = direction == Direction::Write && memory.range.len > 0;
+        Self {
+            _registered: job.registered.take(),
+            _write: extends.then(|| QueuedWrite::new(file, offset + memory.range.len)),
+            _memory: memory.resource.clone(),
+            file: file.clone(),
+            call,
+            verdict: Arc::clone(verdict),
+        }
+    }
+
+    pub(super) fn conclude(self, result: Result<()>) {
+        if let Err(error) = result {
+            let Call { operation, site } = self.call;
+            let (path, source, line) = (self.file.path().display(), site.file(), site.line());
+            let error = error.about(format!("{path}, queued at {source}:{line}")).during(operation);
+            let Verdict { failure, point, outcomes } = &*self.verdict;
+            outcomes.add_failure(failure.get_or_init(|| error).clone(), Some(point.clone()));
+        }
+    }
+}
+
+/// Queues the commands of a transfer, all within one turn of the stream.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Steps<'a> {
+    pub(super) stream: &'a Stream,
+    call: Call,
+}
+
+impl Steps<'_> {
+    /// # Safety
+    /// Whatever memory `step` touches is alive and its own when its time comes.
+    pub(super) unsafe fn host(self, step: impl FnOnce() + Send + 'static) -> Result<()> {
+        let mut step = Some(step);
+        let body = Box::new(move || step.take().map_or((), |step| step()));
+        let function = HostFunction::new(self.stream.device(), self.call, None, body);
+        // SAFETY: the command has no ranges of its own, and the caller vouches for the step.
+        unsafe { self.stream.queue().backend().submit(&Command::Host(function)) }
+    }
+
+    /// # Safety
+    /// The memory of `transfer` is claimed by the current turn.
+    unsafe fn through_library(
+        self,
+        service: &Service,
+        transfer: &FileTransfer,
+        ending: Ending,
+    ) -> Result<()> {
+        let FileTransfer { direction, offset, memory, .. } = *transfer;
+        // SAFETY: the range is claimed, and the step below holds the rest until the work is done.
+        let outcome = unsafe { service.backend.enqueue(self.stream.queue().backend(), transfer) }?;
+        let held: Arc<parking_lot::Mutex<Option<(TransferOutcome, Ending)>>> =
+            Arc::new(Some((outcome, ending)).into());
+        // If the step cannot be queued, nothing tells when the work is done, so these are leaked.
+        let spare = ManuallyDrop::new(Arc::clone(&held));
+        let last_step = move || {
+            if let Some((outcome, ending)) = held.lock().take() {
+                ending.conclude(outcome().and_then(|moved| match moved < memory.len {
+                    true => Err(direction.stopped_at(offset + moved)),
+                    false => Ok(()),
+                }));
+            }
+        };
+        // SAFETY: the step touches no memory of the device's.
+        unsafe { self.host(last_step) }?;
+        drop(ManuallyDrop::into_inner(spare));
+        Ok(())
+    }
+}
