@@ -1,0 +1,97 @@
+//! An open GPU, as the safe layer sees it. Each method hands over to its area.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use twinhal::backend::{
+    ByteRange, DeviceBackend, GraphBackend, GraphNode, Handle, Image, PinnedBlock, StreamBackend,
+};
+use twinhal::{DeviceInfo, KernelInfo, Result};
+
+use super::Context;
+use crate::graph::CudaGraph;
+use crate::kernel::{Kernel, Module};
+use crate::memory::{Pinned, Pool};
+use crate::stream::{CudaStream, Event};
+
+#[derive(Debug)]
+pub(super) struct Backend {
+    context: &'static Context,
+    pool: Arc<Pool>,
+}
+
+impl Backend {
+    pub(super) fn new(context: &'static Context) -> Result<Self> {
+        Ok(Self { context, pool: Arc::new(Pool::new(context)?) })
+    }
+}
+
+impl DeviceBackend for Backend {
+    fn info(&self) -> DeviceInfo {
+        self.context.info.clone()
+    }
+
+    fn free_memory(&self) -> Result<u64> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the driver writes two sizes.
+        Ok(cuda.fetch(|free| unsafe { cuda.cuMemGetInfo_v2(free, &mut 0) })? as u64)
+    }
+
+    fn pool_reserved(&self) -> Result<u64> {
+        self.pool.reserved()
+    }
+
+    fn trim_pool(&self, keep: u64) -> Result<()> {
+        self.pool.trim(keep)
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<PinnedBlock> {
+        let block = Pinned::new(self.context, bytes)?;
+        // SAFETY: the block has at least `bytes`, and nothing else uses it.
+        unsafe { block.start().write_bytes(0, bytes) };
+        Ok(PinnedBlock { start: block.start(), owner: Handle::new(block) })
+    }
+
+    fn create_stream(&self, priority: u32) -> Result<Box<dyn StreamBackend>> {
+        Ok(Box::new(CudaStream::new(&self.pool, priority)?))
+    }
+
+    fn query_event(&self, event: &Handle) -> Result<bool> {
+        event.get::<Event>()?.query()
+    }
+
+    fn synchronize_event(&self, event: &Handle) -> Result<()> {
+        event.get::<Event>()?.synchronize()?;
+        self.context.use_any_lull();
+        Ok(())
+    }
+
+    fn elapsed(&self, start: &Handle, end: &Handle) -> Result<Duration> {
+        end.get::<Event>()?.since(start.get()?)
+    }
+
+    fn load_module(&self, image: Image<'_>) -> Result<Handle> {
+        Module::load(self.context, image).map(Handle::new)
+    }
+
+    fn kernel_names(&self, module: &Handle) -> Result<Vec<String>> {
+        module.get::<Module>()?.kernel_names()
+    }
+
+    fn kernel(&self, module: &Handle, name: &str) -> Result<(Handle, KernelInfo)> {
+        Kernel::bind(module, name).map(|(kernel, info)| (Handle::new(kernel), info))
+    }
+
+    fn occupancy(&self, kernel: &Handle, threads: u32, shared_bytes: u32) -> Result<u32> {
+        kernel.get::<Kernel>()?.function.occupancy(&self.context.enter()?, threads, shared_bytes)
+    }
+
+    fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {
+        module.get::<Module>()?.variable(name)
+    }
+
+    unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {
+        // SAFETY: the conditions are the same.
+        Ok(Arc::new(unsafe { CudaGraph::new(&self.pool, nodes) }?))
+    }
+}

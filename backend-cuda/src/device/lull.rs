@@ -1,0 +1,88 @@
+//! Releases that have to wait for a lull.
+//!
+//! `cuModuleUnload` and `cuMemFreeHost` wait for all the work of the context, which never ends if a
+//! host function is waiting for the caller. So they are made when every stream is idle.
+
+use std::collections::HashSet;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use twinhal::Result;
+
+use super::{Context, Entered};
+use crate::driver::Object;
+use crate::driver::sys::{CUmodule, CUstream};
+use crate::stream::host;
+
+/// Page-locking is slow, so this much unused pinned memory is kept for good.
+const PINNED_BYTES_KEPT: usize = 256 << 20;
+
+/// Past either limit the releases wait for running kernels, though never for a host function. This
+/// bounds the memory of a program that is never idle.
+const MOST_PINNED_BYTES: usize = 4 << 30;
+const MOST_MODULES: usize = 1024;
+
+#[derive(Debug, Default)]
+pub(crate) struct Lull {
+    /// The streams that run work. One that is being captured cannot be queried, and is not here.
+    pub(crate) streams: Mutex<HashSet<Object<CUstream>>>,
+    modules: Mutex<Vec<Object<CUmodule>>>,
+    awaited: AtomicBool,
+}
+
+impl Context {
+    /// Unloads a module that nothing uses any more.
+    pub(crate) fn unload_in_a_lull(&self, module: Object<CUmodule>) {
+        self.lull.modules.lock().push(module);
+        self.lull.awaited.store(true, Relaxed);
+        self.use_any_lull();
+    }
+
+    /// Follows the return of a block to the pinned cache, which now holds `cached` bytes.
+    pub(crate) fn trim_pinned_in_a_lull(&self, cached: usize) {
+        if cached > PINNED_BYTES_KEPT {
+            self.lull.awaited.store(true, Relaxed);
+            self.use_any_lull();
+        }
+    }
+
+    /// Makes the waiting releases if this is a good moment.
+    #[inline]
+    pub(crate) fn use_any_lull(&self) {
+        if self.lull.awaited.load(Relaxed) {
+            self.release("modules and pinned memory", |cuda| {
+                if self.is_overdue() || self.is_idle(cuda)? {
+                    self.release_now(cuda, PINNED_BYTES_KEPT)?;
+                }
+                Ok(())
+            });
+        }
+    }
+
+    /// Makes the waiting releases, unless a host function is due, and keeps only `pinned_kept`
+    /// bytes of unused pinned memory.
+    pub(crate) fn release_now(&self, cuda: &Entered, pinned_kept: usize) -> Result<()> {
+        let Some(_none_can_be_queued) = host::exclude() else { return Ok(()) };
+        self.lull.awaited.store(false, Relaxed);
+        let modules = mem::take(&mut *self.lull.modules.lock());
+        for module in modules {
+            // SAFETY: its owner is gone, and with it all work that ran its kernels.
+            cuda.check(unsafe { cuda.cuModuleUnload(module.0) })?;
+        }
+        self.pinned.trim(cuda, pinned_kept)
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.lull.modules.lock().len() > MOST_MODULES || self.pinned.bytes() > MOST_PINNED_BYTES
+    }
+
+    fn is_idle(&self, cuda: &Entered) -> Result<bool> {
+        let streams = self.lull.streams.lock();
+        // SAFETY: a stream leaves the set, which is locked, before it is destroyed.
+        let busy = streams.iter().map(|s| unsafe { cuda.cuStreamQuery(s.0) }).find(|s| s.code != 0);
+        // An error may drop host functions, and with them streams.
+        drop(streams);
+        busy.map_or(Ok(true), |status| cuda.finished(|| status))
+    }
+}

@@ -1,0 +1,99 @@
+//! Finding, describing and opening GPUs.
+
+mod backend;
+mod context;
+mod info;
+mod lull;
+
+use std::path::PathBuf;
+
+use twinhal::{AnyDevice, Device, DeviceInfo, Error, ErrorKind, Platform, Result, Version};
+
+use crate::driver::Driver;
+use backend::Backend;
+pub(crate) use context::{Context, Entered};
+
+/// The CUDA driver, as a source of devices.
+///
+/// Making one does nothing: the driver is loaded by the first method that needs it. Where it is
+/// missing, a stub, older than CUDA 12.4 or without a GPU, the methods fail with
+/// [`ErrorKind::Unavailable`]. In a child forked after that first use they fail with
+/// [`ErrorKind::Forked`].
+#[derive(Clone, Debug, Default)]
+pub struct Cuda {
+    directories: Vec<PathBuf>,
+}
+
+/// The driver library that was found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriverInfo {
+    /// The file that it was loaded from.
+    pub library: PathBuf,
+    /// Its CUDA version.
+    pub version: Version,
+}
+
+impl Cuda {
+    /// CUDA, with the libraries that the system's loader finds.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// CUDA, with the libraries in `directory` and no others.
+    ///
+    /// # Safety
+    /// The files there that are named as NVIDIA's libraries are those, or behave as they do.
+    pub unsafe fn from_directory(directory: impl Into<PathBuf>) -> Self {
+        Self { directories: vec![directory.into()] }
+    }
+
+    /// Which driver is in use. This works without a GPU.
+    pub fn driver(&self) -> Result<DriverInfo> {
+        let driver = self.load()?;
+        Ok(DriverInfo { library: driver.file(), version: driver.version })
+    }
+
+    pub(crate) fn load(&self) -> Result<&'static Driver> {
+        Driver::load(&self.directories)
+    }
+}
+
+impl Platform for Cuda {
+    type Device = CudaDevice;
+
+    fn name(&self) -> &'static str {
+        "cuda"
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>> {
+        let driver = self.load()?;
+        (0..driver.device_count()?).map(|ordinal| info::describe(driver, ordinal)).collect()
+    }
+
+    fn open(&self, ordinal: usize) -> Result<CudaDevice> {
+        let driver = self.load()?;
+        let count = driver.device_count()?;
+        if ordinal >= count {
+            let message = format!("there is no CUDA device {ordinal}: the driver finds {count}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let backend = Backend::new(Context::of(driver, ordinal)?)?;
+        // SAFETY: this crate keeps the contracts, as the conformance suite checks.
+        Ok(CudaDevice(unsafe { AnyDevice::from_backend(backend) }))
+    }
+}
+
+/// An open GPU, from [`Cuda::open`]. Clones are handles to the same device.
+///
+/// It uses the GPU's primary context, which it shares with the CUDA runtime and which then lasts
+/// as long as the process. Its calls work on any thread, and leave another context that is current
+/// there as it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CudaDevice(AnyDevice);
+
+impl Device for CudaDevice {
+    fn as_any(&self) -> &AnyDevice {
+        &self.0
+    }
+}

@@ -1,0 +1,103 @@
+//! The driver's entry points, under the symbols whose signatures every supported version keeps.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use twinhal::backend::library::entry_points;
+
+use super::sys::*;
+
+entry_points! {
+    /// What CUDA 12.2 and older had is required. A driver may lack the rest.
+    pub(crate) struct Table {
+        required {
+            fn cuInit(flags: c_uint);
+            fn cuGetErrorName(code: c_int, name: *mut *const c_char);
+            fn cuGetErrorString(code: c_int, text: *mut *const c_char);
+
+            fn cuDeviceGetCount(count: *mut c_int);
+            fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+            fn cuDeviceGetName(name: *mut c_char, room: c_int, device: CUdevice);
+            fn cuDeviceGetAttribute(value: *mut c_int, which: CUdevice_attribute, device: CUdevice);
+            fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+            fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+            fn cuCtxGetCurrent(context: *mut CUcontext);
+            fn cuCtxSetCurrent(context: CUcontext);
+
+            fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+            fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
+            fn cuMemPoolDestroy(pool: CUmemoryPool);
+            fn cuMemPoolGetAttribute(pool: CUmemoryPool, which: CUmemPool_attribute, value: *mut c_void);
+            fn cuMemPoolSetAttribute(pool: CUmemoryPool, which: CUmemPool_attribute, value: *mut c_void);
+            fn cuMemPoolTrimTo(pool: CUmemoryPool, keep: usize);
+            fn cuMemAllocFromPoolAsync(start: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
+            fn cuMemFreeAsync(start: CUdeviceptr, stream: CUstream);
+            fn cuMemHostAlloc(start: *mut *mut c_void, bytes: usize, flags: c_uint);
+            fn cuMemFreeHost(start: *mut c_void);
+            fn cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
+            fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
+            fn cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream);
+            fn cuMemsetD8Async(to: CUdeviceptr, value: u8, count: usize, stream: CUstream);
+            fn cuMemsetD16Async(to: CUdeviceptr, value: u16, count: usize, stream: CUstream);
+            fn cuMemsetD32Async(to: CUdeviceptr, value: u32, count: usize, stream: CUstream);
+
+            fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+            fn cuStreamDestroy_v2(stream: CUstream);
+            fn cuStreamQuery(stream: CUstream);
+            fn cuStreamSynchronize(stream: CUstream);
+            fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+            fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+            fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+            fn cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void);
+            fn cuEventCreate(event: *mut CUevent, flags: c_uint);
+            fn cuEventDestroy_v2(event: CUevent);
+            fn cuEventRecord(event: CUevent, stream: CUstream);
+            fn cuEventQuery(event: CUevent);
+            fn cuEventSynchronize(event: CUevent);
+            fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
+
+            fn cuModuleLoadDataEx(module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void);
+            fn cuModuleUnload(module: CUmodule);
+            fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+            fn cuModuleGetGlobal_v2(start: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
+            fn cuFuncGetAttribute(value: *mut c_int, which: CUfunction_attribute, function: CUfunction);
+            fn cuFuncSetAttribute(function: CUfunction, which: CUfunction_attribute, value: c_int);
+            fn cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut c_int, function: CUfunction, threads: c_int, shared: usize);
+            fn cuLaunchKernel(
+                function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+                block_x: c_uint, block_y: c_uint, block_z: c_uint, shared: c_uint,
+                stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void,
+            );
+            fn cuLaunchCooperativeKernel(
+                function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+                block_x: c_uint, block_y: c_uint, block_z: c_uint, shared: c_uint,
+                stream: CUstream, arguments: *mut *mut c_void,
+            );
+
+            fn cuGraphCreate(graph: *mut CUgraph, flags: c_uint);
+            fn cuGraphDestroy(graph: CUgraph);
+            fn cuGraphAddEmptyNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize);
+            fn cuGraphAddKernelNode_v2(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, launch: *const CUDA_KERNEL_NODE_PARAMS);
+            fn cuGraphAddMemcpyNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, copy: *const CUDA_MEMCPY3D, context: CUcontext);
+            fn cuGraphAddMemsetNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, set: *const CUDA_MEMSET_NODE_PARAMS, context: CUcontext);
+            fn cuGraphAddHostNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, call: *const CUDA_HOST_NODE_PARAMS);
+            fn cuGraphAddChildGraphNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, child: CUgraph);
+            fn cuGraphKernelNodeSetAttribute(node: CUgraphNode, which: CUlaunchAttributeID, value: *const CUlaunchAttributeValue);
+            fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+            fn cuGraphExecDestroy(executable: CUgraphExec);
+            fn cuGraphExecKernelNodeSetParams_v2(executable: CUgraphExec, node: CUgraphNode, launch: *const CUDA_KERNEL_NODE_PARAMS);
+            fn cuGraphExecMemcpyNodeSetParams(executable: CUgraphExec, node: CUgraphNode, copy: *const CUDA_MEMCPY3D, context: CUcontext);
+            fn cuGraphExecMemsetNodeSetParams(executable: CUgraphExec, node: CUgraphNode, set: *const CUDA_MEMSET_NODE_PARAMS, context: CUcontext);
+            fn cuGraphExecChildGraphNodeSetParams(executable: CUgraphExec, node: CUgraphNode, child: CUgraph);
+            fn cuGraphNodeSetEnabled(executable: CUgraphExec, node: CUgraphNode, enabled: c_uint);
+            fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+        }
+        optional {
+            fn cuModuleGetFunctionCount(count: *mut c_uint, module: CUmodule);
+            fn cuModuleEnumerateFunctions(functions: *mut CUfunction, room: c_uint, module: CUmodule);
+            fn cuFuncGetName(name: *mut *const c_char, function: CUfunction);
+            fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
+            fn cuGraphConditionalHandleCreate(handle: *mut CUgraphConditionalHandle, graph: CUgraph, context: CUcontext, initial: c_uint, flags: c_uint);
+            fn cuGraphAddNode_v2(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, edges: *const CUgraphEdgeData, count: usize, parameters: *mut CUgraphNodeParams);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Graphs, built node by node and changed in place where the driver allows.
+
+mod build;
+mod capture;
+mod node;
+mod update;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use twinhal::Result;
+use twinhal::backend::{Command, GraphBackend, GraphNode, Update};
+
+use crate::device::Context;
+use crate::driver::Object;
+use crate::driver::sys::{CUgraph, CUgraphExec};
+use crate::memory::Pool;
+use crate::stream::{CudaStream, host};
+use update::Slot;
+
+#[derive(Debug)]
+pub(crate) struct CudaGraph {
+    pool: Arc<Pool>,
+    executable: Object<CUgraphExec>,
+    /// Updates name their nodes by those of the template.
+    _template: Template,
+    /// What became of each of the caller's nodes.
+    slots: Mutex<Vec<Slot>>,
+    host_functions: Vec<host::Registered>,
+}
+
+impl CudaGraph {
+    /// # Safety
+    /// As for [`create_graph`](twinhal::backend::DeviceBackend::create_graph).
+    pub(crate) unsafe fn new(pool: &Arc<Pool>, nodes: &[GraphNode<'_>]) -> Result<Self> {
+        let cuda = pool.context.enter()?;
+        // SAFETY: the driver writes one pointer.
+        let raw = cuda.fetch(|raw| unsafe { cuda.cuGraphCreate(raw, 0) })?;
+        let template = Template { context: pool.context, raw: Object(raw) };
+        // SAFETY: the caller vouches for the nodes.
+        let (slots, host_functions) = unsafe { build::populate(&cuda, pool, raw, nodes) }?;
+        // SAFETY: the template is live, and the driver writes one pointer.
+        let executable =
+            cuda.fetch(|out| unsafe { cuda.cuGraphInstantiateWithFlags(out, raw, 0) })?;
+        Ok(Self {
+            pool: Arc::clone(pool),
+            executable: Object(executable),
+            _template: template,
+            slots: slots.into(),
+            host_functions,
+        })
+    }
+
+    /// # Safety
+    /// As for [`CudaStream::enqueue`].
+    #[inline]
+    pub(crate) unsafe fn replay(&self, stream: &CudaStream) -> Result<()> {
+        let cuda = stream.context().enter()?;
+        // The driver's graph objects are for one thread at a time.
+        let _alone = self.slots.lock();
+        // SAFETY: the caller vouches for the graph's memory and its order.
+        let launch = || cuda.check(unsafe { cuda.cuGraphLaunch(self.executable.0, stream.raw()) });
+        match self.host_functions.len() {
+            0 => launch(),
+            calls => host::admit(calls, launch),
+        }
+    }
+}
+
+impl GraphBackend for CudaGraph {
+    unsafe fn update(&self, index: usize, command: &Command<'_>) -> Result<Update> {
+        // SAFETY: the caller vouches for the command.
+        unsafe { self.slots.lock()[index].update(self, command) }
+    }
+}
+
+impl Drop for CudaGraph {
+    fn drop(&mut self) {
+        // SAFETY: the graph is not used again.
+        self.pool
+            .context
+            .destroy("a graph", |cuda| unsafe { cuda.cuGraphExecDestroy(self.executable.0) });
+    }
+}
+
+/// The description of a graph, which cannot run.
+#[derive(Debug)]
+struct Template {
+    context: &'static Context,
+    raw: Object<CUgraph>,
+}
+
+impl Drop for Template {
+    fn drop(&mut self) {
+        // SAFETY: the template is not used again.
+        self.context.destroy("a graph", |cuda| unsafe { cuda.cuGraphDestroy(self.raw.0) });
+    }
+}

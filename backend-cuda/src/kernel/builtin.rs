@@ -1,0 +1,77 @@
+//! Our own kernels, for the commands that the driver has no call for.
+
+use twinhal::backend::{ByteRange, Command, Image};
+use twinhal::{Launch, Result};
+
+use super::{Function, KernelCall, module};
+use crate::device::Entered;
+
+/// Both memory kernels work in aligned words of this many bytes.
+const WORD: u64 = 16;
+const THREADS: u64 = 256;
+
+/// Enough to fill any GPU. Each thread takes every so many words.
+const MOST_BLOCKS: u64 = 2048;
+
+/// They are loaded with the context, since loading later could wait for a stream that is held up.
+#[derive(Debug)]
+pub(crate) struct Builtins {
+    fill: Function,
+    copy: Function,
+    /// Where the driver cannot load this, only conditionals fail.
+    decide: Result<Function>,
+}
+
+impl Builtins {
+    pub(crate) fn load(cuda: &Entered) -> Result<Self> {
+        // Every parameter of these kernels starts at the next multiple of 8.
+        let function = |module, name, parameters: usize| {
+            let offsets = (0..parameters).map(|index| index * 8).collect();
+            module::function(cuda, module, name).map(|raw| Function { raw, offsets })
+        };
+        let memory = module::load(cuda, Image::Ptx(include_str!("memory.ptx")))?;
+        let control = module::load(cuda, Image::Ptx(include_str!("control.ptx")));
+        Ok(Self {
+            fill: function(memory, "twinhal_fill", 4)?,
+            copy: function(memory, "twinhal_copy", 3)?,
+            decide: control.and_then(|control| function(control, "twinhal_decide", 2)),
+        })
+    }
+
+    pub(crate) fn fill(&self, target: ByteRange, pattern: &[u8]) -> KernelCall<'_> {
+        let mut arguments = pack(&[target.start, target.len, pattern.len() as u64]);
+        let end = arguments.len() + Command::MAX_PATTERN;
+        arguments.extend_from_slice(pattern);
+        arguments.resize(end, 0);
+        KernelCall {
+            function: &self.fill,
+            shape: covering(target.len),
+            arguments: arguments.into(),
+        }
+    }
+
+    pub(crate) fn copy(&self, from: u64, to: u64, bytes: usize) -> KernelCall<'_> {
+        let arguments = pack(&[from, to, bytes as u64]).into();
+        KernelCall { function: &self.copy, shape: covering(bytes as u64), arguments }
+    }
+
+    /// Sets a graph's `condition` from the `u32` at `flag`.
+    pub(crate) fn decide(&self, condition: u64, flag: u64) -> Result<KernelCall<'_>> {
+        let function = self.decide.as_ref().map_err(Clone::clone)?;
+        Ok(KernelCall {
+            function,
+            shape: Launch::new(1, 1),
+            arguments: pack(&[condition, flag]).into(),
+        })
+    }
+}
+
+fn pack(arguments: &[u64]) -> Vec<u8> {
+    bytemuck::cast_slice(arguments).to_vec()
+}
+
+/// A thread for each word that `bytes` can touch at any alignment, up to the most blocks.
+fn covering(bytes: u64) -> Launch {
+    let blocks = (bytes / WORD + 2).div_ceil(THREADS).min(MOST_BLOCKS);
+    Launch::new(blocks as u32, THREADS as u32)
+}

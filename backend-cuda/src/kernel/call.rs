@@ -1,0 +1,112 @@
+//! A kernel with its shape and arguments, for a stream or for a graph.
+
+use std::borrow::Cow;
+use std::ffi::c_void;
+use std::ptr;
+
+use smallvec::SmallVec;
+use twinhal::backend::KernelLaunch;
+use twinhal::backend::library::Status;
+use twinhal::{Dim3, ErrorKind, Launch, Result};
+
+use super::{Function, Kernel};
+use crate::device::Entered;
+use crate::driver::is;
+use crate::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUresult};
+use crate::stream::CudaStream;
+
+/// A pointer to each argument. The longest typed signature needs no allocation.
+type Pointers = SmallVec<[*mut c_void; 64]>;
+
+#[derive(Debug)]
+pub(crate) struct KernelCall<'a> {
+    pub(super) function: &'a Function,
+    pub(crate) shape: Launch,
+    /// Each argument at its offset in the function.
+    pub(super) arguments: Cow<'a, [u8]>,
+}
+
+impl<'a> KernelCall<'a> {
+    #[inline]
+    pub(crate) fn of(launch: &'a KernelLaunch<'_>) -> Result<Self> {
+        let function = &launch.kernel.get::<Kernel>()?.function;
+        Ok(Self { function, shape: launch.launch, arguments: Cow::Borrowed(&launch.arguments) })
+    }
+
+    /// # Safety
+    /// As for [`CudaStream::enqueue`].
+    #[inline]
+    pub(crate) unsafe fn launch(&self, stream: &CudaStream) -> Result<()> {
+        let cuda = stream.context().enter()?;
+        let (function, stream) = (self.function.raw.0, stream.raw());
+        let Launch { grid: Dim3 { x, y, z }, block, shared_bytes: shared, .. } = self.shape;
+        // SAFETY: there is a pointer for each parameter, and the caller vouches for the rest.
+        let status = self.with_pointers(|arguments| unsafe {
+            let Dim3 { x: i, y: j, z: k } = block;
+            if self.shape.cooperative {
+                cuda.cuLaunchCooperativeKernel(
+                    function, x, y, z, i, j, k, shared, stream, arguments,
+                )
+            } else {
+                cuda.cuLaunchKernel(
+                    function,
+                    x,
+                    y,
+                    z,
+                    i,
+                    j,
+                    k,
+                    shared,
+                    stream,
+                    arguments,
+                    ptr::null_mut(),
+                )
+            }
+        });
+        self.check(&cuda, status)
+    }
+
+    /// Describes the call as a graph's node. The description is valid only inside `then`.
+    #[inline]
+    pub(crate) fn as_node<R>(&self, then: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> R) -> R {
+        let Launch { grid, block, shared_bytes, .. } = self.shape;
+        self.with_pointers(|arguments| {
+            then(&CUDA_KERNEL_NODE_PARAMS {
+                func: self.function.raw.0,
+                gridDimX: grid.x,
+                gridDimY: grid.y,
+                gridDimZ: grid.z,
+                blockDimX: block.x,
+                blockDimY: block.y,
+                blockDimZ: block.z,
+                sharedMemBytes: shared_bytes,
+                kernelParams: arguments,
+                extra: ptr::null_mut(),
+                kern: ptr::null_mut(),
+                ctx: ptr::null_mut(),
+            })
+        })
+    }
+
+    /// Checks the driver's answer to this call. The shape is within the limits, so an invalid value
+    /// is a demand of the kernel's that the driver does not reveal, such as `.reqntid`.
+    #[inline]
+    pub(crate) fn check(&self, cuda: &Entered, status: Status) -> Result<()> {
+        if is(status, CUresult::CUDA_ERROR_INVALID_VALUE) {
+            let Launch { grid, block, .. } = self.shape;
+            return Err(cuda
+                .describe(ErrorKind::InvalidLaunch, status)
+                .about(format_args!("the grid {grid} with the block {block}"))
+                .with_help("check the block and cluster sizes that the kernel was compiled for"));
+        }
+        cuda.check(status)
+    }
+
+    #[inline]
+    fn with_pointers<R>(&self, then: impl FnOnce(*mut *mut c_void) -> R) -> R {
+        let start = self.arguments.as_ptr().cast_mut();
+        let mut pointers = Pointers::new();
+        pointers.extend(self.function.offsets.iter().map(|&at| start.wrapping_add(at).cast()));
+        then(pointers.as_mut_ptr())
+    }
+}

@@ -1,0 +1,83 @@
+//! Kernels that are ready to launch.
+
+use std::ffi::c_int;
+
+use twinhal::backend::Handle;
+use twinhal::{KernelInfo, Parameter, Result};
+
+use super::Module;
+use crate::device::Entered;
+use crate::driver::sys::CUfunction_attribute::*;
+use crate::driver::sys::{CUfunction, CUresult};
+use crate::driver::{Object, is};
+
+/// A kernel's code, and where each of its arguments starts.
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(super) raw: Object<CUfunction>,
+    pub(super) offsets: Box<[usize]>,
+}
+
+/// A function of a user's module, which it keeps loaded.
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub(crate) function: Function,
+    _module: Handle,
+}
+
+impl Kernel {
+    pub(crate) fn bind(owner: &Handle, name: &str) -> Result<(Self, KernelInfo)> {
+        let module = owner.get::<Module>()?;
+        let cuda = module.context.enter()?;
+        let raw = module.function(&cuda, name)?;
+        let attribute = |which| {
+            // SAFETY: the function is live, and the driver writes one integer.
+            cuda.fetch(|value| unsafe { cuda.cuFuncGetAttribute(value, which, raw.0) })
+                .map(|v| v as u32)
+        };
+        let threads = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        let mut info = KernelInfo::new(parameters(&cuda, raw)?, threads);
+        info.static_shared_bytes = attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        info.registers = Some(attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)?);
+        info.local_bytes = Some(attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?);
+
+        // This only lifts a limit: each launch is still given just the shared memory it asks for.
+        let shared = module.context.info.limits.shared_bytes_per_block;
+        let dynamic = shared.saturating_sub(info.static_shared_bytes) as c_int;
+        // SAFETY: the function is live.
+        cuda.check(unsafe {
+            cuda.cuFuncSetAttribute(raw.0, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)
+        })?;
+
+        let offsets = info.parameters.iter().map(|parameter| parameter.offset).collect();
+        Ok((Self { function: Function { raw, offsets }, _module: owner.clone() }, info))
+    }
+}
+
+impl Function {
+    pub(crate) fn occupancy(&self, cuda: &Entered, threads: u32, shared_bytes: u32) -> Result<u32> {
+        let (threads, shared) = (threads as c_int, shared_bytes as usize);
+        // SAFETY: the function is live, and the driver writes one integer.
+        let blocks = cuda.fetch(|blocks| unsafe {
+            cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, self.raw.0, threads, shared)
+        })?;
+        Ok(blocks as u32)
+    }
+}
+
+fn parameters(cuda: &Entered, function: Object<CUfunction>) -> Result<Vec<Parameter>> {
+    let mut parameters = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the function is live, and the driver writes two sizes.
+        let status = unsafe {
+            cuda.cuFuncGetParamInfo(function.0, parameters.len(), &mut offset, &mut size)
+        }?;
+        // The driver has no count: this is its answer past the last one.
+        if is(status, CUresult::CUDA_ERROR_INVALID_VALUE) {
+            return Ok(parameters);
+        }
+        cuda.check(status)?;
+        parameters.push(Parameter { offset, size });
+    }
+}

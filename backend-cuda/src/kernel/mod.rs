@@ -1,0 +1,11 @@
+//! Modules, their kernels, and launches.
+
+mod builtin;
+mod call;
+mod function;
+mod module;
+
+pub(crate) use builtin::Builtins;
+pub(crate) use call::KernelCall;
+pub(crate) use function::{Function, Kernel};
+pub(crate) use module::Module;

@@ -1,0 +1,130 @@
+//! Loading code, and finding things in it.
+
+use std::ffi::{CStr, CString};
+use std::ptr;
+
+use twinhal::backend::{ByteRange, Image};
+use twinhal::{Error, ErrorKind, Result};
+
+use crate::device::{Context, Entered};
+use crate::driver::Object;
+use crate::driver::sys::{CUfunction, CUjit_option, CUmodule};
+
+/// The room for the log of the driver's PTX compiler, which cuts off the rest.
+const LOG_BYTES: usize = 16 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Module {
+    pub(super) context: &'static Context,
+    raw: Object<CUmodule>,
+}
+
+impl Module {
+    pub(crate) fn load(context: &'static Context, image: Image<'_>) -> Result<Self> {
+        Ok(Self { context, raw: load(&context.enter()?, image)? })
+    }
+
+    pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
+        let cuda = self.context.enter()?;
+        let mut count = 0;
+        // SAFETY: the module is live, and the driver writes one integer.
+        cuda.check(unsafe { cuda.cuModuleGetFunctionCount(&mut count, self.raw.0) }?)?;
+        let mut functions = vec![ptr::null_mut(); count as usize];
+        if count > 0 {
+            // SAFETY: there is room for `count` functions.
+            cuda.check(unsafe {
+                cuda.cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.raw.0)
+            }?)?;
+        }
+        let name_of = |function| {
+            let mut name = c"".as_ptr();
+            // SAFETY: the driver points `name` at a C string that lives as long as the module.
+            unsafe {
+                cuda.check(cuda.cuFuncGetName(&mut name, function)?)?;
+                Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
+            }
+        };
+        functions.into_iter().map(name_of).collect()
+    }
+
+    pub(crate) fn function(&self, cuda: &Entered, name: &str) -> Result<Object<CUfunction>> {
+        function(cuda, self.raw, name)
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Result<ByteRange> {
+        let (cuda, symbol) = (self.context.enter()?, c_string(name)?);
+        let mut bytes = 0;
+        // SAFETY: the module is live, and the driver writes an address and a size.
+        let found = cuda.fetch(|start| unsafe {
+            cuda.cuModuleGetGlobal_v2(start, &mut bytes, self.raw.0, symbol.as_ptr())
+        });
+        let start = found.map_err(|error| name_the_missing(error, "variable", name))?;
+        Ok(ByteRange { start, len: bytes as u64 })
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.context.unload_in_a_lull(self.raw);
+    }
+}
+
+pub(super) fn load(cuda: &Entered, image: Image<'_>) -> Result<Object<CUmodule>> {
+    let bytes = match image {
+        Image::Ptx(text) => text.as_bytes(),
+        Image::Cubin(bytes) => bytes,
+        _ => return Err(Error::new(ErrorKind::Unsupported, "CUDA cannot load this kind of image")),
+    };
+    // PTX has to end with a NUL, and an ELF file has to be aligned.
+    let mut copy = vec![0_u64; bytes.len() / 8 + 1];
+    bytemuck::cast_slice_mut(&mut copy)[..bytes.len()].copy_from_slice(bytes);
+
+    let mut log = vec![0_u8; LOG_BYTES + 1];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
+    // SAFETY: the image is whole, as `Image` promises, and the log has the room that is stated.
+    let loaded = cuda.fetch(|module| unsafe {
+        cuda.cuModuleLoadDataEx(
+            module,
+            copy.as_ptr().cast(),
+            2,
+            options.as_mut_ptr(),
+            values.as_mut_ptr(),
+        )
+    });
+    loaded.map(Object).map_err(|error| {
+        match CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy() {
+            log if log.is_empty() => error,
+            log => error.with_log(log),
+        }
+    })
+}
+
+/// Looking a kernel up also loads it, so its first launch has nothing left to wait for.
+pub(super) fn function(
+    cuda: &Entered,
+    module: Object<CUmodule>,
+    name: &str,
+) -> Result<Object<CUfunction>> {
+    let symbol = c_string(name)?;
+    // SAFETY: the module is live, and the driver writes one pointer.
+    let found =
+        cuda.fetch(|raw| unsafe { cuda.cuModuleGetFunction(raw, module.0, symbol.as_ptr()) });
+    found.map(Object).map_err(|error| name_the_missing(error, "kernel", name))
+}
+
+/// The driver takes an empty name for an invalid argument, where it is just one that nothing has.
+fn c_string(name: &str) -> Result<CString> {
+    let symbol = CString::new(name).ok().filter(|symbol| !symbol.is_empty());
+    symbol.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("nothing is named {name:?}")))
+}
+
+fn name_the_missing(error: Error, what: &str, name: &str) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => {
+            Error::new(ErrorKind::NotFound, format!("the module has no {what} `{name}`"))
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,142 @@
+//! Page-locked host memory. Locking is slow and unlocking waits for the GPU, so blocks are reused.
+
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+
+use parking_lot::Mutex;
+use twinhal::{Error, ErrorKind, Result};
+
+use crate::device::{Context, Entered};
+use crate::driver::sys;
+
+const PAGE: usize = 4096;
+
+/// Memory that kernels and copies reach at its host address. Its contents start unspecified.
+///
+/// It goes back to the cache when dropped, so all work that uses it has to be over by then.
+#[derive(Debug)]
+pub(crate) struct Pinned {
+    context: &'static Context,
+    start: Start,
+    capacity: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Start(NonNull<u8>);
+
+// SAFETY: it is the address of plain memory, and gives no access by itself.
+unsafe impl Send for Start {}
+// SAFETY: as above.
+unsafe impl Sync for Start {}
+
+impl Pinned {
+    /// A block of at least `bytes`.
+    pub(crate) fn new(context: &'static Context, bytes: usize) -> Result<Self> {
+        let cuda = context.enter()?;
+        let capacity = size_class(bytes).ok_or_else(|| no_room(bytes))?;
+        let start = match context.pinned.take(capacity) {
+            Some(start) => start,
+            None => lock_pages(&cuda, capacity).or_else(|error| match error.kind() {
+                ErrorKind::OutOfMemory => {
+                    context.release_now(&cuda, 0)?;
+                    lock_pages(&cuda, capacity)
+                }
+                _ => Err(error),
+            })?,
+        };
+        Ok(Self { context, start, capacity })
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.start.0
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // After a fault the cache is never used again, so a host function that is still running
+        // keeps its memory.
+        let cached = self.context.pinned.put(self.start, self.capacity);
+        self.context.trim_pinned_in_a_lull(cached);
+    }
+}
+
+/// Rounds up to whole pages, and by at most an eighth more, so that similar sizes share blocks.
+fn size_class(bytes: usize) -> Option<usize> {
+    bytes.max(1).checked_next_multiple_of((bytes.checked_next_power_of_two()? / 16).max(PAGE))
+}
+
+fn lock_pages(cuda: &Entered, bytes: usize) -> Result<Start> {
+    let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+    // SAFETY: the driver writes one pointer.
+    let start = cuda.fetch(|start| unsafe { cuda.cuMemHostAlloc(start, bytes, flags) })?;
+    NonNull::new(start.cast()).map(Start).ok_or_else(|| no_room(bytes))
+}
+
+fn no_room(bytes: usize) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("the host cannot page-lock {bytes} bytes"))
+}
+
+/// The unused blocks of a context.
+#[derive(Debug, Default)]
+pub(crate) struct PinnedCache(Mutex<Shelves>);
+
+#[derive(Debug, Default)]
+struct Shelves {
+    by_capacity: BTreeMap<usize, Vec<Start>>,
+    bytes: usize,
+}
+
+impl PinnedCache {
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.lock().bytes
+    }
+
+    /// Frees the largest blocks until `keep` bytes are left. It waits for all work of the context.
+    pub(crate) fn trim(&self, cuda: &Entered, keep: usize) -> Result<()> {
+        while let Some(Start(start)) = self.take_largest_over(keep) {
+            // SAFETY: the block was unused, and is no longer in the cache.
+            cuda.check(unsafe { cuda.cuMemFreeHost(start.as_ptr().cast()) })?;
+        }
+        Ok(())
+    }
+
+    fn take(&self, capacity: usize) -> Option<Start> {
+        self.0.lock().take(capacity)
+    }
+
+    fn take_largest_over(&self, keep: usize) -> Option<Start> {
+        let mut shelves = self.0.lock();
+        let (&largest, _) = shelves.by_capacity.iter().rfind(|(_, blocks)| !blocks.is_empty())?;
+        if shelves.bytes > keep { shelves.take(largest) } else { None }
+    }
+
+    fn put(&self, start: Start, capacity: usize) -> usize {
+        let mut shelves = self.0.lock();
+        shelves.by_capacity.entry(capacity).or_default().push(start);
+        shelves.bytes += capacity;
+        shelves.bytes
+    }
+}
+
+impl Shelves {
+    fn take(&mut self, capacity: usize) -> Option<Start> {
+        let start = self.by_capacity.get_mut(&capacity)?.pop()?;
+        self.bytes -= capacity;
+        Some(start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_class_holds_the_request_and_wastes_at_most_an_eighth_or_a_page() {
+        for bytes in (0..40).flat_map(|shift| [1 << shift, (1 << shift) + 1, (3 << shift) - 1]) {
+            let class = size_class(bytes).unwrap();
+            assert!((bytes..=bytes + (bytes / 8).max(PAGE)).contains(&class), "{bytes}: {class}");
+        }
+        assert_eq!(size_class(usize::MAX), None);
+    }
+}

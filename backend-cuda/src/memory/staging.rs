@@ -1,0 +1,181 @@
+//! Copies to and from ordinary slices.
+//!
+//! The driver is never given the user's slice. If that is page-locked, it would go on using it after
+//! the call; if not, it would stage it on one thread, well below the speed of the bus.
+
+use std::mem::MaybeUninit;
+use std::num::NonZero;
+use std::sync::LazyLock;
+use std::{ptr, thread};
+
+use parking_lot::Mutex;
+use twinhal::Result;
+
+use super::Pinned;
+use crate::stream::{CudaStream, Event};
+
+/// The driver puts a pageable source of up to this size in the queue itself, without waiting.
+const INLINE_BYTES: usize = 64 << 10;
+
+const CHUNK_BYTES: usize = 2 << 20;
+
+/// Starting a thread costs about as much as copying a quarter of a chunk.
+const CHUNKS_FOR_A_THREAD: usize = 2;
+static MOST_THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).min(8));
+
+/// Queues a copy of `from`, and is finished with it on return.
+///
+/// # Safety
+/// `to` starts as many bytes of device memory, which this stream may write now.
+#[inline]
+pub(crate) unsafe fn upload(stream: &CudaStream, from: &[u8], to: u64) -> Result<()> {
+    // SAFETY: the caller vouches for the target.
+    unsafe {
+        match from.len() {
+            ..=1024 => upload_inline::<1024>(stream, from, to),
+            len if len <= INLINE_BYTES => upload_inline::<INLINE_BYTES>(stream, from, to),
+            _ => upload_staged(stream, from, to),
+        }
+    }
+}
+
+/// Copies through the stack, which is pageable. A large frame is slow to set up, hence `ROOM`.
+#[inline(never)]
+unsafe fn upload_inline<const ROOM: usize>(
+    stream: &CudaStream,
+    from: &[u8],
+    to: u64,
+) -> Result<()> {
+    let cuda = stream.context().enter()?;
+    let mut pageable = MaybeUninit::<[u8; ROOM]>::uninit();
+    // SAFETY: `from` fits in the room, and the driver has read the copy when it returns.
+    cuda.check(unsafe {
+        ptr::copy_nonoverlapping(from.as_ptr(), pageable.as_mut_ptr().cast(), from.len());
+        cuda.cuMemcpyHtoDAsync_v2(to, pageable.as_ptr().cast(), from.len(), stream.raw())
+    })
+}
+
+unsafe fn upload_staged(stream: &CudaStream, from: &[u8], to: u64) -> Result<()> {
+    let chunks = from.chunks(CHUNK_BYTES).enumerate();
+    in_parallel(chunks, |next| {
+        let cuda = stream.context().enter()?;
+        let (mut front, mut back) = (Slot::new(stream), Slot::new(stream));
+        while let Some((index, chunk)) = next() {
+            front.wait()?;
+            // SAFETY: the slot has room for the chunk and is idle, and the caller vouches for `to`.
+            front.queue(from.len(), |staged| unsafe {
+                ptr::copy_nonoverlapping(chunk.as_ptr(), staged, chunk.len());
+                let to = to + (index * CHUNK_BYTES) as u64;
+                cuda.check(cuda.cuMemcpyHtoDAsync_v2(to, staged.cast(), chunk.len(), stream.raw()))
+            })?;
+            (front, back) = (back, front);
+        }
+        front.wait().and(back.wait()).map(drop)
+    })
+}
+
+/// Waits for the stream, and copies device memory to `to`.
+///
+/// # Safety
+/// `from` starts as many bytes of device memory, which this stream may read now.
+pub(crate) unsafe fn download(stream: &CudaStream, from: u64, to: &mut [u8]) -> Result<()> {
+    let total = to.len();
+    in_parallel(to.chunks_mut(CHUNK_BYTES).enumerate(), |next| {
+        let cuda = stream.context().enter()?;
+        let request = |slot: &mut Slot<'_>| -> Result<Option<&mut [u8]>> {
+            let Some((index, chunk)) = next() else { return Ok(None) };
+            let from = from + (index * CHUNK_BYTES) as u64;
+            // SAFETY: the slot has room for the chunk and is idle, and the caller vouches for `from`.
+            slot.queue(total, |staged| unsafe {
+                cuda.check(cuda.cuMemcpyDtoHAsync_v2(
+                    staged.cast(),
+                    from,
+                    chunk.len(),
+                    stream.raw(),
+                ))
+            })?;
+            Ok(Some(chunk))
+        };
+        let (mut front, mut back) = (Slot::new(stream), Slot::new(stream));
+        let mut arriving = request(&mut front)?;
+        while let Some(chunk) = arriving {
+            arriving = request(&mut back)?;
+            let staged = front.wait()?;
+            // SAFETY: the finished copy has put this chunk's bytes in the slot.
+            unsafe { ptr::copy_nonoverlapping(staged, chunk.as_mut_ptr(), chunk.len()) };
+            (front, back) = (back, front);
+        }
+        Ok(())
+    })
+}
+
+/// Runs `worker` on this thread and on as many more as pay off. Each takes chunks until none is left.
+fn in_parallel<I: ExactSizeIterator + Send>(
+    chunks: I,
+    worker: impl Fn(&dyn Fn() -> Option<I::Item>) -> Result<()> + Sync,
+) -> Result<()> {
+    let wanted = chunks.len() / CHUNKS_FOR_A_THREAD;
+    let chunks = Mutex::new(chunks);
+    let work = || worker(&|| chunks.lock().next());
+    if wanted <= 1 {
+        return work();
+    }
+    let failure = Mutex::new(Ok(()));
+    let work = || _ = work().map_err(|error| *failure.lock() = Err(error));
+    thread::scope(|scope| {
+        for _ in 1..wanted.min(*MOST_THREADS) {
+            // The share of a thread that cannot be started falls to the others.
+            _ = thread::Builder::new().name("twinhal-copy".into()).spawn_scoped(scope, work);
+        }
+        work();
+    });
+    failure.into_inner()
+}
+
+/// Pinned room for one chunk, and the copy that is using it.
+struct Slot<'a> {
+    stream: &'a CudaStream,
+    room: Option<Pinned>,
+    copy: Option<Event>,
+    /// Whether the GPU may be using the room.
+    busy: bool,
+}
+
+impl<'a> Slot<'a> {
+    fn new(stream: &'a CudaStream) -> Self {
+        Self { stream, room: None, copy: None, busy: false }
+    }
+
+    /// Has `copy` queue work on the room, which holds any chunk of a transfer of `total` bytes.
+    fn queue(&mut self, total: usize, copy: impl FnOnce(*mut u8) -> Result<()>) -> Result<()> {
+        let room = match &mut self.room {
+            Some(room) => room,
+            // Powers of two keep the number of different blocks in the cache small.
+            none => none.insert(Pinned::new(
+                self.stream.context(),
+                total.min(CHUNK_BYTES).next_power_of_two(),
+            )?),
+        };
+        copy(room.start().as_ptr())?;
+        self.busy = true;
+        self.copy = Some(Event::record(self.stream, false)?);
+        Ok(())
+    }
+
+    /// Waits until the room is idle, and returns it.
+    fn wait(&mut self) -> Result<*const u8> {
+        self.copy.take().map_or(Ok(()), |copy| copy.synchronize())?;
+        self.busy = false;
+        Ok(self.room.as_ref().map_or(ptr::null(), |room| room.start().as_ptr()))
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        // After an error the copy may still be queued, so its room must never be reused.
+        if self.busy {
+            std::mem::forget(self.room.take());
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Events. The safe layer makes one for each record, so the driver's are reused.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use twinhal::Result;
+
+use super::CudaStream;
+use crate::device::Context;
+use crate::driver::Object;
+use crate::driver::sys::{CUevent, CUevent_flags};
+
+const MOST_SPARE_EVENTS: usize = 4096;
+
+/// The spare events of a context. Recording one again does not affect the streams that wait for its
+/// earlier record.
+#[derive(Debug, Default)]
+pub(crate) struct EventPool {
+    timed: Mutex<Vec<Object<CUevent>>>,
+    untimed: Mutex<Vec<Object<CUevent>>>,
+}
+
+impl EventPool {
+    fn spares(&self, timed: bool) -> &Mutex<Vec<Object<CUevent>>> {
+        if timed { &self.timed } else { &self.untimed }
+    }
+}
+
+/// A point in a stream's work.
+#[derive(Debug)]
+pub(crate) struct Event {
+    context: &'static Context,
+    raw: Object<CUevent>,
+    timed: bool,
+}
+
+impl Event {
+    pub(crate) fn record(stream: &CudaStream, timed: bool) -> Result<Self> {
+        let context = stream.context();
+        let cuda = context.enter()?;
+        let spare = context.events.spares(timed).lock().pop();
+        let flags = if timed { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+        // SAFETY: the driver writes one pointer.
+        let create = || cuda.fetch(|raw| unsafe { cuda.cuEventCreate(raw, flags) }).map(Object);
+        let event = Self { context, raw: spare.map_or_else(create, Ok)?, timed };
+        // SAFETY: the event and the stream are live.
+        cuda.check(unsafe { cuda.cuEventRecord(event.raw.0, stream.raw()) })?;
+        Ok(event)
+    }
+
+    /// Makes later work on `stream` wait for this event.
+    pub(crate) fn hold_up(&self, stream: &CudaStream) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the event and the stream are live.
+        cuda.check(unsafe { cuda.cuStreamWaitEvent(stream.raw(), self.raw.0, 0) })
+    }
+
+    pub(crate) fn query(&self) -> Result<bool> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the event is live.
+        cuda.finished(|| unsafe { cuda.cuEventQuery(self.raw.0) })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the event is live.
+        cuda.finished(|| unsafe { cuda.cuEventSynchronize(self.raw.0) }).map(drop)
+    }
+
+    pub(crate) fn since(&self, start: &Self) -> Result<Duration> {
+        let cuda = self.context.enter()?;
+        // SAFETY: both events are live, and the driver writes one float.
+        let milliseconds =
+            cuda.fetch(|time| unsafe { cuda.cuEventElapsedTime(time, start.raw.0, self.raw.0) })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let mut spares = self.context.events.spares(self.timed).lock();
+        if spares.len() < MOST_SPARE_EVENTS {
+            return spares.push(self.raw);
+        }
+        drop(spares);
+        // SAFETY: the event is not used again. The driver keeps it until its record is reached.
+        self.context.destroy("an event", |cuda| unsafe { cuda.cuEventDestroy_v2(self.raw.0) });
+    }
+}

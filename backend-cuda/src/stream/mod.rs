@@ -1,0 +1,141 @@
+//! Streams, and putting commands on them.
+
+mod event;
+pub(crate) mod host;
+mod operation;
+
+use std::any::Any;
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use twinhal::backend::{ByteRange, Command, Handle, Place, StreamBackend};
+use twinhal::{Error, ErrorKind, Result};
+
+use crate::device::Context;
+use crate::driver::Object;
+use crate::driver::sys::{CUstream, CUstream_flags};
+use crate::graph::CudaGraph;
+use crate::kernel::KernelCall;
+use crate::memory::{self, Pool};
+pub(crate) use event::{Event, EventPool};
+pub(crate) use operation::{Direction, Operation};
+
+#[derive(Debug)]
+pub(crate) struct CudaStream {
+    context: &'static Context,
+    raw: Object<CUstream>,
+    pool: Arc<Pool>,
+}
+
+impl CudaStream {
+    pub(crate) fn new(pool: &Arc<Pool>, priority: u32) -> Result<Self> {
+        let stream = Self::private(pool, priority)?;
+        stream.context.lull.streams.lock().insert(stream.raw);
+        Ok(stream)
+    }
+
+    /// A stream that no other thread will query, so that it can be captured.
+    pub(crate) fn private(pool: &Arc<Pool>, priority: u32) -> Result<Self> {
+        let cuda = pool.context.enter()?;
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the driver writes one pointer.
+        let raw = cuda.fetch(|raw| unsafe {
+            cuda.cuStreamCreateWithPriority(raw, flags, -(priority as c_int))
+        })?;
+        Ok(Self { context: pool.context, raw: Object(raw), pool: Arc::clone(pool) })
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &'static Context {
+        self.context
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> CUstream {
+        self.raw.0
+    }
+
+    /// Queues `command`. A graph calls this under capture for the commands that have no node of
+    /// their own, such as a library's.
+    ///
+    /// # Safety
+    /// As for [`StreamBackend::submit`].
+    #[inline]
+    pub(crate) unsafe fn enqueue(&self, command: &Command<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for the memory, a borrowed slice included, and for the order.
+        unsafe {
+            match *command {
+                Command::Launch(ref launch) => KernelCall::of(launch)?.launch(self),
+                Command::Copy { from: Place::Borrowed(from), to: Place::Device(to), bytes } => {
+                    let from = slice::from_raw_parts(ptr::with_exposed_provenance(from), bytes);
+                    memory::upload(self, from, to)
+                }
+                Command::Copy { from: Place::Device(from), to: Place::Borrowed(to), bytes } => {
+                    let to = slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(to), bytes);
+                    memory::download(self, from, to).map(|()| self.context.use_any_lull())
+                }
+                Command::Host(ref function) => host::enqueue(self, function),
+                Command::Replay(ref graph) => {
+                    let graph = (&***graph as &dyn Any).downcast_ref::<CudaGraph>();
+                    graph.ok_or_else(|| unsupported(command))?.replay(self)
+                }
+                _ => Operation::of(self.context, command)?
+                    .ok_or_else(|| unsupported(command))?
+                    .enqueue(self),
+            }
+        }
+    }
+}
+
+impl StreamBackend for CudaStream {
+    fn allocate(&self, bytes: u64) -> Result<u64> {
+        self.pool.allocate(self.raw, bytes)
+    }
+
+    unsafe fn free(&self, allocation: ByteRange) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the caller vouches for the allocation, and that its uses come first.
+        cuda.check(unsafe { cuda.cuMemFreeAsync(allocation.start, self.raw()) })
+    }
+
+    unsafe fn submit(&self, command: &Command<'_>) -> Result<()> {
+        // SAFETY: the conditions are the same.
+        unsafe { self.enqueue(command) }
+    }
+
+    fn record(&self, timed: bool) -> Result<Handle> {
+        Event::record(self, timed).map(Handle::new)
+    }
+
+    fn wait(&self, event: &Handle) -> Result<()> {
+        event.get::<Event>()?.hold_up(self)
+    }
+
+    fn query(&self) -> Result<bool> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the stream is live.
+        cuda.finished(|| unsafe { cuda.cuStreamQuery(self.raw()) })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let cuda = self.context.enter()?;
+        // SAFETY: the stream is live.
+        cuda.finished(|| unsafe { cuda.cuStreamSynchronize(self.raw()) })?;
+        self.context.use_any_lull();
+        Ok(())
+    }
+}
+
+impl Drop for CudaStream {
+    fn drop(&mut self) {
+        self.context.lull.streams.lock().remove(&self.raw);
+        // SAFETY: the stream is not used again. The driver keeps it until its work is done.
+        self.context.destroy("a stream", |cuda| unsafe { cuda.cuStreamDestroy_v2(self.raw.0) });
+    }
+}
+
+#[cold]
+fn unsupported(command: &Command<'_>) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the CUDA backend cannot run {command:?}"))
+}

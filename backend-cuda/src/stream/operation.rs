@@ -1,0 +1,97 @@
+//! Copies, fills and launches in the driver's terms, which streams and graphs share.
+
+use twinhal::Result;
+use twinhal::backend::{ByteRange, Command, Place};
+
+use super::CudaStream;
+use crate::device::Context;
+use crate::kernel::KernelCall;
+
+/// Work that is one call on a stream, and one node in a graph.
+#[derive(Debug)]
+pub(crate) enum Operation<'a> {
+    Kernel(KernelCall<'a>),
+    Copy {
+        direction: Direction,
+        from: u64,
+        to: u64,
+        bytes: usize,
+    },
+    /// Sets `count` aligned elements of 1, 2 or 4 bytes.
+    Set {
+        start: u64,
+        value: u32,
+        element_bytes: usize,
+        count: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    ToDevice,
+    ToHost,
+    OnDevice,
+}
+
+impl<'a> Operation<'a> {
+    /// The operation that does `command`, if one can.
+    pub(crate) fn of(context: &'a Context, command: &'a Command<'_>) -> Result<Option<Self>> {
+        Ok(match *command {
+            Command::Launch(ref launch) => Some(Self::Kernel(KernelCall::of(launch)?)),
+            Command::Copy { from, to, bytes } => Self::copy(context, from, to, bytes),
+            Command::Fill { target, ref pattern } => Some(Self::fill(context, target, pattern)),
+            _ => None,
+        })
+    }
+
+    fn copy(context: &'a Context, from: Place, to: Place, bytes: usize) -> Option<Self> {
+        let (direction, from, to) = match (from, to) {
+            (Place::Device(from), Place::Device(to)) => (Direction::OnDevice, from, to),
+            (Place::Pinned(from), Place::Device(to)) => (Direction::ToDevice, from as u64, to),
+            (Place::Device(from), Place::Pinned(to)) => (Direction::ToHost, from, to as u64),
+            // The driver's own copy between two host buffers blocks the caller.
+            (Place::Pinned(from), Place::Pinned(to)) => {
+                return Some(Self::Kernel(context.builtins.copy(from as u64, to as u64, bytes)));
+            }
+            _ => return None,
+        };
+        Some(Self::Copy { direction, from, to, bytes })
+    }
+
+    fn fill(context: &'a Context, target: ByteRange, pattern: &[u8]) -> Self {
+        let element_bytes = pattern.len();
+        if !matches!(element_bytes, 1 | 2 | 4) || !target.start.is_multiple_of(element_bytes as u64)
+        {
+            return Self::Kernel(context.builtins.fill(target, pattern));
+        }
+        let value = pattern.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
+        Self::Set {
+            start: target.start,
+            value,
+            element_bytes,
+            count: target.len as usize / element_bytes,
+        }
+    }
+
+    /// # Safety
+    /// As for [`CudaStream::enqueue`].
+    pub(super) unsafe fn enqueue(&self, stream: &CudaStream) -> Result<()> {
+        let (cuda, raw) = (stream.context().enter()?, stream.raw());
+        // SAFETY: the caller vouches for the memory and the order.
+        cuda.check(unsafe {
+            match *self {
+                Self::Kernel(ref call) => return call.launch(stream),
+                Self::Copy { direction, from, to, bytes } => match direction {
+                    Direction::ToDevice => cuda.cuMemcpyHtoDAsync_v2(to, from as _, bytes, raw),
+                    Direction::ToHost => cuda.cuMemcpyDtoHAsync_v2(to as _, from, bytes, raw),
+                    Direction::OnDevice => cuda.cuMemcpyDtoDAsync_v2(to, from, bytes, raw),
+                },
+                Self::Set { start, value, element_bytes, count } => match element_bytes {
+                    1 => cuda.cuMemsetD8Async(start, value as u8, count, raw),
+                    2 => cuda.cuMemsetD16Async(start, value as u16, count, raw),
+                    _ => cuda.cuMemsetD32Async(start, value, count, raw),
+                },
+            }
+        })
+    }
+}
