@@ -24,6 +24,7 @@ mod harness;
 pub mod report;
 
 mod device;
+mod toolchain;
 
 pub use harness::{Backend, Case, Outcome, Stall, Stop, Subject, Suite, refused, require, skip};
 
@@ -32,6 +33,7 @@ impl Suite {
     pub fn standard() -> Self {
         let areas = [
             device::cases(), //
+            toolchain::cases(),
         ];
         Self::of(&areas.concat())
     }

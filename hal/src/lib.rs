@@ -25,6 +25,7 @@
 //! | memory | [`Buffer`], [`View`], [`Pinned`], [`Pool`] |
 //! | streams | [`Stream`], [`Event`] |
 //! | kernels | [`Module`], [`kernel!`], [`Kernel`], [`Launch`] |
+//! | shipping and compiling kernels | [`artifact`], and `compiler` with the feature of that name |
 //! | graphs | [`Stream::capture`], [`graph`] |
 //! | files | [`storage`] |
 //! | new backends | [`backend`] |
@@ -36,7 +37,10 @@
 //!   writing, with no wait between them, the second call fails with [`ErrorKind::Unordered`].
 //! - **Only losing the device is fatal.** Any other [`Error`] leaves it working.
 
+pub mod artifact;
 pub mod backend;
+#[cfg(feature = "compiler")]
+pub mod compiler;
 mod device;
 mod error;
 pub mod graph;

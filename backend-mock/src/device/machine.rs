@@ -31,6 +31,7 @@ impl Machine {
         let mut info = settings.profile.info().clone();
         info.name += " (simulated)";
         info.ordinal = ordinal;
+        info.runs_cubins = false;
         info.total_memory = settings.memory.unwrap_or(info.total_memory);
 
         let limits = &mut settings.kernels.limits;

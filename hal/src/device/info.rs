@@ -74,6 +74,9 @@ pub struct DeviceInfo {
     pub driver_version: Version,
     /// The newest PTX that its driver accepts.
     pub ptx_version: Version,
+    /// Whether it runs machine code. The simulator runs only PTX.
+    #[serde(default)]
+    pub runs_cubins: bool,
     /// Its memory, in bytes.
     pub total_memory: u64,
     /// What a launch or a stream may ask for.
@@ -90,6 +93,7 @@ impl DeviceInfo {
             compute_capability: capability,
             driver_version: Version::new(12, 4),
             ptx_version: Version::new(8, 4),
+            runs_cubins: false,
             total_memory,
             limits: Limits::default(),
         }

@@ -9,7 +9,7 @@ use crate::backend::Image;
 use crate::{ComputeCapability, DeviceInfo, Error, ErrorKind, Result, Version};
 
 /// The largest image, far above the few megabytes of a large real one.
-const MOST_BYTES: usize = 1 << 30;
+pub(crate) const MOST_BYTES: usize = 1 << 30;
 
 /// Works out what `bytes` are, and passes them on in a form that every backend takes.
 pub(super) fn prepare<R>(

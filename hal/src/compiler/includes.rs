@@ -1,0 +1,142 @@
+//! Finding every file that a source could include, without running the preprocessor.
+//!
+//! The search errs on the side of too many: it follows includes in comments and in disabled
+//! branches, and takes every directory's file of a name, not just the first. Too many files can
+//! only cost a cache miss, where too few would give stale code.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::source::{Header, MOST_BYTES, Source};
+use crate::artifact::read_file;
+
+/// Arguments that bring in files by a way that the search does not see.
+const OPAQUE_OPTIONS: &[&str] = &[
+    "-I",
+    "--include-path",
+    "-include",
+    "--pre-include",
+    "-isystem",
+    "--system-include",
+    "-optf",
+    "--options-file",
+    "-Xcompiler",
+    "--compiler-options",
+    "-ccbin",
+    "--compiler-bindir",
+];
+
+/// Calls `visit` with each file's path and contents, in a repeatable order. Returns `None` if the
+/// files cannot be known, as when a macro holds a header's name.
+pub(super) fn walk(
+    source: &Source,
+    stand_ins: &[Header],
+    toolkit: &[PathBuf],
+    mut visit: impl FnMut(&Path, &[u8]),
+) -> Option<()> {
+    if source.has_option(OPAQUE_OPTIONS) {
+        return None;
+    }
+    let local = [source.directory(), Path::new(".")];
+    let searched = source.include_directories.iter().chain(toolkit).map(PathBuf::as_path);
+    let mut search = Search {
+        directories: local.into_iter().chain(searched).collect(),
+        stand_ins,
+        names: HashSet::new(),
+        pending: Vec::new(),
+    };
+    let mut known = search.follow(&source.text, source.directory());
+    for header in &source.headers {
+        known &= search.follow(&header.text, Path::new(&header.name).parent()?);
+    }
+    let mut seen = HashSet::new();
+    while let Some(path) = search.pending.pop().filter(|_| known) {
+        let (directory, name) = (path.parent()?, path.file_name()?);
+        // `..` can spell one file in endless ways. A linked file is not resolved, since its own
+        // includes start from where the link is.
+        if seen.insert(directory.canonicalize().ok()?.join(name)) {
+            let text = read_file(&path, MOST_BYTES).ok()?;
+            visit(&path, &text);
+            // The toolkit's computed includes choose among its own headers, which change together.
+            known = search.follow(&text, directory) || toolkit.iter().any(|d| path.starts_with(d));
+        }
+    }
+    known.then_some(())
+}
+
+struct Search<'a> {
+    directories: Vec<&'a Path>,
+    stand_ins: &'a [Header],
+    /// The names that have been looked for in all of `directories`.
+    names: HashSet<String>,
+    pending: Vec<PathBuf>,
+}
+
+impl Search<'_> {
+    /// Queues what `text`, a file in `directory`, includes. Returns whether that is all of it.
+    fn follow(&mut self, text: &[u8], directory: &Path) -> bool {
+        let mut complete = true;
+        for include in includes(text) {
+            let (Include::Quoted(name) | Include::Angled(name)) = include else {
+                complete = false;
+                continue;
+            };
+            if matches!(include, Include::Quoted(_)) {
+                self.pending.extend(Some(directory.join(name)).filter(|path| path.is_file()));
+            }
+            if self.names.insert(name.to_owned()) {
+                let paths = self.directories.iter().map(|directory| directory.join(name));
+                self.pending.extend(paths.filter(|path| path.is_file()));
+                if let Some(header) = self.stand_ins.iter().find(|header| header.name == name) {
+                    self.follow(&header.text, Path::new("."));
+                }
+            }
+        }
+        complete
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Include<'a> {
+    Quoted(&'a str),
+    Angled(&'a str),
+    /// A directive whose file is not spelled out straight after it.
+    Computed,
+}
+
+/// The operands of `#include`, `#include_next` and `__has_include`.
+fn includes(text: &[u8]) -> impl Iterator<Item = Include<'_>> {
+    const WORD: &[u8] = b"include";
+    memchr::memmem::find_iter(text, WORD).filter_map(|at| {
+        let line = &text[memchr::memrchr(b'\n', &text[..at]).map_or(0, |end| end + 1)..at];
+        let rest = &text[at + WORD.len()..];
+        let rest = rest.strip_prefix(b"_next").unwrap_or(rest).trim_ascii_start();
+        let rest = rest.strip_prefix(b"(").unwrap_or(rest).trim_ascii_start();
+        let until = |close| {
+            let end = memchr::memchr2(close, b'\n', &rest[1..])?;
+            str::from_utf8(&rest[1..=end]).ok()
+        };
+        let spelled = match rest.first()? {
+            b'"' => until(b'"').map(Include::Quoted),
+            b'<' => until(b'>').map(Include::Angled),
+            _ => None,
+        };
+        spelled.or((line.trim_ascii() == b"#").then_some(Include::Computed))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Include::{Angled, Computed, Quoted};
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_an_include_is_found() {
+        let text = "#include<a.h>\r\n  #  include \"b/é.h\" // includes c\n\
+            #if __has_include( <d> )\n#include_next <e>\n#include NAME\n#include \\\n\"f.h\"\n\
+            int include_count;\n#include";
+        let expected =
+            [Angled("a.h"), Quoted("b/é.h"), Angled("d"), Angled("e"), Computed, Computed];
+        assert_eq!(includes(text.as_bytes()).collect::<Vec<_>>(), expected);
+    }
+}

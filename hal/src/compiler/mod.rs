@@ -1,0 +1,134 @@
+//! Compiling CUDA C++ at run time, for any backend. It needs no GPU.
+//!
+//! ```no_run
+//! use twinhal::compiler::{Compiler, Source};
+//! use twinhal::{Device, Kernel};
+//!
+//! twinhal::kernel!(Scale<T>(x: &mut [T], factor: T) requires |at| at.threads() <= x.len() as u64);
+//!
+//! fn scale(device: &impl Device) -> twinhal::Result<Kernel<Scale<f32>>> {
+//!     let source = Source::file("scale.cu")?.instantiate("scale<float>");
+//!     let compiled = Compiler::nvrtc()?.compile_for(device, &source)?;
+//!     // SAFETY: each thread touches its own element of `x`.
+//!     unsafe { device.load(&compiled)?.kernel_named(compiled.symbol("scale<float>")?) }
+//! }
+//! ```
+
+mod advice;
+mod cache;
+mod compiled;
+mod includes;
+mod nvcc;
+mod nvrtc;
+mod paths;
+mod source;
+mod standard;
+mod toolchain;
+
+use std::sync::Arc;
+
+pub use cache::Cache;
+use cache::{Key, KeyBuilder};
+pub use compiled::{Compiled, Origin};
+pub use source::Source;
+use toolchain::{Installation, Toolchain};
+
+pub use crate::artifact::Target;
+use crate::{ComputeCapability, Device, Error, ErrorKind, Result, Version};
+
+/// NVRTC or nvcc, with a [`Cache`]. Make one and share it: it compiles on many threads at once.
+#[derive(Debug)]
+pub struct Compiler {
+    toolchain: Box<dyn Toolchain>,
+    cache: Cache,
+}
+
+impl Compiler {
+    /// NVRTC, from the system's loader or else `CUDA_HOME`, with the default cache.
+    ///
+    /// It finds the toolkit's headers beside itself and under `CUDA_HOME`, and has stand-ins for
+    /// the standard headers that device code uses. Fails with
+    /// [`Unavailable`](ErrorKind::Unavailable) if it is not installed.
+    pub fn nvrtc() -> Result<Self> {
+        Ok(Self { toolchain: Box::new(nvrtc::Nvrtc::open()?), cache: Cache::default() })
+    }
+
+    /// nvcc, from `PATH` or else `CUDA_HOME`, with the default cache.
+    ///
+    /// It is slower than NVRTC and needs a host compiler, but takes files with host code and host
+    /// headers. Fails with [`Unavailable`](ErrorKind::Unavailable) if it is not installed.
+    pub fn nvcc() -> Result<Self> {
+        Ok(Self { toolchain: Box::new(nvcc::Nvcc::find()?), cache: Cache::default() })
+    }
+
+    /// The same compiler, with another cache.
+    #[must_use]
+    pub fn with_cache(self, cache: Cache) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// The version of the toolkit that it is from.
+    pub fn version(&self) -> Version {
+        self.toolchain.installation().version
+    }
+
+    /// Compiles `source` for `device`: to a cubin for a GPU, and to PTX for the simulator.
+    ///
+    /// A GPU that this compiler does not know gets PTX for the nearest older one.
+    pub fn compile_for(&self, device: &impl Device, source: &Source) -> Result<Compiled> {
+        let capability = device.info().compute_capability;
+        let known = self.toolchain.installation().architectures.iter().copied();
+        let target = match known.filter(|&known| known <= capability).max() {
+            Some(known) if known == capability && device.info().runs_cubins => Target::Cubin(known),
+            nearest => Target::Ptx(nearest.unwrap_or(capability)),
+        };
+        self.compile(source, target)
+    }
+
+    /// Compiles `source`, unless the cache has the result.
+    ///
+    /// Fails with [`Compilation`](ErrorKind::Compilation) and the compiler's
+    /// [log](Error::log) if the source or an option is wrong.
+    pub fn compile(&self, source: &Source, target: Target) -> Result<Compiled> {
+        source.check()?;
+        self.check(target.capability())?;
+        let key = self.key(source, target);
+        if let Some(cached) = key.and_then(|key| self.cache.get(key)) {
+            return Ok(cached);
+        }
+        let output = Arc::new(self.toolchain.compile(source, target)?);
+        // If a header was edited meanwhile, there is no telling which text the compiler read.
+        if let Some(key) = key.filter(|_| self.key(source, target) == key) {
+            self.cache.put(key, &output);
+        }
+        Ok(Compiled::new(output, Origin::Compiler))
+    }
+
+    fn check(&self, capability: ComputeCapability) -> Result<()> {
+        let Installation { name, version, architectures, .. } = self.toolchain.installation();
+        if architectures.contains(&capability) {
+            return Ok(());
+        }
+        let known: Vec<_> = architectures.iter().map(|known| known.sm().to_string()).collect();
+        let message = format!("{name} {version} cannot compile for sm_{}", capability.sm());
+        Err(Error::new(ErrorKind::Unsupported, message)
+            .with_help(format!("its architectures are {}", known.join(", "))))
+    }
+
+    /// `None` if the result is not to be cached.
+    fn key(&self, source: &Source, target: Target) -> Option<Key> {
+        if !self.cache.is_enabled() {
+            return None;
+        }
+        let installation = self.toolchain.installation();
+        let mut key = KeyBuilder::default();
+        key.add((env!("CARGO_PKG_VERSION"), installation, source, target));
+        // Line information holds paths, which depend on where they are seen from.
+        if source.line_info || !source.options.is_empty() {
+            key.add(std::env::current_dir().ok());
+        }
+        let Installation { stand_ins, include_directories, .. } = installation;
+        includes::walk(source, stand_ins, include_directories, |path, text| key.add((path, text)))?;
+        Some(key.build())
+    }
+}

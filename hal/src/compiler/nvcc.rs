@@ -1,0 +1,166 @@
+//! nvcc, the compiler that is a program, and that also takes files with host code in them.
+//!
+//! nvcc passes its arguments on through a shell. So the source is copied to a scratch directory
+//! under a plain name, and macros and directories reach the preprocessor in a response file.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs, io};
+
+use super::compiled::Output;
+use super::source::Source;
+use super::toolchain::{self, Installation, Toolchain};
+use super::{advice, paths};
+use crate::artifact::Target;
+use crate::{ComputeCapability, Error, ErrorKind, Result, Version};
+
+/// The variables that change what nvcc and its host compiler do.
+const SETTINGS: [&str; 5] =
+    ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH"];
+/// Starts the name of a variable that points to an instantiated kernel, and so shows its symbol.
+const INSTANCE: &str = "__twinhal_instance_";
+
+#[derive(Debug)]
+pub(super) struct Nvcc {
+    program: PathBuf,
+    installation: Installation,
+}
+
+impl Nvcc {
+    pub(super) fn find() -> Result<Self> {
+        let unavailable =
+            |message| Error::new(ErrorKind::Unavailable, message).with_help(advice::INSTALL_NVCC);
+        let path = env::var_os("PATH").unwrap_or_default();
+        let homes = toolchain::toolkit_homes().map(|home| home.join("bin"));
+        let mut candidates = env::split_paths(&path).chain(homes).map(|bin| bin.join("nvcc"));
+        let program = candidates
+            .find_map(|path| path.canonicalize().ok().filter(|path| path.is_file()))
+            .ok_or_else(|| unavailable("nvcc is not in PATH or CUDA_HOME".to_owned()))?;
+
+        let build = ask(&program, "--version").unwrap_or_default();
+        let version = release(&build).ok_or_else(|| {
+            unavailable(format!("{} does not tell its version", program.display()))
+        })?;
+        let targets = ask(&program, "--list-gpu-arch").unwrap_or_default();
+        let numbers =
+            targets.lines().filter_map(|line| line.strip_prefix("compute_")?.parse().ok());
+        let host = ask(Path::new("gcc"), "--version");
+        let home = program.ancestors().nth(2).unwrap_or(&program).to_owned();
+        let installation = Installation {
+            name: "nvcc",
+            version,
+            build: format!("{build} {host:?} {:?}", SETTINGS.map(env::var_os)),
+            architectures: numbers.map(ComputeCapability::from_sm).collect(),
+            include_directories: toolchain::include_directories(home).into(),
+            stand_ins: &[],
+        };
+        Ok(Self { program, installation })
+    }
+
+    /// Runs one step for `target`, from `input`, and gives its product. Warnings go to `log`.
+    fn run(
+        &self,
+        source: &Source,
+        target: Target,
+        input: &Path,
+        log: &mut String,
+    ) -> Result<Vec<u8>> {
+        let kind = if matches!(target, Target::Ptx(_)) { "ptx" } else { "cubin" };
+        let product = input.with_extension(kind);
+        let output = Command::new(&self.program)
+            .args([&format!("-{kind}"), "--expt-relaxed-constexpr"])
+            .args(toolchain::architecture_option(source, target))
+            .args(source.line_info.then_some("-lineinfo"))
+            .args(["-Xcompiler", &format!("@{}", input.with_extension("arguments").display())])
+            .args(&source.options)
+            .args([input, Path::new("-o"), &product])
+            .stdin(Stdio::null())
+            .output()
+            .map_err(failure)?;
+        log.extend([output.stdout, output.stderr].iter().map(|text| String::from_utf8_lossy(text)));
+        if !output.status.success() {
+            return Err(toolchain::refusal(&self.installation, source, log));
+        }
+        fs::read(product).map_err(failure)
+    }
+}
+
+impl Toolchain for Nvcc {
+    fn installation(&self) -> &Installation {
+        &self.installation
+    }
+
+    fn compile(&self, source: &Source, target: Target) -> Result<Output> {
+        let scratch = toolchain::scratch_directory(&source.headers)?;
+        let main = scratch.path().join("twinhal_source.cu");
+        lay_out(source, scratch.path(), &main).map_err(failure)?;
+
+        let mut log = String::new();
+        let ptx = self.run(source, Target::Ptx(target.capability()), &main, &mut log)?;
+        let (ptx, symbols) = take_instances(&String::from_utf8_lossy(&ptx), &source.instances)?;
+        let home = self.program.with_file_name("..");
+        let mut roots = vec![scratch.path().to_owned(), ".".into()];
+        roots.extend(toolchain::include_directories(home));
+        roots.extend(self.installation.include_directories.iter().cloned());
+        let mut image = paths::make_relative(&ptx, &roots).into_bytes();
+        if matches!(target, Target::Cubin(_)) {
+            fs::write(main.with_extension("ptx"), image).map_err(failure)?;
+            image = self.run(source, target, &main.with_extension("ptx"), &mut log)?;
+        }
+        Ok(Output { image, log, symbols })
+    }
+}
+
+fn ask(program: &Path, question: &str) -> Option<String> {
+    let output = Command::new(program).arg(question).stdin(Stdio::null()).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The version in a text such as `Cuda compilation tools, release 13.0, V13.0.88`.
+fn release(text: &str) -> Option<Version> {
+    let (major, minor) = text.split_once("release ")?.1.split_once(',')?.0.split_once('.')?;
+    Some(Version::new(major.parse().ok()?, minor.parse().ok()?))
+}
+
+fn failure(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot run nvcc: {error}")).with_cause(error)
+}
+
+/// Writes the source to `main`, and the response file beside it in `scratch`.
+fn lay_out(source: &Source, scratch: &Path, main: &Path) -> io::Result<()> {
+    let start = format!("#line 1 \"{}\"\n", paths::escaped(&source.path));
+    let mut end = "\n".to_owned();
+    for (index, kernel) in source.instances.iter().enumerate() {
+        _ = writeln!(end, "__device__ void *{INSTANCE}{index} = (void *)&{kernel};");
+    }
+    fs::write(main, [start.as_bytes(), &source.text, end.as_bytes()].concat())?;
+
+    let mut arguments = Vec::new();
+    let mut add = |flag: &str, value: &OsStr| {
+        arguments.extend(flag.bytes().chain(*b" "));
+        arguments.extend(value.as_encoded_bytes().iter().flat_map(|&byte| [b'\\', byte]));
+        arguments.push(b'\n');
+    };
+    add("-iquote", source.directory().as_os_str());
+    add("-I", scratch.as_os_str());
+    source.include_directories.iter().for_each(|path| add("-I", path.as_os_str()));
+    source.defines.iter().for_each(|define| add("-D", define.as_ref()));
+    fs::write(main.with_extension("arguments"), arguments)
+}
+
+/// Removes the variables that point to `instances`, and gives each instance with its symbol.
+fn take_instances(ptx: &str, instances: &[String]) -> Result<(String, Vec<(String, String)>)> {
+    let (pointers, rest): (Vec<_>, Vec<_>) =
+        ptx.split_inclusive('\n').partition(|line| line.contains(INSTANCE));
+    let symbols = instances.iter().enumerate().map(|(index, kernel)| {
+        let start = format!("{INSTANCE}{index} = ");
+        let symbol = pointers.iter().find_map(|line| line.split_once(&start)?.1.split_once(';'));
+        let (symbol, _) = symbol.ok_or_else(|| {
+            Error::new(ErrorKind::Compilation, format!("nvcc made no kernel of `{kernel}`"))
+        })?;
+        Ok((kernel.clone(), symbol.to_owned()))
+    });
+    Ok((rest.concat(), symbols.collect::<Result<_>>()?))
+}

@@ -1,0 +1,3 @@
+#include "stddef.h"
+
+namespace std { using ::memcpy; using ::memset; }

@@ -1,0 +1,79 @@
+//! What the two compilers have in common.
+
+use std::fmt::Debug;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use tempfile::TempDir;
+
+use super::compiled::Output;
+use super::source::{Header, Source};
+use crate::artifact::Target;
+use crate::{ComputeCapability, Error, ErrorKind, Result, Version};
+
+/// A compiler's fixed properties. They are part of every cache key.
+#[derive(Debug, Hash)]
+pub(super) struct Installation {
+    pub(super) name: &'static str,
+    pub(super) version: Version,
+    /// Tells apart the builds and settings of one version.
+    pub(super) build: String,
+    pub(super) architectures: Vec<ComputeCapability>,
+    /// Where the toolkit's headers may be, in order. Not all of them exist.
+    pub(super) include_directories: Vec<PathBuf>,
+    pub(super) stand_ins: &'static [Header],
+}
+
+pub(super) trait Toolchain: Debug + Send + Sync {
+    fn installation(&self) -> &Installation;
+
+    /// Compiles a checked `source` for one of the installation's architectures.
+    fn compile(&self, source: &Source, target: Target) -> Result<Output>;
+}
+
+/// The argument that selects `target`, unless the source has its own, such as `-arch=sm_90a`.
+pub(super) fn architecture_option(source: &Source, target: Target) -> Option<String> {
+    let option = match target {
+        Target::Ptx(capability) => format!("-arch=compute_{}", capability.sm()),
+        Target::Cubin(capability) => format!("-arch=sm_{}", capability.sm()),
+    };
+    (!source.has_option(&["-arch", "--gpu-architecture"])).then_some(option)
+}
+
+/// The error for a `source` that the compiler refused.
+pub(super) fn refusal(installation: &Installation, source: &Source, log: &str) -> Error {
+    let Installation { name, version, .. } = installation;
+    let message = format!("{name} {version} cannot compile {}", source.path.display());
+    Error::new(ErrorKind::Compilation, message).with_log(log)
+}
+
+/// The toolkit directories that the environment names.
+pub(super) fn toolkit_homes() -> impl Iterator<Item = PathBuf> {
+    let values = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os);
+    values.filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The header directories of the toolkit in `home`. CUDA 13 keeps CUB and `cuda/std` in `cccl`.
+pub(super) fn include_directories(home: PathBuf) -> [PathBuf; 2] {
+    [home.join("include"), home.join("include/cccl")]
+}
+
+/// A temporary directory for one compilation, with `headers` in it.
+pub(super) fn scratch_directory(headers: &[Header]) -> Result<TempDir> {
+    let failure = |error: io::Error| {
+        let message = format!("cannot write the compiler's temporary files: {error}");
+        Error::new(ErrorKind::Io, message)
+            .with_help("set TMPDIR to a directory that can be written")
+    };
+    let scratch = tempfile::Builder::new().prefix("twinhal").tempdir().map_err(failure)?;
+    for header in headers {
+        let name = Path::new(&header.name);
+        if !name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(Error::invalid(format!("the header name {name:?} leaves its directory")));
+        }
+        let path = scratch.path().join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
+        fs::write(path, &header.text).map_err(failure)?;
+    }
+    Ok(scratch)
+}
