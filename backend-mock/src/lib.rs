@@ -25,8 +25,10 @@ mod device;
 mod graph;
 mod kernel;
 mod memory;
+mod storage;
 mod stream;
 
 pub use device::{Builder, Hold, Profile, SimulatedDevice, Simulator};
 pub use kernel::twin;
+pub use storage::{Disk, DiskFault};
 pub use twinhal_ptx::{Allow, Checks, Event, Finding, FindingKind, Location, Place, Space};

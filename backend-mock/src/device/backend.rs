@@ -99,6 +99,10 @@ impl DeviceBackend for Backend {
         module.get::<Module>()?.variable(name)
     }
 
+    fn storage(&self) -> Result<Arc<dyn twinhal::backend::StorageBackend>> {
+        Ok(Arc::new(crate::storage::Library::new(&self.machine)))
+    }
+
     unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {
         self.machine.health()?;
         Ok(Arc::new(Graph::new(nodes)))

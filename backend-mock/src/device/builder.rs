@@ -138,7 +138,8 @@ impl Builder {
 
     /// Makes the simulator. It starts no thread and takes next to no memory until it is used.
     pub fn build(self) -> Simulator {
-        let machine = |ordinal| Arc::new(Machine::new(self.0.clone(), ordinal));
+        let disk = crate::Disk::new();
+        let machine = |ordinal| Arc::new(Machine::new(self.0.clone(), ordinal, disk.clone()));
         Simulator { machines: (0..self.0.devices).map(machine).collect() }
     }
 }

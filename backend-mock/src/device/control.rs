@@ -81,6 +81,11 @@ impl SimulatedDevice {
         Ok(found.map_err(engine_error)?.map(|address| ((address - start) / size) as usize))
     }
 
+    /// The storage of its simulator, for in-memory files, routes and faults.
+    pub fn disk(&self) -> &crate::Disk {
+        &self.machine.disk
+    }
+
     /// The host memory that the device's contents take now, in bytes.
     pub fn host_bytes(&self) -> Result<u64> {
         self.machine.health().map(|()| self.machine.memory.lock().host_bytes())

@@ -9,6 +9,7 @@ use twinhal::{DeviceInfo, Error, ErrorKind, Result};
 use twinhal_ptx::Memory;
 
 use super::{Profile, Settings};
+use crate::Disk;
 use crate::kernel::{Reports, twin};
 use crate::stream::Schedule;
 
@@ -24,10 +25,11 @@ pub(crate) struct Machine {
     /// The device memory that the pools hold between them.
     pub(crate) reserved: AtomicU64,
     pub(crate) reports: Mutex<Reports>,
+    pub(crate) disk: Disk,
 }
 
 impl Machine {
-    pub(super) fn new(mut settings: Settings, ordinal: usize) -> Self {
+    pub(super) fn new(mut settings: Settings, ordinal: usize, disk: Disk) -> Self {
         let mut info = settings.profile.info().clone();
         info.name += " (simulated)";
         info.ordinal = ordinal;
@@ -52,6 +54,7 @@ impl Machine {
             memory: Mutex::new(memory),
             reserved: AtomicU64::new(0),
             reports: Mutex::default(),
+            disk,
             settings,
         }
     }

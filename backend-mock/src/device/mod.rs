@@ -33,6 +33,11 @@ impl Simulator {
     pub fn builder() -> Builder {
         Builder::default()
     }
+
+    /// The storage that its devices share.
+    pub fn disk(&self) -> &crate::Disk {
+        &self.machines[0].disk
+    }
 }
 
 impl Default for Simulator {

@@ -35,6 +35,7 @@ pub(super) fn execute(machine: &Machine, job: &Job, seed: u64) -> Result<Effect>
     let moved = |bytes: u64| Effect::taking(transfer_time(bytes));
     let command = match job {
         Job::Command(command) => command,
+        Job::Transfer(transfer) => return Ok(moved(transfer.run(memory))),
         Job::Upload { to, data } => {
             return memory
                 .write(*to, data)

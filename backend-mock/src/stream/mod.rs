@@ -54,6 +54,13 @@ impl Stream {
         Arc::ptr_eq(&self.machine, machine).then_some(self.id)
     }
 
+    pub(crate) fn queue_transfer(&self, transfer: crate::storage::QueuedTransfer) -> Result<()> {
+        let mut schedule = self.machine.lock()?;
+        self.machine.make_room(&mut schedule)?;
+        schedule.push(self.id, Item::Transfer(transfer));
+        Ok(())
+    }
+
     /// Queues an item that is not work, and so never has to wait for room.
     fn push(&self, item: Item) -> Result<()> {
         self.machine.lock()?.push(self.id, item);

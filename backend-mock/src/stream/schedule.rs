@@ -10,6 +10,7 @@ use twinhal::{Error, Result};
 use super::Event;
 use super::host::HostThread;
 use crate::graph::Replay;
+use crate::storage::QueuedTransfer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StreamId(u64);
@@ -21,6 +22,7 @@ pub(super) enum Item {
         to: u64,
         data: Vec<u8>,
     },
+    Transfer(QueuedTransfer),
     Replay(Box<Replay>),
     /// Taken out to be run. It blocks its stream until it is finished.
     Running,
@@ -45,6 +47,7 @@ impl Item {
 pub(super) enum Job {
     Command(Command<'static>),
     Upload { to: u64, data: Vec<u8> },
+    Transfer(QueuedTransfer),
 }
 
 /// The place of a job that has been picked, to report its end to.
@@ -182,7 +185,7 @@ impl Schedule {
             .filter_map(|(&id, queue)| Some((id, queue.front_mut()?)))
             .filter(|(_, item)| match item {
                 Item::Command(command) => can_start(command),
-                Item::Upload { .. } => true,
+                Item::Upload { .. } | Item::Transfer(_) => true,
                 Item::Replay(replay) => replay.can_start(can_start),
                 _ => false,
             })
@@ -199,6 +202,7 @@ impl Schedule {
         let job = match std::mem::replace(item, Item::Running) {
             Item::Command(command) => Job::Command(command),
             Item::Upload { to, data } => Job::Upload { to, data },
+            Item::Transfer(transfer) => Job::Transfer(transfer),
             _ => return None,
         };
         Some((Ticket { stream, node: None }, job))

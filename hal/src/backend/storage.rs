@@ -74,12 +74,11 @@ pub trait StorageBackend: Debug + Send + Sync {
 
     /// Opens a regular file, and refuses anything else without waiting.
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn FileBackend>> {
-        Ok(self.adopt(mode.open(path)?, path))
+        Ok(self.adopt(mode.open(path)?))
     }
 
     /// Takes over a regular file whose reads and writes go through the page cache.
-    fn adopt(&self, file: fs::File, path: &Path) -> Arc<dyn FileBackend> {
-        let _ = path;
+    fn adopt(&self, file: fs::File) -> Arc<dyn FileBackend> {
         Arc::new(file)
     }
 

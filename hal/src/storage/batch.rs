@@ -88,9 +88,12 @@ impl Statistics {
 /// of them conflicts with another or with work that `stream` is not ordered after.
 #[track_caller]
 pub fn batch(stream: &Stream, requests: &[Request<'_>]) -> Result<Batch> {
+    stream.device().call("storage::batch", |call| collect(stream, call, requests))
+}
+
+pub(super) fn collect(stream: &Stream, call: Call, requests: &[Request<'_>]) -> Result<Batch> {
     let mut results = vec![None; requests.len()];
-    let statistics =
-        stream.device().call("storage::batch", |call| run(stream, call, requests, &mut results))?;
+    let statistics = run(stream, call, requests, &mut results)?;
     Ok(Batch { results: results.into_iter().flatten().collect(), statistics })
 }
 

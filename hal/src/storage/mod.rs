@@ -16,6 +16,7 @@
 //! | read or write, and wait | [`File::read`], [`File::read_exact`], [`File::write`] |
 //! | do so in a stream's order, or as a future | [`File::queue_read`], [`File::queue_write`] |
 //! | move many ranges of many files at once | [`batch`], [`batch_into`] |
+//! | load a model's weights | [`safetensors::load`] |
 //! | choose the [`Route`] | [`Options::policy`] |
 //! | learn what this machine can do | [`Device::storage`](crate::Device::storage) |
 //!
@@ -30,6 +31,7 @@ mod options;
 mod registry;
 mod report;
 mod route;
+pub mod safetensors;
 mod service;
 mod staged;
 mod system;

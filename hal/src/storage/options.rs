@@ -92,7 +92,7 @@ impl Options {
             self.check()?;
             let Adopted { file, name, is_writable } =
                 Adopted::new(file.into()).map_err(Error::from_io)?;
-            let cached = Service::of(device)?.backend.adopt(file, &name);
+            let cached = Service::of(device)?.backend.adopt(file);
             File::new(device, call, Source { cached, path: name, is_writable }, self)
         })
     }

@@ -1,0 +1,206 @@
+//! What stands in for cuFile.
+
+use std::any::Any;
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::{fs, io};
+
+use parking_lot::Mutex;
+use twinhal::backend::{
+    ByteRange, FileBackend, FileTransfer, Handle, StorageBackend, StreamBackend, TransferOutcome,
+};
+use twinhal::storage::{Condition, Direction, Mode, Route};
+use twinhal::{Error, ErrorKind, Result};
+use twinhal_ptx::Memory;
+
+use super::file::SimulatedFile;
+use super::{Disk, DiskFault};
+use crate::device::Machine;
+use crate::memory::engine_error;
+use crate::stream::Stream;
+
+/// The most that one attempt moves, which bounds the host memory that it takes.
+const MOST_BYTES_AT_ONCE: u64 = 4 << 20;
+
+/// The status with which cuFile refuses to register a buffer twice.
+const MEMORY_ALREADY_REGISTERED: i32 = 5023;
+
+#[derive(Debug)]
+pub(crate) struct Library {
+    machine: Arc<Machine>,
+    registered_buffers: Arc<Mutex<HashSet<u64>>>,
+}
+
+struct BufferRegistration {
+    start: u64,
+    all: Arc<Mutex<HashSet<u64>>>,
+}
+
+impl Drop for BufferRegistration {
+    fn drop(&mut self) {
+        self.all.lock().remove(&self.start);
+    }
+}
+
+impl Library {
+    pub(crate) fn new(machine: &Arc<Machine>) -> Self {
+        Self { machine: Arc::clone(machine), registered_buffers: Arc::default() }
+    }
+
+    fn disk(&self) -> &Disk {
+        &self.machine.disk
+    }
+}
+
+impl StorageBackend for Library {
+    fn conditions(&self, path: Option<&Path>) -> Vec<Condition> {
+        let route = |name, route| match self.offers(route) {
+            Ok(()) => Condition::met(name, "simulated"),
+            Err(error) => Condition::unmet(name, error.message(), error.help().unwrap_or_default()),
+        };
+        let filesystem = path.map(|path| {
+            let name = path.display();
+            let unmet = |cause: &str, remedy| {
+                Condition::unmet("filesystem", format!("{name}: {cause}"), remedy)
+            };
+            if self.disk().in_memory(path).is_none() && !path.exists() {
+                unmet("there is no such file", "check the path")
+            } else if self.disk().faults().contains(&DiskFault::NoDirectIo) {
+                unmet("direct I/O is refused", "call `Disk::heal`")
+            } else {
+                Condition::met("filesystem", format!("{name}: simulated"))
+            }
+        });
+        let routes = [
+            route("kernel module", Route::Direct),
+            route("compatibility mode", Route::Compatibility),
+        ];
+        routes.into_iter().chain(filesystem).collect()
+    }
+
+    fn offers(&self, route: Route) -> Result<()> {
+        if self.disk().offers(route) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Unsupported, format!("the simulated disk moves nothing {route}"))
+            .with_help(format!("call `Disk::offer(Route::{route:?}, true)`")))
+    }
+
+    /// With more, the order of their copies, and so the schedule, would depend on timing.
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn FileBackend>> {
+        let Some(file) = self.disk().in_memory(path) else {
+            return Ok(self.adopt(mode.open(path)?));
+        };
+        if mode == Mode::Create {
+            file.clear();
+        }
+        Ok(Arc::new(SimulatedFile::new(file, self.disk())))
+    }
+
+    fn adopt(&self, file: fs::File) -> Arc<dyn FileBackend> {
+        Arc::new(SimulatedFile::new(Arc::new(file), self.disk()))
+    }
+
+    fn register_file(&self, file: Arc<dyn FileBackend>, _: Route) -> Result<Handle> {
+        for fault in self.disk().faults() {
+            if let DiskFault::FileRegistration(status) = fault {
+                return Err(refusal("file", status));
+            }
+        }
+        Ok(Handle::new(own::<SimulatedFile>(&*file)?.for_library()))
+    }
+
+    fn register_buffer(&self, allocation: ByteRange) -> Result<Handle> {
+        for fault in self.disk().faults() {
+            if let DiskFault::BufferRegistration(status) = fault {
+                return Err(refusal("buffer", status));
+            }
+        }
+        if !self.registered_buffers.lock().insert(allocation.start) {
+            return Err(refusal("buffer", MEMORY_ALREADY_REGISTERED));
+        }
+        let all = Arc::clone(&self.registered_buffers);
+        Ok(Handle::new(BufferRegistration { start: allocation.start, all }))
+    }
+
+    unsafe fn transfer(&self, transfers: &[FileTransfer]) -> Vec<Result<u64>> {
+        let now = |transfer| {
+            let _schedule = self.machine.lock()?;
+            attempt(&mut self.machine.memory.lock(), transfer, 0)
+        };
+        transfers.iter().map(now).collect()
+    }
+
+    unsafe fn enqueue(
+        &self,
+        stream: &dyn StreamBackend,
+        transfer: &FileTransfer,
+    ) -> Result<TransferOutcome> {
+        let outcome = Arc::new(OnceLock::new());
+        let queued = QueuedTransfer { transfer: transfer.clone(), outcome: Arc::clone(&outcome) };
+        own::<Stream>(stream)?.queue_transfer(queued)?;
+        Ok(Box::new(move || outcome.get().cloned().unwrap_or(Ok(0))))
+    }
+}
+
+/// A transfer that waits in a stream.
+#[derive(Debug)]
+pub(crate) struct QueuedTransfer {
+    transfer: FileTransfer,
+    outcome: Arc<OnceLock<Result<u64>>>,
+}
+
+impl QueuedTransfer {
+    /// Runs it to its end, and returns its size. A failure goes to its outcome, not to the device.
+    pub(crate) fn run(&self, memory: &mut Memory) -> u64 {
+        let len = self.transfer.memory.len;
+        self.outcome.get_or_init(|| {
+            let mut done = 0;
+            while done < len {
+                match attempt(memory, &self.transfer, done) {
+                    Ok(0) => break,
+                    Ok(moved) => done += moved,
+                    Err(e)
+                        if e.cause().map(io::Error::kind) == Some(io::ErrorKind::Interrupted) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(done)
+        });
+        len
+    }
+}
+
+/// Moves some of the bytes of `transfer` that follow the first `done`.
+fn attempt(memory: &mut Memory, transfer: &FileTransfer, done: u64) -> Result<u64> {
+    let file = transfer.file.get::<SimulatedFile>()?;
+    let (offset, address) = (transfer.offset + done, transfer.memory.start + done);
+    let mut bytes = vec![0; (transfer.memory.len - done).min(MOST_BYTES_AT_ONCE) as usize];
+    let moved = match transfer.direction {
+        Direction::Read => {
+            let moved = file.read_at(&mut bytes, offset).map_err(Error::from_io)?;
+            memory.write(address, &bytes[..moved]).map_err(engine_error)?;
+            moved
+        }
+        Direction::Write => {
+            memory.read(address, &mut bytes).map_err(engine_error)?;
+            file.write_at(&bytes, offset).map_err(Error::from_io)?
+        }
+    };
+    Ok(moved as u64)
+}
+
+fn refusal(what: &str, status: i32) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the simulated cuFile cannot register the {what}"))
+        .with_native(status.into(), "injected")
+}
+
+fn own<T: Any>(object: &dyn Any) -> Result<&T> {
+    let foreign = || Error::new(ErrorKind::Backend, "the object is another backend's");
+    object.downcast_ref().ok_or_else(foreign)
+}
