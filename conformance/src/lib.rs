@@ -24,6 +24,10 @@ mod harness;
 pub mod report;
 
 mod device;
+mod graph;
+mod kernel;
+mod memory;
+mod stream;
 mod toolchain;
 
 pub use harness::{Backend, Case, Outcome, Stall, Stop, Subject, Suite, refused, require, skip};
@@ -32,7 +36,11 @@ impl Suite {
     /// The cases that every backend has to pass.
     pub fn standard() -> Self {
         let areas = [
-            device::cases(), //
+            device::cases(),
+            memory::cases(),
+            stream::cases(),
+            kernel::cases(),
+            graph::cases(),
             toolchain::cases(),
         ];
         Self::of(&areas.concat())

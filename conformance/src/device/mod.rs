@@ -1,9 +1,20 @@
-//! Platforms and devices.
+//! Platforms and devices, working and lost.
 
+#[cfg(unix)]
+mod fork;
+mod loss;
 mod platform;
+mod sharing;
 
 use crate::Case;
 
 pub(crate) fn cases() -> Vec<Case> {
-    [platform::CASES].concat()
+    [
+        platform::CASES,
+        sharing::CASES,
+        loss::CASES,
+        #[cfg(unix)]
+        fork::CASES,
+    ]
+    .concat()
 }

@@ -1,0 +1,14 @@
+//! Modules, signatures and launches.
+
+mod argument;
+mod launch;
+mod module;
+pub(crate) mod samples;
+mod signature;
+mod variable;
+
+use crate::Case;
+
+pub(crate) fn cases() -> Vec<Case> {
+    [module::CASES, signature::CASES, argument::CASES, launch::CASES, variable::CASES].concat()
+}

@@ -1,0 +1,114 @@
+//! Pinned memory, and the host's guards on it.
+
+use std::thread;
+use std::time::Duration;
+
+use twinhal::{Device, ErrorKind};
+
+use crate::{Case, Outcome, Stall, cases, refused};
+
+pub(super) const CASES: &[Case] = cases![
+    pinned_memory_is_aligned_and_zero_even_when_reused,
+    pinned_memory_is_made_copied_and_dropped_without_waiting,
+    a_read_guard_waits_for_an_earlier_copy_and_no_later_work,
+    a_write_guard_waits_for_a_queued_upload,
+    a_read_guard_does_not_wait_for_an_upload,
+    a_guard_refuses_the_commands_and_guards_that_conflict,
+    a_guard_on_one_part_leaves_the_rest_free,
+    a_guard_waits_for_the_last_of_many_queued_copies,
+];
+
+fn pinned_memory_is_aligned_and_zero_even_when_reused(device: &impl Device) -> Outcome {
+    for len in [1, 1000, 1000, 100_000, 100_000] {
+        let host = device.pinned::<u8>(len)?;
+        let mut bytes = host.write()?;
+        assert!(bytes.as_ptr().addr().is_multiple_of(256));
+        assert!(*bytes == vec![0; len], "{len} bytes are not all zero");
+        bytes.fill(0xff);
+    }
+    Ok(())
+}
+
+fn pinned_memory_is_made_copied_and_dropped_without_waiting(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let (buffer, idle) = (stream.zeros::<u8>(1 << 20)?, device.pinned::<u8>(1 << 20)?);
+    let stall = Stall::on(&stream)?;
+    let host = device.pinned(1 << 20)?;
+    stream.copy(&host, &buffer)?;
+    stream.copy(&buffer, &host)?;
+    drop((host, idle));
+    stall.release();
+    Ok(stream.synchronize()?)
+}
+
+fn a_read_guard_waits_for_an_earlier_copy_and_no_later_work(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let (buffer, host) = (stream.upload(&[1u32, 2])?, device.pinned(2)?);
+    stream.call_host(|| thread::sleep(Duration::from_millis(10)))?;
+    stream.copy(&buffer, &host)?;
+    let stall = Stall::on(&stream)?;
+    assert_eq!(*host.read()?, [1, 2]);
+    stall.release();
+    Ok(())
+}
+
+fn a_write_guard_waits_for_a_queued_upload(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let (buffer, host) = (stream.alloc::<u32>(2)?, device.pinned(2)?);
+    host.write()?.fill(1);
+    stream.call_host(|| thread::sleep(Duration::from_millis(20)))?;
+    stream.copy(&host, &buffer)?;
+    host.write()?.fill(2);
+    assert_eq!(stream.download(&buffer)?, [1, 1]);
+    Ok(())
+}
+
+fn a_read_guard_does_not_wait_for_an_upload(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let (buffer, host) = (stream.alloc::<u32>(1)?, device.pinned(1)?);
+    let stall = Stall::on(&stream)?;
+    stream.copy(&host, &buffer)?;
+    assert_eq!(*host.read()?, [0]);
+    stall.release();
+    Ok(())
+}
+
+fn a_guard_refuses_the_commands_and_guards_that_conflict(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let (buffer, host) = (stream.zeros::<u32>(1)?, device.pinned(1)?.named("staging"));
+    let reading = host.read()?;
+    refused(stream.copy(&buffer, &host), ErrorKind::HeldByHost, "\"staging\"");
+    refused(host.write(), ErrorKind::HeldByHost, file!());
+    stream.copy(&host, &buffer)?;
+    drop(reading);
+    let writing = host.write()?;
+    refused(stream.copy(&host, &buffer), ErrorKind::HeldByHost, "drop the guard");
+    refused(host.read(), ErrorKind::HeldByHost, "written by the host");
+    drop(writing);
+    stream.copy(&buffer, &host)?;
+    Ok(stream.synchronize()?)
+}
+
+fn a_guard_on_one_part_leaves_the_rest_free(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let host = device.pinned::<u32>(2)?;
+    let (low, high) = (host.slice(..1)?, host.slice(1..)?);
+    let mut held = low.write()?;
+    stream.copy(stream.upload(&[2])?, &high)?;
+    held[0] = 1;
+    drop(held);
+    assert_eq!(*host.cast::<u64>()?.read()?, [2 << 32 | 1]);
+    Ok(())
+}
+
+fn a_guard_waits_for_the_last_of_many_queued_copies(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    let (value, host) = (stream.alloc::<u32>(1)?, device.pinned(100)?);
+    for index in 0..100 {
+        stream.fill(&value, index as u32)?;
+        stream.copy(&value, host.slice(index..=index)?)?;
+    }
+    assert_eq!(*host.slice(3..4)?.read()?, [3]);
+    assert_eq!(*host.read()?, Vec::from_iter(0..100));
+    Ok(())
+}
