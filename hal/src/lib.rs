@@ -61,5 +61,6 @@ pub use kernel::{
     Argument, Concurrent, Dim3, Kernel, KernelInfo, Launch, Module, Operand, Parameter, Untyped,
     signature,
 };
+pub use lifetime::Allocation;
 pub use memory::{AsView, Buffer, Memory, Pinned, PinnedMut, PinnedRef, Pool, PoolUsage, View};
 pub use stream::{Completion, Event, Stream, Waitable};

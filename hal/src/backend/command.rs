@@ -129,6 +129,9 @@ impl Command<'_> {
     /// The longest pattern of a [`Fill`](Self::Fill), in bytes.
     pub const MAX_PATTERN: usize = 1024;
 
+    /// The most bytes from a [`Place::Borrowed`] that a backend takes without waiting for the stream.
+    pub const MAX_STAGED: usize = 64 << 10;
+
     /// A command that borrows nothing, for work that runs later. It does not extend the life of a
     /// [`Place::Borrowed`].
     pub fn to_static(&self) -> Command<'static> {

@@ -38,6 +38,7 @@ unsafe impl Send for PinnedBlock {}
 /// An open device. [`AnyDevice::from_backend`](crate::AnyDevice::from_backend) makes it usable.
 ///
 /// The [module's rules](super#what-every-backend-owes) apply to every method.
+#[cfg_attr(any(test, feature = "mockall-0-15"), mockall::automock)]
 pub trait DeviceBackend: Debug + Send + Sync {
     /// The device's properties. Asked once.
     fn info(&self) -> DeviceInfo;
@@ -85,7 +86,7 @@ pub trait DeviceBackend: Debug + Send + Sync {
     ///
     /// Fails with `InvalidModule`, with the line in the message or log where there is one, or with
     /// `IncompatibleModule` for machine code that this device cannot run.
-    fn load_module(&self, image: Image<'_>) -> Result<Handle>;
+    fn load_module<'a>(&self, image: Image<'a>) -> Result<Handle>;
 
     /// The symbols of the module's kernels, in any order.
     fn kernel_names(&self, module: &Handle) -> Result<Vec<String>>;

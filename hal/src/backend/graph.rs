@@ -34,6 +34,7 @@ pub enum Update {
 ///
 /// Replays of one graph run one at a time, in the order of their submission, whatever their
 /// streams. The [module's rules](super#what-every-backend-owes) apply to every method.
+#[cfg_attr(any(test, feature = "mockall-0-15"), mockall::automock)]
 pub trait GraphBackend: Any + Debug + Send + Sync {
     /// Replaces the command of node `index`, for the replays submitted from now on, without
     /// waiting for those in flight. A node is switched off by making it [`Command::Nothing`].

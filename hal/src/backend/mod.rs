@@ -26,8 +26,11 @@ mod command;
 mod device;
 mod graph;
 mod handle;
+pub mod intercept;
 #[cfg(feature = "library")]
 pub mod library;
+#[cfg(test)]
+mod refusals;
 mod storage;
 mod stream;
 
@@ -40,3 +43,12 @@ pub use stream::{StreamBackend, stream_as};
 
 pub use crate::lifetime::Process;
 pub use crate::stream::HostFunction;
+
+/// The mockall mocks of the backend traits.
+#[cfg(any(test, feature = "mockall-0-15"))]
+pub mod mocks {
+    pub use super::device::MockDeviceBackend;
+    pub use super::graph::MockGraphBackend;
+    pub use super::storage::{MockFileBackend, MockStorageBackend};
+    pub use super::stream::MockStreamBackend;
+}

@@ -14,6 +14,7 @@ use crate::storage::{Condition, Direction, Mode, Route};
 ///
 /// Unlike other backend objects it is used and dropped inside host functions and on threads that
 /// they wait for, so it never calls a driver.
+#[cfg_attr(any(test, feature = "mockall-0-15"), mockall::automock)]
 pub trait FileBackend: Any + Debug + Send + Sync {
     /// Its length in bytes.
     fn size(&self) -> io::Result<u64>;
@@ -61,9 +62,10 @@ pub type TransferOutcome = Box<dyn FnOnce() -> Result<u64> + Send>;
 ///
 /// The [module's rules](super#what-every-backend-owes) apply to every method. A failure of the
 /// operating system has the kind `Io`, and the [`io::Error`] as its cause.
+#[cfg_attr(any(test, feature = "mockall-0-15"), mockall::automock)]
 pub trait StorageBackend: Debug + Send + Sync {
     /// What the routes need of this machine, and of the filesystem of `path`.
-    fn conditions(&self, path: Option<&Path>) -> Vec<Condition>;
+    fn conditions<'a>(&self, path: Option<&'a Path>) -> Vec<Condition>;
 
     /// Succeeds if this machine has `route` for some files, and otherwise says why not. It is
     /// asked for each file that is opened, so it is quick where it fails.

@@ -10,6 +10,7 @@ use crate::{Result, Stream};
 ///
 /// Work that is queued when it is dropped still runs. The
 /// [module's rules](super#what-every-backend-owes) apply to every method.
+#[cfg_attr(any(test, feature = "mockall-0-15"), mockall::automock)]
 pub trait StreamBackend: Any + Debug + Send + Sync {
     /// Takes `bytes` (never 0) from the device's pool, for work queued here from now on. The
     /// address is a multiple of 256 and the contents are unspecified.
@@ -57,5 +58,5 @@ pub trait StreamBackend: Any + Debug + Send + Sync {
 /// Lends `look` the backend of `stream` if that is a `B`, so that a backend's own API can take the
 /// safe type. `B` should be private: its methods go around the order check.
 pub fn stream_as<B: StreamBackend, R>(stream: &Stream, look: impl FnOnce(&B) -> R) -> Option<R> {
-    (stream.queue().backend() as &dyn Any).downcast_ref().map(look)
+    (super::intercept::innermost(stream.queue().backend()) as &dyn Any).downcast_ref().map(look)
 }

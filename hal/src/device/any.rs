@@ -115,10 +115,6 @@ impl Core {
             _ => error,
         }
     }
-
-    pub(crate) fn is_lost(&self) -> bool {
-        self.lost.get().is_some()
-    }
 }
 
 impl Drop for Core {

@@ -10,7 +10,7 @@ pub use info::{ComputeCapability, DeviceInfo, Limits, Version};
 pub use platform::Platform;
 
 use crate::storage::Storage;
-use crate::{Module, Pinned, Pod, Pool, Result, Stream};
+use crate::{Allocation, Module, Pinned, Pod, Pool, Result, Stream};
 
 /// An open GPU, real or simulated. Write programs over `&impl Device`.
 ///
@@ -49,6 +49,12 @@ pub trait Device: Send + Sync {
     /// What its [storage](crate::storage) can do on this machine, and what that holds.
     fn storage(&self) -> Storage<'_> {
         Storage(self.as_any())
+    }
+
+    /// The device and pinned memory that a handle or a graph still refers to, for finding leaks.
+    /// It works on a lost device too.
+    fn allocations(&self) -> Vec<Allocation> {
+        Allocation::all_of(self.as_any())
     }
 
     /// Makes a stream of the default, least urgent priority.

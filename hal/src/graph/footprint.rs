@@ -40,22 +40,14 @@ impl Footprint {
         point: &Point<Queue>,
         call: Call,
     ) -> Result<()> {
-        let running = self.repeat.as_ref().filter(|repeat| repeat.shares_timeline(point));
-        let due =
-            running.map_or_else(|| (0..self.claims.len()).collect(), |repeat| repeat.disturbed());
-        let mut when = When { point, call, repeat: None };
+        let due = Repeat::due(&self.repeat, point, self.claims.len());
         for claim in due.iter().map(|&index| &self.claims[index]) {
-            claim.check(&ledger[claim.resource.key()], &when)?;
+            claim.check(&ledger[claim.resource.key()], &When { point, call, repeat: None })?;
         }
-        if let Some(repeat) = running {
-            repeat.renew(point, call);
-        } else if let Some(earlier) = self.repeat.replace(Repeat::new(point, call)) {
-            earlier.end();
-        }
+        let repeat = Repeat::issue(&mut self.repeat, point, call);
         for index in due {
-            let claim = &self.claims[index];
-            when.repeat = self.repeat.as_ref().map(|repeat| (repeat, index));
-            claim.record(&mut ledger[claim.resource.key()], &when);
+            let (claim, repeat) = (&self.claims[index], Some((repeat, index)));
+            claim.record(&mut ledger[claim.resource.key()], &When { point, call, repeat });
         }
         Ok(())
     }

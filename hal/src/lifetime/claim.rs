@@ -2,17 +2,10 @@
 
 use std::borrow::Cow;
 
-use slab::Slab;
-
 use super::Resource;
 use crate::backend::{Access, ByteRange};
 use crate::order::{History, Lane, When};
-use crate::stream::Queue;
 use crate::{AnyDevice, Error, ErrorKind, Result};
-
-/// The history of every resource of a device. One lock guards it, so a command's claims are
-/// checked and recorded all together or not at all.
-pub(crate) type Ledger = Slab<History<Queue>>;
 
 /// Orders a command against other uses of some bytes, and keeps their resource alive for it.
 #[derive(Clone, Debug, PartialEq)]

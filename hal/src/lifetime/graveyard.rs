@@ -10,7 +10,7 @@ use crate::backend::{ByteRange, Handle};
 use crate::device::Core;
 use crate::order::Point;
 use crate::stream::Queue;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Past either limit, making a new resource first waits for the oldest dropped one. This bounds the
 /// memory of a loop that never synchronizes.
@@ -24,10 +24,11 @@ const FEW_GRAVES: usize = 8;
 struct Grave {
     extent: ByteRange,
     release: Release,
-    /// The last uses, each with an event behind it. Where recording one failed, only a wait of the
-    /// user's can tell that the use has finished.
+    /// The last uses, each with an event behind it. Where recording one failed, it is tried again.
     uses: SmallVec<[(Point<Queue>, Option<Handle>); 2]>,
 }
+
+type Test = fn(&mut Grave, &Core) -> Result<bool>;
 
 #[derive(Debug, Default)]
 struct Graves {
@@ -91,11 +92,16 @@ impl Graveyard {
     }
 
     /// Visits up to `most` graves, oldest first, and returns how many. No lock is held meanwhile.
-    fn sweep(&self, core: &Core, most: usize, test: fn(&Grave, &Core) -> Result<bool>) -> usize {
+    fn sweep(&self, core: &Core, most: usize, test: Test) -> usize {
         let count = most.min(self.0.lock().queue.len());
-        for grave in std::iter::from_fn(|| self.exhume()).take(count) {
-            let finished = test(&grave, core).map_err(|error| log(core, error)).unwrap_or(false);
-            if !finished && !core.is_lost() {
+        for mut grave in std::iter::from_fn(|| self.exhume()).take(count) {
+            let finished = test(&mut grave, core).unwrap_or_else(|error| {
+                // Only the backend's own word will do: work outlives a loss that a test injects.
+                let has_stopped = error.kind() == ErrorKind::DeviceLost;
+                log(core, error);
+                has_stopped
+            });
+            if !finished {
                 self.bury(grave);
             } else if let Release::Free(home) = &grave.release {
                 free(core, &home.lane, grave.extent);
@@ -119,17 +125,21 @@ impl Graveyard {
 }
 
 impl Grave {
-    fn has_finished(&self, core: &Core) -> Result<bool> {
+    fn has_finished(&mut self, core: &Core) -> Result<bool> {
         self.all_uses(|event| core.backend.peek_event(event))
     }
 
-    fn wait(&self, core: &Core) -> Result<bool> {
+    fn wait(&mut self, core: &Core) -> Result<bool> {
         self.all_uses(|event| core.backend.synchronize_event(event).map(|()| true))
     }
 
-    fn all_uses(&self, finished: impl Fn(&Handle) -> Result<bool>) -> Result<bool> {
-        for (point, event) in &self.uses {
-            if !point.is_observed() && !event.as_ref().map_or(Ok(false), &finished)? {
+    fn all_uses(&mut self, finished: impl Fn(&Handle) -> Result<bool>) -> Result<bool> {
+        for (point, event) in self.uses.iter_mut().filter(|(point, _)| !point.is_observed()) {
+            let event = match event {
+                Some(event) => event,
+                None => event.insert(point.lane().backend().record(false)?),
+            };
+            if !finished(event)? {
                 return Ok(false);
             }
         }

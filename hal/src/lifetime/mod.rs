@@ -7,11 +7,14 @@
 mod claim;
 mod deferred;
 mod graveyard;
+mod ledger;
 mod process;
 mod resource;
 
-pub(crate) use claim::{Claim, Ledger};
+pub(crate) use claim::Claim;
 pub(crate) use deferred::{Deferred, in_host_function, with_deferred_drops};
 pub(crate) use graveyard::Graveyard;
+pub use ledger::Allocation;
+pub(crate) use ledger::{Key, Ledger};
 pub use process::Process;
-pub(crate) use resource::{Key, Kind, Release, Resource};
+pub(crate) use resource::{Kind, Release, Resource};

@@ -1,18 +1,15 @@
 //! Something on a device that work can use.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Deferred;
+use super::{Allocation, Deferred, Key};
 use crate::AnyDevice;
 use crate::backend::{ByteRange, Handle};
 use crate::order::{Call, History, Timeline};
 use crate::stream::Queue;
-
-/// A resource's place in its device's [`Ledger`](super::Ledger).
-pub(crate) type Key = usize;
 
 /// What a resource is, as reports call it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,9 +55,11 @@ impl Resource {
         extent: ByteRange,
         release: Release,
     ) -> Self {
-        let key = device.ledger().insert(History::new(extent));
-        let (device, label) = (device.clone(), Mutex::default());
-        Self(Arc::new(Deferred::new(Entry { device, key, kind, extent, origin, label, release })))
+        Self(Arc::new_cyclic(|this| {
+            let key = device.ledger().insert(WeakResource(this.clone()), History::new(extent));
+            let (device, label) = (device.clone(), Mutex::default());
+            Deferred::new(Entry { device, key, kind, extent, origin, label, release })
+        }))
     }
 
     /// A resource that keeps a backend's `object` alive for the work that claims it.
@@ -106,6 +105,20 @@ impl Resource {
                 format!("bytes {start}..{} of {self}", start + bytes.len)
             }
         }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct WeakResource(Weak<Deferred<Entry>>);
+
+impl WeakResource {
+    /// Describes the resource, if it is live memory.
+    pub(super) fn allocation(&self) -> Option<Allocation> {
+        let resource = Resource(self.0.upgrade()?);
+        let Entry { kind, extent, origin, label, .. } = &**resource.0;
+        let (name, is_pinned) = (label.lock().clone(), *kind == Kind::Pinned);
+        let allocation = Allocation { name, bytes: extent.len, is_pinned, site: origin.site };
+        matches!(kind, Kind::Buffer | Kind::Pinned).then_some(allocation)
     }
 }
 

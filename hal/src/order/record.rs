@@ -56,30 +56,42 @@ pub(crate) struct Repeat<L> {
 }
 
 impl<L> Repeat<L> {
-    pub(crate) fn new(point: &Point<L>, call: Call) -> Arc<Self> {
-        Arc::new(Self {
-            stamp: Mutex::new(Stamp { point: point.clone(), call }),
-            disturbed: Mutex::default(),
-            ended: AtomicBool::new(false),
-        })
+    /// Which of a command's `count` accesses have to be checked and recorded to issue it at `point`,
+    /// given its `latest` repeat.
+    pub(crate) fn due(
+        latest: &Option<Arc<Self>>,
+        point: &Point<L>,
+        count: usize,
+    ) -> SmallVec<[usize; 8]> {
+        match latest {
+            Some(repeat) if repeat.is_on(point) => SmallVec::from_slice(&repeat.disturbed.lock()),
+            _ => (0..count).collect(),
+        }
     }
 
-    pub(crate) fn shares_timeline(&self, point: &Point<L>) -> bool {
+    /// Issues the command at `point`, and returns the repeat to record its due accesses in.
+    pub(crate) fn issue<'a>(
+        latest: &'a mut Option<Arc<Self>>,
+        point: &Point<L>,
+        call: Call,
+    ) -> &'a Arc<Self> {
+        if let Some(elsewhere) = latest.take_if(|repeat| !repeat.is_on(point)) {
+            elsewhere.end();
+        }
+        let repeat = latest.get_or_insert_with(|| {
+            let stamp = Mutex::new(Stamp { point: point.clone(), call });
+            Arc::new(Self { stamp, disturbed: Mutex::default(), ended: AtomicBool::new(false) })
+        });
+        repeat.stamp.lock().set(point, call);
+        repeat.disturbed.lock().clear();
+        repeat
+    }
+
+    fn is_on(&self, point: &Point<L>) -> bool {
         self.stamp.lock().point.shares_timeline(point)
     }
 
-    /// The indices of the accesses that have met a conflicting one since [`renew`](Self::renew).
-    pub(crate) fn disturbed(&self) -> SmallVec<[usize; 8]> {
-        SmallVec::from_slice(&self.disturbed.lock())
-    }
-
-    /// Issues the command again. The caller records the disturbed accesses anew.
-    pub(crate) fn renew(&self, point: &Point<L>, call: Call) {
-        self.stamp.lock().set(point, call);
-        self.disturbed.lock().clear();
-    }
-
-    /// Declares that it will not be renewed, so that its records can be forgotten like any others.
+    /// Declares that it will not be issued again, so that its records can be forgotten like any others.
     pub(crate) fn end(&self) {
         self.ended.store(true, Ordering::Relaxed);
     }

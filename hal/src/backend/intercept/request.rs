@@ -1,0 +1,43 @@
+//! A backend call as a value.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::backend::{ByteRange, Command, FileBackend, FileTransfer, GraphNode, Handle, Image};
+use crate::storage::{Mode, Route};
+
+/// A call of the backend method of the same name, with its arguments. `stream` numbers the streams
+/// of a wrapped device from 0, in the order of their creation.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the backend traits document each method and argument")]
+pub enum Request<'a> {
+    FreeMemory,
+    PoolReserved,
+    TrimPool { keep: u64 },
+    AllocatePinned { bytes: usize },
+    CreateStream { priority: u32 },
+    QueryEvent { event: &'a Handle },
+    PeekEvent { event: &'a Handle },
+    SynchronizeEvent { event: &'a Handle },
+    Elapsed { start: &'a Handle, end: &'a Handle },
+    LoadModule { image: Image<'a> },
+    KernelNames { module: &'a Handle },
+    Kernel { module: &'a Handle, name: &'a str },
+    Occupancy { kernel: &'a Handle, threads: u32, shared_bytes: u32 },
+    Variable { module: &'a Handle, name: &'a str },
+    CreateGraph { nodes: &'a [GraphNode<'a>] },
+    UpdateGraph { index: usize, command: &'a Command<'a> },
+    Allocate { stream: usize, bytes: u64 },
+    Free { stream: usize, allocation: ByteRange },
+    Submit { stream: usize, command: &'a Command<'a> },
+    Record { stream: usize, timed: bool },
+    Wait { stream: usize, event: &'a Handle },
+    Query { stream: usize },
+    Synchronize { stream: usize },
+    OpenFile { path: &'a Path, mode: Mode },
+    RegisterFile { file: &'a Arc<dyn FileBackend>, route: Route },
+    RegisterBuffer { allocation: ByteRange },
+    Transfer { transfers: &'a [FileTransfer] },
+    Enqueue { stream: usize, transfer: &'a FileTransfer },
+}
