@@ -19,7 +19,8 @@
 //! ```
 //!
 //! [`Simulator`] is the platform and [`Builder`] its settings. [`SimulatedDevice`] adds what a test
-//! needs: pausing, stepping, holding a stream, and a look at findings and memory.
+//! needs: pausing, stepping, holding a stream, and a look at findings and memory. [`testing`] has
+//! fault injection and tracing.
 
 mod device;
 mod graph;
@@ -27,6 +28,7 @@ mod kernel;
 mod memory;
 mod storage;
 mod stream;
+pub mod testing;
 
 pub use device::{Builder, Hold, Profile, SimulatedDevice, Simulator};
 pub use kernel::twin;

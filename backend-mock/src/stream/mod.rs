@@ -24,9 +24,6 @@ use crate::device::Machine;
 use crate::graph::Graph;
 use crate::memory::{self, Pool};
 
-/// The largest upload that is copied aside. Like the driver's, a larger one waits for its stream.
-const MOST_STAGED: usize = 64 << 10;
-
 /// Holds the virtual time at which it was reached.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Event(Arc<OnceLock<Duration>>);
@@ -98,7 +95,7 @@ impl StreamBackend for Stream {
         self.machine.make_room(&mut schedule)?;
         match *command {
             Command::Copy { from: Place::Borrowed(from), to: Place::Device(to), bytes }
-                if bytes <= MOST_STAGED =>
+                if bytes <= Command::MAX_STAGED =>
             {
                 // SAFETY: the slice is valid until this call returns.
                 let data =

@@ -65,6 +65,7 @@ pub type TransferOutcome = Box<dyn FnOnce() -> Result<u64> + Send>;
 #[cfg_attr(any(test, feature = "mockall-0-15"), mockall::automock)]
 pub trait StorageBackend: Debug + Send + Sync {
     /// What the routes need of this machine, and of the filesystem of `path`.
+    #[allow(clippy::needless_lifetimes, reason = "mockall needs the name")]
     fn conditions<'a>(&self, path: Option<&'a Path>) -> Vec<Condition>;
 
     /// Succeeds if this machine has `route` for some files, and otherwise says why not. It is

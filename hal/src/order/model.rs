@@ -252,7 +252,7 @@ fn a_repeat_is_checked_again_only_where_it_was_disturbed() {
     assert_eq!(due(&real), [0, 1, 2]);
     assert!(real.replay(0, 0, &uses));
     assert!(real.command(0, &[(byte(0), Access::Read), (byte(1), Access::Write)]));
-    assert_eq!(due(&real), []);
+    assert!(due(&real).is_empty());
     assert!(real.command(0, &[(byte(2), Access::Write)]));
     assert_eq!(due(&real), [1]);
 }

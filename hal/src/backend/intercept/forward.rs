@@ -124,8 +124,8 @@ impl DeviceBackend for Wrapped<AnyDevice> {
         forward!(self, Variable { module, name } => self.inner.backend().variable(module, name))
     }
 
-    fn storage(&self) -> Result<&dyn StorageBackend> {
-        self.inner.backend().storage().map(|_| self as _)
+    fn storage(&self) -> Result<Arc<dyn StorageBackend>> {
+        Ok(Arc::new(self.wrap(self.inner.backend().storage()?)))
     }
 
     unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {

@@ -1,0 +1,9 @@
+//! What only the simulator does. What it shares with CUDA is in the conformance suite.
+
+mod findings;
+mod kernels;
+mod memory;
+mod profiles;
+mod schedule;
+mod testing;
+mod twins;

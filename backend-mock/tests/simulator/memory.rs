@@ -1,0 +1,85 @@
+use twinhal::{Device, ErrorKind, Launch, Platform, Result};
+use twinhal_mock::Simulator;
+
+use crate::kernels::{Store, bind};
+
+#[test]
+fn a_zeroed_40_gb_buffer_costs_the_host_megabytes() -> Result<()> {
+    let device = Simulator::new().open(0)?;
+    let (stream, store) = (device.stream()?, bind::<Store>(&device)?);
+    let cache = stream.zeros::<u32>(10_000_000_000)?;
+    for start in (0..cache.len()).step_by(100_000_000) {
+        stream.launch(&store, Launch::linear(1), (cache.slice(start..)?, 1, 7))?;
+    }
+    assert_eq!(stream.download(cache.slice(9_900_000_000..9_900_000_003)?)?, [0, 7, 0]);
+    assert!(device.host_bytes()? < 32 << 20, "{}", device.host_bytes()?);
+    Ok(())
+}
+
+#[test]
+fn a_small_device_refuses_what_does_not_fit_and_goes_on() -> Result<()> {
+    let simulator = Simulator::builder().memory(64 << 20).build();
+    let (device, rival) = (simulator.open(0)?, simulator.open(0)?);
+    let stream = device.stream()?;
+    for (len, said) in [(1 << 28, "1073741824"), (usize::MAX, "18446744073709551615")] {
+        let error = stream.alloc::<u32>(len).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::OutOfMemory && error.message().contains(said),
+            "{error}"
+        );
+    }
+    let most = rival.stream()?.alloc::<u8>(60 << 20)?;
+    assert_eq!(stream.alloc::<u8>(5 << 20).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    stream.alloc::<u8>(1 << 20)?;
+    drop((most, rival));
+    stream.alloc::<u8>(64 << 20).map(drop)
+}
+
+#[test]
+fn unwritten_memory_reads_as_garbage_that_the_seed_decides() -> Result<()> {
+    let garbage = |seed| {
+        let stream = Simulator::builder().seed(seed).build().open(0)?.stream()?;
+        stream.download(&stream.alloc::<u64>(4)?)
+    };
+    assert_eq!(garbage(1)?, garbage(1)?);
+    assert_ne!(garbage(1)?, garbage(2)?);
+    Ok(())
+}
+
+#[test]
+fn a_test_can_ask_what_is_still_unwritten() -> Result<()> {
+    let device = Simulator::new().open(0)?;
+    let stream = device.stream()?;
+    let x = stream.alloc::<u32>(10)?;
+    stream.fill(x.cast::<u8>()?.slice(..14)?, 1)?;
+    stream.synchronize()?;
+    assert_eq!(device.first_unwritten(&x)?, Some(3));
+    assert_eq!(device.first_unwritten(x.slice(..3)?)?, None);
+    Ok(())
+}
+
+#[test]
+fn the_limit_on_host_memory_is_an_error() -> Result<()> {
+    let stream = Simulator::builder().host_memory_limit(1 << 20).build().open(0)?.stream()?;
+    let error = stream.upload(&vec![1_u8; 4 << 20]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+    Ok(())
+}
+
+#[test]
+fn a_loop_that_never_synchronizes_stays_in_bounded_memory() -> Result<()> {
+    let device = Simulator::new().open(0)?;
+    let (a, b, c) = (device.stream()?, device.stream()?, device.stream()?);
+    let (to_b, to_c) = (b.alloc::<u8>(4096)?, c.alloc::<u8>(4096)?);
+    for _ in 0..10_000 {
+        let data = a.upload(&[1_u8; 4096])?;
+        for (stream, target) in [(&b, &to_b), (&c, &to_c)] {
+            stream.wait_for(&a)?;
+            stream.copy(&data, target)?;
+        }
+    }
+    // All the buffers together are 40 MB.
+    assert!(device.pool().usage()?.reserved < 8 << 20);
+    assert!(device.host_bytes()? < 16 << 20);
+    Ok(())
+}

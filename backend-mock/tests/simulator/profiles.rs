@@ -1,0 +1,47 @@
+use twinhal::{Device, ErrorKind, Launch, Platform, Result};
+use twinhal_mock::{Profile, Simulator};
+
+use crate::kernels::{Race, bind};
+
+#[test]
+fn a_launch_that_needs_more_than_the_profile_has_is_refused() -> Result<()> {
+    let fits = |profile, shared_kib: u32| -> Result<bool> {
+        let device = Simulator::builder().profile(profile).build().open(0)?;
+        let (stream, launch) = (device.stream()?, Launch::linear(1).shared(shared_kib << 10));
+        match stream.launch(&bind::<Race>(&device)?, launch, (&stream.zeros(1)?,)) {
+            Err(error) if error.kind() == ErrorKind::InvalidLaunch => Ok(false),
+            other => other.and_then(|_| stream.synchronize()).map(|()| true),
+        }
+    };
+    for (profile, most) in [
+        (Profile::t4(), 64),
+        (Profile::rtx_4090(), 99),
+        (Profile::a100(), 163),
+        (Profile::h100(), 227),
+    ] {
+        assert!(fits(profile.clone(), most)? && !fits(profile, most + 1)?, "{most} KiB");
+    }
+    Ok(())
+}
+
+#[test]
+fn ptx_for_a_later_architecture_than_the_profile_is_refused() -> Result<()> {
+    let device = Simulator::builder().profile(Profile::t4()).build().open(0)?;
+    let error = device.load(".version 8.0\n.target sm_80\n.address_size 64\n").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::IncompatibleModule);
+    Ok(())
+}
+
+#[test]
+fn a_profile_survives_json_as_an_editor_saves_it() -> Result<()> {
+    let saved = format!("\u{feff}{}", Profile::a100().to_json().replace('\n', "\r\n"));
+    assert_eq!(Profile::from_json(&saved)?, Profile::a100());
+    Ok(())
+}
+
+#[test]
+fn a_profile_of_a_later_format_is_refused_with_its_version() {
+    let later = Profile::t4().to_json().replace("\"version\": 1", "\"version\": 2");
+    let error = Profile::from_json(&later).unwrap_err();
+    assert!(error.message().contains("format version is 2"), "{error}");
+}

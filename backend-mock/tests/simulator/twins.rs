@@ -1,0 +1,76 @@
+use twinhal::{Device, ErrorKind, Fault, Kernel, Launch, Platform, Result};
+use twinhal_mock::{SimulatedDevice, Simulator};
+
+use crate::kernels::{Store, bind};
+
+twinhal::kernel!(Scale = "scale"(by: u8, x: &[f32], bias: Option<&[f32]>, y: &mut [f32]));
+
+/// Compiled for sm_90 from `scale.cu`.
+const CUBIN: &[u8] = include_bytes!("scale.cubin");
+
+fn scale(device: &SimulatedDevice) -> Result<Kernel<Scale>> {
+    // SAFETY: only its twin runs, which is safe code.
+    unsafe { device.load(CUBIN)?.kernel() }
+}
+
+#[test]
+fn a_twin_stands_in_for_machine_code() -> Result<()> {
+    let simulator = Simulator::builder().twin::<Scale>("scale", |launch, (by, x, bias, y)| {
+        for i in 0..launch.threads() as usize {
+            y[i] = f32::from(by) * x[i] + bias.map_or(0.0, |bias| bias[0]);
+        }
+    });
+    let device = simulator.build().open(0)?;
+    let (stream, scale) = (device.stream()?, scale(&device)?);
+    let (x, y) = (stream.upload(&[1.0, 2.0, 0.5])?, stream.zeros(3)?);
+    stream.launch(&scale, Launch::linear(2), (3, &x, None, &y))?;
+    stream.launch(&scale, Launch::linear(3), (2, &y, Some(x.slice(2..)?), &y))?;
+    assert_eq!(stream.download(&y)?, [6.5, 12.5, 0.5]);
+
+    let module = device.load(CUBIN)?;
+    assert_eq!(module.kernel_names()?, ["no_twin", "scale"]);
+    assert_eq!(module.untyped("no_twin").unwrap_err().kind(), ErrorKind::Unsupported);
+    Ok(())
+}
+
+#[test]
+fn a_cubin_with_no_twin_is_refused() -> Result<()> {
+    let error = scale(&Simulator::new().open(0)?).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::IncompatibleModule);
+    Ok(())
+}
+
+#[test]
+fn a_cubin_cut_short_anywhere_is_refused_as_damaged() -> Result<()> {
+    let device = Simulator::new().open(0)?;
+    for len in 0..CUBIN.len() {
+        assert_eq!(
+            device.load(&CUBIN[..len]).unwrap_err().kind(),
+            ErrorKind::InvalidModule,
+            "{len}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_twin_that_panics_loses_the_device() -> Result<()> {
+    let simulator = Simulator::builder().twin::<Scale>("scale", |_, (_, x, _, y)| y[0] = x[1]);
+    let device = simulator.build().open(0)?;
+    let stream = device.stream()?;
+    let x = stream.zeros(1)?;
+    stream.launch(&scale(&device)?, Launch::linear(1), (1, &x, None, &x))?;
+    assert_eq!(stream.synchronize().unwrap_err().fault(), Some(Fault::Trap));
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_can_be_simulated_runs_itself_and_not_its_twin() -> Result<()> {
+    let simulator = Simulator::builder().twin::<Store>("store", |_, (out, _, _)| out[0] = 99);
+    let device = simulator.build().open(0)?;
+    let stream = device.stream()?;
+    let out = stream.zeros(1)?;
+    stream.launch(&bind::<Store>(&device)?, Launch::linear(1), (&out, 0, 1))?;
+    assert_eq!(stream.download(&out)?, [1]);
+    Ok(())
+}
