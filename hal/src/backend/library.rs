@@ -3,7 +3,6 @@
 //! [`Library::open`] finds one, and [`entry_points!`] declares its functions. Neither panics.
 
 use std::ffi::c_int;
-use std::fmt::Write;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
@@ -35,7 +34,7 @@ impl Library {
         names: &[&str],
         directories: &[PathBuf],
     ) -> Result<Self> {
-        let mut attempts = String::new();
+        let mut attempts = Vec::new();
         for candidate in candidates(names, directories) {
             // SAFETY: the caller vouches for the file.
             match unsafe { libloading::Library::new(&candidate) } {
@@ -47,11 +46,12 @@ impl Library {
                     let reason = std::error::Error::source(&error).unwrap_or(&error).to_string();
                     let subject = format!("{}: ", candidate.display());
                     let reason = reason.strip_prefix(&subject).unwrap_or(&reason);
-                    _ = write!(attempts, "\n  {subject}{reason}");
+                    attempts.push(format!("{} ({reason})", candidate.display()));
                 }
             }
         }
-        Err(Error::new(ErrorKind::Unavailable, format!("cannot load {title}; tried:{attempts}")))
+        let message = format!("cannot load {title}: tried {}", attempts.join(", "));
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 
     /// The file that defines `symbol`, wherever the system's loader found it. If the system cannot

@@ -1,0 +1,21 @@
+//! What only the real driver can show, beyond the conformance suite. Without a GPU every case is
+//! skipped, or fails if `TWINHAL_REQUIRE` names `cuda`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use twinhal_conformance::{Backend, Suite};
+use twinhal_cuda::Cuda;
+
+mod context;
+mod cubin;
+mod graph;
+mod kernels;
+mod memory;
+mod raw;
+mod stall;
+
+fn main() -> ExitCode {
+    let cases = [context::CASES, cubin::CASES, graph::CASES, memory::CASES, stall::CASES].concat();
+    Suite::of(&cases).time_limit(Duration::from_secs(20)).on(Backend::new(Cuda::new())).main()
+}

@@ -1,0 +1,84 @@
+//! The paths that a copy or fill takes here and on no other backend.
+
+use twinhal::{Device, Pod, Stream};
+use twinhal_conformance::{Case, Outcome, Stall, cases};
+
+pub(crate) const CASES: &[Case] = cases![
+    slices_round_trip_on_both_sides_of_every_staging_size,
+    a_page_locked_slice_is_finished_with_on_return,
+    a_fill_that_outgrows_its_grid_keeps_its_phase_and_bounds,
+    a_copy_between_pinned_buffers_waits_its_turn,
+];
+
+/// Bytes with no short period, so that a chunk in the wrong place shows.
+fn noise(len: usize) -> Vec<u8> {
+    let words: Vec<_> = (0..len.div_ceil(4) as u32).map(|i| i.wrapping_mul(0x9E37_79B1)).collect();
+    twinhal::bytemuck::cast_slice(&words)[..len].to_vec()
+}
+
+fn slices_round_trip_on_both_sides_of_every_staging_size(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    for size in [1 << 10, 64 << 10, 2 << 20, 6 << 20, 40 << 20] {
+        for len in [size - 1, size, size + 1] {
+            let data = noise(len);
+            let (buffer, witness) = (stream.upload(&data)?, device.pinned(len)?);
+            stream.copy(&buffer, &witness)?;
+            assert!(*witness.read()? == *data, "the upload of {len} bytes");
+            assert!(stream.download(&buffer)? == data, "the download of {len} bytes");
+        }
+    }
+    Ok(())
+}
+
+fn a_page_locked_slice_is_finished_with_on_return(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    for len in [8, 64 << 10] {
+        let (source, buffer) = (device.pinned::<u8>(len)?, stream.alloc(len)?);
+        let mut slice = source.write()?;
+        slice.fill(1);
+        let stall = Stall::on(&stream)?;
+        stream.upload_into(&slice, &buffer)?;
+        slice.fill(2);
+        stall.release();
+        stream.download_into(&buffer, &mut slice)?;
+        assert!(slice.iter().all(|&byte| byte == 1));
+    }
+    Ok(())
+}
+
+fn a_fill_that_outgrows_its_grid_keeps_its_phase_and_bounds(device: &impl Device) -> Outcome {
+    fn fill<const N: usize>(stream: &Stream, bytes: usize) -> Outcome
+    where
+        [u8; N]: Pod,
+    {
+        let pattern: [u8; N] = noise(N + 4)[4..].try_into()?;
+        let (count, margin) = (bytes.div_ceil(N), 37);
+        let buffer = stream.zeros::<u8>(count * N + 2 * margin)?;
+        stream.fill(buffer.slice(margin..margin + count * N)?.cast()?, pattern)?;
+        let expected = [vec![0; margin], pattern.repeat(count), vec![0; margin]].concat();
+        assert!(stream.download(&buffer)? == expected, "{count} patterns of {N} bytes");
+        Ok(())
+    }
+    let stream = device.stream()?;
+    for bytes in [1, 4090, 20 << 20] {
+        fill::<2>(&stream, bytes)?;
+        fill::<3>(&stream, bytes)?;
+        fill::<8>(&stream, bytes)?;
+        fill::<1023>(&stream, bytes)?;
+        fill::<1024>(&stream, bytes)?;
+    }
+    Ok(())
+}
+
+fn a_copy_between_pinned_buffers_waits_its_turn(device: &impl Device) -> Outcome {
+    let stream = device.stream()?;
+    for len in [1, 4099, (9 << 20) + 5] {
+        let (from, to) = (device.pinned::<u8>(len)?, device.pinned(len)?);
+        let stall = Stall::on(&stream)?;
+        stream.call_host_with(&from, move |bytes| bytes.copy_from_slice(&noise(len + 4)[4..]))?;
+        stream.copy(&from, &to)?;
+        stall.release();
+        assert!(*to.read()? == noise(len + 4)[4..]);
+    }
+    Ok(())
+}
