@@ -46,6 +46,7 @@ pub(super) fn describe(driver: &Driver, ordinal: usize) -> Result<DeviceInfo> {
     let mut info = DeviceInfo::new(name, capability, memory as u64);
     info.ordinal = ordinal;
     info.driver_version = driver.version;
+    info.runs_cubins = true;
     info.ptx_version = newest_ptx(driver.version);
     let limits = &mut info.limits;
     limits.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
