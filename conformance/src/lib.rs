@@ -30,7 +30,9 @@ mod memory;
 mod stream;
 mod toolchain;
 
-pub use harness::{Backend, Case, Outcome, Stall, Stop, Subject, Suite, refused, require, skip};
+pub use harness::{
+    Backend, Case, Outcome, Stall, Stop, Subject, Suite, is_required, refused, require, skip,
+};
 
 impl Suite {
     /// The cases that every backend has to pass.

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use elf::endian::LittleEndian;
-use elf::{ElfBytes, ParseError};
-use twinhal::backend::{ByteRange, Image};
+use twinhal::backend::{ByteRange, Image, cubin_kernels};
 use twinhal::{Dim3, Error, ErrorKind, KernelInfo, Parameter, Result};
 use twinhal_ptx::Instance;
 
@@ -35,9 +33,7 @@ impl Module {
                 Code::Ptx(module, Arc::new(instance.map_err(engine_error)?))
             }
             Image::Cubin(bytes) => {
-                let symbols = cubin_kernels(bytes).map_err(|error| {
-                    Error::new(ErrorKind::InvalidModule, format!("the cubin is damaged: {error}"))
-                })?;
+                let symbols = cubin_kernels(bytes)?;
                 if !symbols.iter().any(|symbol| twin(machine, symbol).is_some()) {
                     return Err(machine_code(ErrorKind::IncompatibleModule, "the module"));
                 }
@@ -107,18 +103,6 @@ impl Drop for Module {
 
 fn twin<'a>(machine: &'a Machine, symbol: &str) -> Option<&'a Twin> {
     machine.settings.twins.iter().rfind(|twin| twin.symbol == symbol)
-}
-
-fn cubin_kernels(bytes: &[u8]) -> Result<Vec<String>, ParseError> {
-    /// The bit of `st_other` that tells a kernel from a device function.
-    const ENTRY: u8 = 0x10;
-    let Some((symbols, names)) = ElfBytes::<LittleEndian>::minimal_parse(bytes)?.symbol_table()?
-    else {
-        return Ok(Vec::new());
-    };
-    let kernels =
-        symbols.iter().filter(|s| s.st_symtype() == elf::abi::STT_FUNC && s.st_other & ENTRY != 0);
-    kernels.map(|symbol| names.get(symbol.st_name as usize).map(str::to_owned)).collect()
 }
 
 fn machine_code(kind: ErrorKind, what: &str) -> Error {

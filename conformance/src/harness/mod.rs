@@ -15,7 +15,7 @@ mod worker;
 
 pub use backend::Backend;
 pub use case::Case;
-pub use outcome::{Outcome, Stop, refused, require, skip};
+pub use outcome::{Outcome, Stop, is_required, refused, require, skip};
 pub use stall::Stall;
 pub use subject::Subject;
 pub use suite::Suite;

@@ -33,7 +33,7 @@ pub fn skip<T>(reason: impl Display) -> Outcome<T> {
 /// Unwraps something that a machine may lack, such as a library.
 ///
 /// If it is `Unavailable` or `Unsupported` the case is skipped with that error as the reason, unless
-/// `name` is in the comma-separated list `TWINHAL_REQUIRE`. Any other error fails the case.
+/// `name` [is required](is_required). Any other error fails the case.
 #[track_caller]
 pub fn require<T>(name: &str, result: twinhal::Result<T>) -> Outcome<T> {
     let error = match result {
@@ -43,11 +43,16 @@ pub fn require<T>(name: &str, result: twinhal::Result<T>) -> Outcome<T> {
     if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported) {
         return Err(Stop::from(error));
     }
-    let required = std::env::var("TWINHAL_REQUIRE").unwrap_or_default();
-    if required.split(',').any(|word| word.trim() == name) {
+    if is_required(name) {
         return Err(Stop(Reason::Failed(format!("TWINHAL_REQUIRE asks for {name}: {error}"))));
     }
     skip(error)
+}
+
+/// Whether `name` is in the comma-separated list `TWINHAL_REQUIRE`.
+pub fn is_required(name: &str) -> bool {
+    let required = std::env::var("TWINHAL_REQUIRE").unwrap_or_default();
+    required.split(',').any(|word| word.trim() == name)
 }
 
 /// Asserts that a call failed with `kind`, and that its report has `words` in it. Returns the error.

@@ -41,6 +41,7 @@ pub use handle::Handle;
 pub use storage::{FileBackend, FileTransfer, StorageBackend, TransferOutcome};
 pub use stream::{StreamBackend, stream_as};
 
+pub use crate::kernel::cubin_kernels;
 pub use crate::lifetime::Process;
 pub use crate::stream::HostFunction;
 

@@ -1,6 +1,6 @@
 //! Checking and cleaning a module's bytes, once for all backends.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use elf::endian::LittleEndian;
 use elf::{ElfBytes, abi};
@@ -21,7 +21,7 @@ pub(super) fn prepare<R>(
     if bytes.len() > MOST_BYTES {
         Err(invalid(format!("the image has {} bytes, over the limit of {MOST_BYTES}", bytes.len())))
     } else if bytes.starts_with(&abi::ELFMAGIC) {
-        check_cubin(bytes).map_err(|reason| invalid(format!("the cubin is damaged: {reason}")))?;
+        check_cubin(bytes).map_err(damaged)?;
         load(Image::Cubin(bytes))
     } else if bytes.starts_with(FATBIN_MAGIC) {
         Err(invalid("the image is a fat binary").with_help("compile with `-ptx` or `-cubin`"))
@@ -34,6 +34,25 @@ pub(super) fn prepare<R>(
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidModule, message)
+}
+
+/// The symbols of the kernels in a cubin, for code that cannot ask a driver. Fails with
+/// `InvalidModule` if the cubin is damaged.
+pub fn cubin_kernels(bytes: &[u8]) -> Result<Vec<String>> {
+    /// The bit of `st_other` that tells a kernel from a device function.
+    const ENTRY: u8 = 0x10;
+    check_cubin(bytes).map_err(damaged)?;
+    let file = ElfBytes::<LittleEndian>::minimal_parse(bytes).map_err(damaged)?;
+    let Some((symbols, names)) = file.symbol_table().map_err(damaged)? else {
+        return Ok(Vec::new());
+    };
+    let kernels =
+        symbols.iter().filter(|s| s.st_symtype() == abi::STT_FUNC && s.st_other & ENTRY != 0);
+    kernels.map(|s| names.get(s.st_name as usize).map(str::to_owned).map_err(damaged)).collect()
+}
+
+fn damaged(reason: impl Display) -> Error {
+    invalid(format!("the cubin is damaged: {reason}"))
 }
 
 /// The driver takes a cubin with no length, so all that its headers point to has to be present.

@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub use argument::Concurrent;
 pub(crate) use function::Function;
 pub(crate) use image::MOST_BYTES as MOST_IMAGE_BYTES;
+pub use image::cubin_kernels;
 pub use info::{KernelInfo, Parameter};
 pub use launch::{Dim3, Launch};
 pub use module::Module;

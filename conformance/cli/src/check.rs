@@ -1,0 +1,69 @@
+//! `twinhal check`.
+
+use std::path::{Path, PathBuf};
+
+use twinhal::backend::cubin_kernels;
+use twinhal::{Device, KernelInfo, Platform, Result};
+use twinhal_mock::Simulator;
+
+use crate::backend::ProfileOption;
+use crate::exit::{Exit, complain_of, say};
+use crate::program;
+
+/// Validates files and lists their kernels, without running them
+#[derive(Debug, clap::Args)]
+pub(crate) struct Check {
+    /// A .ptx, .cu or .cubin file
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    profile: ProfileOption,
+}
+
+impl Check {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let device = Simulator::builder().profile(self.profile.load()?).build().open(0)?;
+        let mut exit = Exit::Success;
+        for path in &self.files {
+            for line in self.describe(&device, path).unwrap_or_else(|error| vec![Err(error)]) {
+                match line {
+                    Ok(line) => say(format_args!("{}: {line}", path.display()))?,
+                    Err(error) => {
+                        complain_of(&error);
+                        exit = Exit::Trouble;
+                    }
+                }
+            }
+        }
+        Ok(exit)
+    }
+
+    /// A line about each kernel in `path`, or why the simulator cannot run it.
+    fn describe(&self, device: &impl Device, path: &Path) -> Result<Vec<Result<String>>> {
+        let image = program::image(path)?;
+        let locate = |error| program::locate(path, error);
+        let lines: Vec<_> = if image.starts_with(b"\x7fELF") {
+            let mut names = cubin_kernels(&image).map_err(locate)?;
+            names.sort_unstable();
+            names.iter().map(|name| Ok(format!("{name}: machine code"))).collect()
+        } else {
+            let module = device.load(&image).map_err(locate)?;
+            let line = |name| Ok(format!("{name}: {}", summary(module.untyped(name)?.info())));
+            module.kernel_names()?.iter().map(|name| line(name).map_err(locate)).collect()
+        };
+        Ok(if lines.is_empty() { vec![Ok("no kernels".to_owned())] } else { lines })
+    }
+}
+
+fn summary(info: &KernelInfo) -> String {
+    let sizes: Vec<_> = info.parameters.iter().map(|p| p.size.to_string()).collect();
+    let parameters = match sizes.len() {
+        0 => "no parameters".to_owned(),
+        1 => format!("a parameter of {} bytes", sizes[0]),
+        _ => format!("parameters of {} bytes", sizes.join(", ")),
+    };
+    match info.static_shared_bytes {
+        0 => parameters,
+        shared => format!("{parameters}; {shared} bytes of shared memory"),
+    }
+}

@@ -1,0 +1,74 @@
+//! `twinhal conformance`.
+
+use std::path::PathBuf;
+
+use twinhal::{Error, ErrorKind, Platform, Result};
+use twinhal_conformance::{Backend, Suite, is_required};
+use twinhal_cuda::Cuda;
+use twinhal_mock::Simulator;
+
+use crate::backend::{BackendName, ProfileOption};
+use crate::exit::{Exit, say};
+use crate::{doctor, file};
+
+/// Runs the conformance suite, on every backend that this machine has unless one is named
+#[derive(Debug, clap::Args)]
+pub(crate) struct Conformance {
+    /// Runs only the cases whose names contain this
+    #[arg(default_value = "", hide_default_value = true)]
+    filter: String,
+    /// The only backend to run on
+    #[arg(long)]
+    backend: Option<BackendName>,
+    /// Writes the results as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Writes the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Lists the cases, and runs none
+    #[arg(long)]
+    list: bool,
+    /// The simulator's schedule
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    profile: ProfileOption,
+}
+
+impl Conformance {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let mut suite = Suite::standard().matching(&self.filter);
+        if suite.cases().is_empty() {
+            let message = format!("no case has {:?} in its name", self.filter);
+            return Err(Error::new(ErrorKind::NotFound, message).with_help("try `--list`"));
+        }
+        if self.list {
+            suite.cases().iter().try_for_each(|case| say(case.name()))?;
+            return Ok(Exit::Success);
+        }
+        if self.backend != Some(BackendName::Cuda) {
+            let simulator = Simulator::builder().seed(self.seed).profile(self.profile.load()?);
+            suite = suite.on(Backend::new(simulator.build()));
+        }
+        let mut absence = None;
+        if self.backend != Some(BackendName::Mock) {
+            match Cuda::new().availability() {
+                Err(error) if !is_required("cuda") && self.backend.is_some() => return Err(error),
+                Err(error) if !is_required("cuda") => absence = Some(error),
+                _ => suite = suite.on(Backend::new(Cuda::new())),
+            }
+        }
+
+        // A failure to print shows again below.
+        let mut report = suite.run(|backend, result| _ = say(format_args!("{backend}::{result}")));
+        for run in &mut report.runs {
+            run.libraries.extend(doctor::library_versions(&run.backend));
+        }
+        absence.iter().try_for_each(|why| say(format_args!("cuda: not run: {}", why.message())))?;
+        say(format_args!("\n{report}"))?;
+        self.json.iter().try_for_each(|path| file::write(path, report.to_json()))?;
+        self.junit.iter().try_for_each(|path| file::write(path, report.to_junit()))?;
+        Ok(Exit::finding_if(report.tally().failed > 0))
+    }
+}

@@ -1,0 +1,40 @@
+//! The `twinhal` command. Each subcommand has its own file.
+
+mod backend;
+mod check;
+mod compare;
+mod conformance;
+mod doctor;
+mod exit;
+mod file;
+mod program;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs and checks GPU kernels, with or without a GPU.
+#[derive(Debug, Parser)]
+#[command(
+    name = "twinhal",
+    version,
+    after_help = "Exit status: 0 all is well; 1 a finding; 2 the job could not be done."
+)]
+enum Command {
+    Doctor(doctor::Doctor),
+    Check(check::Check),
+    Run(Box<run::Run>),
+    Conformance(conformance::Conformance),
+    Compare(compare::Compare),
+}
+
+fn main() -> ExitCode {
+    exit::code(match Command::parse() {
+        Command::Doctor(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Run(command) => command.run(),
+        Command::Conformance(command) => command.run(),
+        Command::Compare(command) => command.run(),
+    })
+}

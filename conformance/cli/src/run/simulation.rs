@@ -1,0 +1,106 @@
+//! The options and reports that only the simulator has.
+
+use std::path::Path;
+
+use clap::ValueEnum;
+use twinhal::{Platform, Result};
+use twinhal_mock::{Allow, Checks, SimulatedDevice, Simulator};
+
+use super::operand::Loaded;
+use super::spec;
+use crate::backend::ProfileOption;
+use crate::exit::complain;
+use crate::program;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Simulator options")]
+pub(super) struct Simulation {
+    /// Which checks watch the kernel [default: all]
+    #[arg(long)]
+    checks: Option<CheckSet>,
+    /// Decides the order of warps, and the garbage in unwritten memory [default: 0]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Keeps quiet about the findings in a kernel, or at FILE:LINE
+    #[arg(long, value_name = "PLACE")]
+    allow: Vec<String>,
+    /// The instructions that a block may run before it is taken to hang [default: 268435456]
+    #[arg(long, value_name = "INSTRUCTIONS")]
+    budget: Option<u64>,
+    #[command(flatten)]
+    profile: ProfileOption,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum CheckSet {
+    /// Bounds, races, unwritten memory and synchronization
+    All,
+    /// Only what a GPU would report, and hangs
+    None,
+}
+
+impl Simulation {
+    /// Whether an option asks for something that a GPU does not do.
+    pub(super) fn is_asked_for(&self) -> bool {
+        let Self { checks, seed, allow, budget, profile } = self;
+        *checks == Some(CheckSet::All)
+            || seed.or(*budget).is_some()
+            || !allow.is_empty()
+            || profile.profile.is_some()
+    }
+
+    /// A device for the program in `path`.
+    pub(super) fn open(&self, path: &Path) -> Result<SimulatedDevice> {
+        let mut builder = Simulator::builder()
+            .profile(self.profile.load()?)
+            .seed(self.seed.unwrap_or(0))
+            .checks(if self.has_checks() { Checks::ALL } else { Checks::NONE })
+            .collect_findings();
+        if let Some(budget) = self.budget {
+            builder = builder.instruction_budget(budget);
+        }
+        for place in &self.allow {
+            builder = builder.allow(match spec::allowance(place) {
+                Allow::Line { file, line }
+                    if Path::new(&program::ptx_name(path)).ends_with(&file) =>
+                {
+                    Allow::Line { file: String::new(), line }
+                }
+                allowance => allowance,
+            });
+        }
+        builder.build().open(0)
+    }
+
+    fn has_checks(&self) -> bool {
+        self.checks != Some(CheckSet::None)
+    }
+
+    /// Warns of each output that holds garbage.
+    pub(super) fn warn_of_gaps(&self, device: &SimulatedDevice, all: &[Loaded<'_>]) -> Result<()> {
+        for operand in all.iter().filter(|_| self.has_checks()) {
+            if let Loaded::Output(buffer, path) = operand
+                && let Some(byte) = device.first_unwritten(buffer)?
+            {
+                let (path, len) = (path.display(), buffer.len());
+                let cause = "was never written, or comes from uninitialized memory";
+                complain("warning", format_args!("{path}: byte {byte} of {len} {cause}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Prints what the checks found in the program from `path`. Returns whether there was anything.
+pub(super) fn report_findings(device: &SimulatedDevice, path: &Path) -> bool {
+    let mut findings = device.take_findings();
+    for finding in &mut findings {
+        for event in finding.related.iter_mut().chain([&mut finding.event]) {
+            event.location.file.get_or_insert_with(|| program::ptx_name(path));
+        }
+        let location = &finding.event.location;
+        let file = location.file.as_deref().unwrap_or_default();
+        complain("error", format_args!("{file}:{}: {finding}", location.line));
+    }
+    !findings.is_empty()
+}
