@@ -1,20 +1,64 @@
 //! Parses, runs and checks PTX on the CPU.
-#![allow(dead_code, unused_imports)]
+//!
+//! This is the engine of twinhal's simulator. It runs the same kernels as a GPU, with the same
+//! results, and reports what a GPU would hide: accesses out of bounds, data races, uses of unwritten
+//! memory and broken synchronization. A run depends only on its inputs and its seed.
+//!
+//! ```
+//! use twinhal_ptx::{FindingKind, Instance, Launch, Memory, Module, Options, View};
+//!
+//! let module = Module::parse(
+//!     ".version 8.0 .target sm_80 .address_size 64
+//!      .entry number(.param .u64 out) {
+//!          .reg .u32 %index; .reg .u64 %address;
+//!          ld.param.u64 %address, [out];
+//!          mov.u32 %index, %tid.x;
+//!          mad.wide.u32 %address, %index, 4, %address;
+//!          st.global.u32 [%address], %index;
+//!      }",
+//! )?;
+//! let mut memory = Memory::new(0);
+//! let instance = Instance::new(&module, &mut memory)?;
+//! let out = memory.allocate(32, "out")?;
+//!
+//! // Nine threads are one too many for eight numbers.
+//! let (parameters, views) = (out.to_le_bytes(), [View::new("out", out, 32, true)]);
+//! let launch = Launch::new(1, 9, &parameters, &views);
+//! let outcome = instance.launch(&mut memory, &module.kernel("number")?, &launch, &Options::default())?;
+//! assert_eq!(outcome.findings[0].kind, FindingKind::OutOfBounds);
+//! assert_eq!(outcome.findings[0].event.thread.x, 8);
+//! # Ok::<(), twinhal_ptx::Error>(())
+//! ```
 
+// From text to code that can run.
+mod decode;
+mod link;
+mod program;
+mod syntax;
+
+// What instructions compute.
 mod alu;
-mod error;
 mod isa;
 mod lanes;
-mod launch;
-mod memory;
-mod module;
 mod numeric;
-mod report;
-mod seed;
 mod tensor;
 
+// Running and checking.
+mod check;
+mod exec;
+mod memory;
+mod report;
+mod seed;
+
+// What users hold.
+mod error;
+mod instance;
+mod launch;
+mod module;
+
 pub use error::{Error, ErrorKind, Result};
+pub use instance::Instance;
 pub use launch::{Allow, Checks, Dim3, Launch, Limits, Options, Outcome, View};
 pub use memory::Memory;
-pub use module::{Instance, Kernel, Module, Parameter, Signature, Version};
+pub use module::{Kernel, Module, Parameter, Signature, Version};
 pub use report::{Event, Finding, FindingKind, Location, Place, Space};

@@ -1,10 +1,15 @@
 //! A parsed module, and its kernels.
 
-use std::ops::Range;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::{Dim3, Launch, Options, Outcome};
-use crate::memory::Memory;
+use crate::launch::Dim3;
+use crate::link::Linked;
+use crate::program::Program;
+use crate::{decode, syntax};
 
 /// The version of the PTX language that a module is written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,6 +18,12 @@ pub struct Version {
     pub major: u32,
     /// The number after it.
     pub minor: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
 }
 
 /// Where one argument lies among a launch's parameter bytes.
@@ -40,84 +51,140 @@ pub struct Signature {
 }
 
 /// A PTX module, parsed and decoded. Clones share it.
-#[derive(Clone, Debug)]
-pub struct Module {}
+#[derive(Clone)]
+pub struct Module(Arc<Contents>);
+
+struct Contents {
+    version: Version,
+    target: String,
+    architecture: u32,
+    program: Program,
+    /// Each kernel's index among the functions, and its code once it has been prepared.
+    kernels: FxHashMap<String, (usize, OnceLock<Prepared>)>,
+}
+
+type Prepared = Result<Arc<Linked>>;
 
 impl Module {
     /// Parses and decodes `text`.
-    pub fn parse(_text: &str) -> Result<Self> {
-        Err(Error::new(ErrorKind::Unsupported, "the parser has not landed"))
+    ///
+    /// Text that is not valid PTX is an error, with its line. Valid PTX that is not simulated is an
+    /// error only for the kernels that reach it, in [`kernel`](Self::kernel).
+    pub fn parse(text: &str) -> Result<Self> {
+        let syntax = syntax::parse(text)?;
+        let program = decode::decode(&syntax)?;
+        let kernels = (program.functions.iter().enumerate())
+            .filter(|(_, function)| function.signature.is_some())
+            .map(|(index, function)| (function.name.clone(), (index, OnceLock::new())))
+            .collect();
+        let syntax::Module { version, target, architecture, .. } = syntax;
+        Ok(Self(Arc::new(Contents {
+            version,
+            target: target.to_owned(),
+            architecture,
+            program,
+            kernels,
+        })))
     }
+
     /// Its `.version`.
     pub fn version(&self) -> Version {
-        Version { major: 0, minor: 0 }
+        self.0.version
     }
+
     /// Its `.target`, such as `sm_90a`.
     pub fn target(&self) -> &str {
-        ""
+        &self.0.target
     }
+
     /// The number in its `.target`, such as 90.
     pub fn architecture(&self) -> u32 {
-        0
+        self.0.architecture
     }
+
     /// Its kernels, in the order of the text.
     pub fn kernels(&self) -> impl Iterator<Item = &Signature> {
-        std::iter::empty()
+        self.program().functions.iter().filter_map(|function| function.signature.as_ref())
     }
+
     /// Prepares a kernel for launching.
+    ///
+    /// Fails, with the instruction and its line, if the kernel or any function that it can reach uses
+    /// something that is not simulated.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        Err(Error::new(ErrorKind::NotFound, name))
+        let missing =
+            || Error::new(ErrorKind::NotFound, format!("the module has no kernel called `{name}`"));
+        let (function, linked) = self.0.kernels.get(name).ok_or_else(missing)?;
+        let linked = linked.get_or_init(|| self.link(*function).map(Arc::new)).clone()?;
+        Ok(Kernel { module: self.clone(), linked })
+    }
+
+    fn link(&self, function: usize) -> Result<Linked> {
+        let linked = Linked::new(self.program(), function)?;
+        // Only code for one particular architecture may declare more than every GPU allows.
+        let limit = if self.target().ends_with('a') { 227 << 10 } else { 48 << 10 };
+        if linked.shared.static_bytes <= limit {
+            return Ok(linked);
+        }
+        let message = format!(
+            "the kernel declares {} bytes of shared memory; the most is {limit}",
+            linked.shared.static_bytes
+        );
+        Err(Error::invalid_ptx(self.program().functions[function].line, message))
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.0.program
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Contents { version, target, kernels, .. } = &*self.0;
+        write!(f, "Module(PTX {version} for {target}, {} kernels)", kernels.len())
     }
 }
 
 /// A kernel that is ready to launch. Clones share it.
-#[derive(Clone, Debug)]
-pub struct Kernel(Signature);
+#[derive(Clone)]
+pub struct Kernel {
+    pub(crate) module: Module,
+    pub(crate) linked: Arc<Linked>,
+}
 
 impl Kernel {
     /// Its declaration.
     pub fn signature(&self) -> &Signature {
-        &self.0
+        let function = &self.module.program().functions[self.linked.routines[0].function];
+        function.signature.as_ref().expect("only kernels are linked")
     }
+
     /// The bytes of shared memory that it and its callees declare.
     pub fn static_shared_bytes(&self) -> u32 {
-        0
+        self.linked.shared.static_bytes as u32
     }
+
     /// The bytes of local memory that it declares.
     pub fn local_bytes(&self) -> u32 {
-        0
+        let variables = &self.linked.routines[0].frame.variables;
+        variables.iter().map(|variable| variable.range.end - variable.range.start).sum()
     }
+
     /// The names of the module variables that it or its callees can reach.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        std::iter::empty()
+        self.linked
+            .variables
+            .iter()
+            .map(|&index| self.module.program().variables[index].name.as_str())
     }
 }
 
-/// A module whose variables have been placed in a [`Memory`].
-#[derive(Debug)]
-pub struct Instance {}
-
-impl Instance {
-    /// Allocates and initializes the `.global` and `.const` variables of `module`.
-    pub fn new(_module: &Module, _memory: &mut Memory) -> Result<Self> {
-        Ok(Self {})
-    }
-    /// The addresses of the variable called `name`.
-    pub fn variable(&self, _name: &str) -> Option<Range<u64>> {
-        None
-    }
-    /// Frees the variables.
-    pub fn release(&self, _memory: &mut Memory) -> Result<()> {
-        Ok(())
-    }
-    /// Runs `kernel` to its end.
-    pub fn launch(
-        &self,
-        _memory: &mut Memory,
-        _kernel: &Kernel,
-        _launch: &Launch<'_>,
-        _options: &Options,
-    ) -> Result<Outcome> {
-        Err(Error::new(ErrorKind::Unsupported, "the executor has not landed"))
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.signature().name).finish()
     }
 }

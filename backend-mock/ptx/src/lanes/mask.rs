@@ -55,6 +55,11 @@ impl LaneMask {
     }
 
     #[inline(always)]
+    pub(crate) fn size(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    #[inline(always)]
     pub(crate) fn has(self, lane: usize) -> bool {
         self.0 >> lane & 1 != 0
     }

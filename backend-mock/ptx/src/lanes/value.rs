@@ -1,7 +1,7 @@
 //! The Rust types that stand for one lane of an operand.
 
 /// What an operand looks like to the register file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Shape {
     Predicate,
     /// The carry flag, which instructions use without naming it.
@@ -18,6 +18,11 @@ impl Shape {
             Self::Predicate | Self::Carry => 1,
             Self::Bits(bits) | Self::Signed(bits) => bits as u32,
         }
+    }
+
+    /// A mask of the bits that carry the value.
+    pub(crate) const fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
     }
 
     pub(crate) const fn columns(self) -> usize {

@@ -39,7 +39,7 @@ impl Line {
     #[inline(always)]
     pub(crate) fn put(&mut self, offset: usize, bytes: &[u8], undefined: u128) {
         let range = offset..offset + bytes.len();
-        self.bytes[range.clone()].copy_from_slice(bytes);
+        copy(&mut self.bytes[range.clone()], bytes);
         if self.undefined | undefined != 0 {
             let written = byte_mask(range);
             self.undefined = self.undefined & !written | undefined << offset & written;
@@ -63,12 +63,12 @@ pub(crate) fn byte_mask(range: Range<usize>) -> u128 {
     u128::MAX >> (LINE - range.len()) << range.start
 }
 
-/// Cuts `range` wherever it crosses a multiple of `unit`.
+/// Cuts `range` wherever it crosses a multiple of `unit`, a power of two.
 #[inline(always)]
 pub(crate) fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range<u64>> {
     let mut start = range.start;
     std::iter::from_fn(move || {
-        let piece = start..range.end.min((start / unit + 1) * unit);
+        let piece = start..range.end.min((start | (unit - 1)).saturating_add(1));
         start = piece.end;
         (!piece.is_empty()).then_some(piece)
     })
@@ -79,4 +79,13 @@ pub(crate) fn pieces(range: Range<u64>, unit: u64) -> impl Iterator<Item = Range
 pub(crate) fn within_line(piece: &Range<u64>) -> Range<usize> {
     let start = piece.start as usize % LINE;
     start..start + (piece.end - piece.start) as usize
+}
+
+/// Copies at most a line. A whole one, the usual case, takes no call.
+#[inline(always)]
+pub(super) fn copy(to: &mut [u8], from: &[u8]) {
+    match (to.first_chunk_mut::<LINE>(), from.first_chunk::<LINE>()) {
+        (Some(to), Some(from)) => *to = *from,
+        _ => to.copy_from_slice(from),
+    }
 }

@@ -1,14 +1,23 @@
 //! A simulated device's memory.
 
-pub(crate) mod line;
+mod draft;
+mod global;
+mod line;
 mod pages;
+mod scratchpad;
+mod span;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use draft::Draft;
+pub(crate) use global::Global;
+pub(crate) use line::{LINE, Line};
 pub(crate) use pages::Pages;
 use pages::REGION;
+pub(crate) use scratchpad::Scratchpad;
+pub(crate) use span::{Payload, Span};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -57,6 +66,11 @@ impl Allocations {
     /// The live allocation that `address` is in or close to, on either side.
     pub(crate) fn near(&self, address: u64) -> Option<&Allocation> {
         self.at_or_before(address.saturating_add(GAP / 2))
+    }
+
+    /// Whether `range` is inside one live allocation.
+    pub(crate) fn holds(&self, range: &Range<u64>) -> bool {
+        self.at_or_before(range.start).is_some_and(|holder| range.end <= holder.range.end)
     }
 
     pub(crate) fn freed_at(&self, address: u64) -> Option<&Allocation> {
@@ -162,8 +176,7 @@ impl Memory {
 
     pub(crate) fn live_range(&self, address: u64, length: u64) -> Result<Range<u64>> {
         let range = address..address.saturating_add(length);
-        let holder = self.allocations.at_or_before(address);
-        if length == 0 || holder.is_some_and(|holder| range.end <= holder.range.end) {
+        if length == 0 || self.allocations.holds(&range) {
             return Ok(range);
         }
         let message = format!("{length} bytes at {address:#x} are not inside a live allocation");

@@ -1,6 +1,7 @@
 //! A finding as users see it.
 
 use std::fmt;
+use std::ops::Range;
 
 use crate::launch::Dim3;
 
@@ -110,7 +111,9 @@ pub struct Location {
     pub line: u32,
     /// The line of the PTX text.
     pub ptx_line: u32,
-    /// The calls that `line` was inlined through, as files and lines, innermost first.
+    /// The lines in other files, such as headers, that `line` led to, innermost first.
+    pub callees: Vec<(String, u32)>,
+    /// The calls that led to `line`, innermost first.
     pub callers: Vec<(String, u32)>,
 }
 
@@ -118,6 +121,9 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(file) = &self.file else { return write!(f, "PTX line {}", self.line) };
         write!(f, "{file}:{}", self.line)?;
+        if let Some((file, line)) = self.callees.first() {
+            write!(f, " (inside {file}:{line})")?;
+        }
         self.callers.iter().try_for_each(|(file, line)| write!(f, ", called from {file}:{line}"))
     }
 }
@@ -157,6 +163,18 @@ pub struct Place {
     pub offset: i64,
     /// The length of that buffer, in bytes.
     pub buffer_length: u64,
+}
+
+impl Place {
+    pub(crate) fn new(space: Space, address: u64, buffer: &str, range: &Range<u64>) -> Self {
+        let (offset, buffer_length) =
+            (address.wrapping_sub(range.start) as i64, range.end - range.start);
+        Self { space, address, buffer: Some(buffer.to_owned()), offset, buffer_length }
+    }
+
+    pub(crate) fn unnamed(space: Space, address: u64) -> Self {
+        Self { space, address, buffer: None, offset: 0, buffer_length: 0 }
+    }
 }
 
 impl fmt::Display for Place {

@@ -1,0 +1,228 @@
+//! Decides whether an access to global, constant or shared memory is where it may be.
+
+use std::ops::Range;
+
+use crate::link::{Derivations, Provenance, Root};
+use crate::memory::{Allocation, Allocations};
+use crate::report::{FindingKind, Place, Space};
+
+/// The GPU's allocator rounds sizes up to this, so a smaller overrun does not fault.
+const GRANULE: u64 = 512;
+
+/// A range that a launch may access: a view or a variable.
+#[derive(Clone, Debug)]
+pub(crate) struct Region<'a> {
+    pub name: &'a str,
+    pub space: Space,
+    pub range: Range<u64>,
+    pub writable: bool,
+    pub root: Option<Root>,
+}
+
+impl Region<'_> {
+    /// Shared addresses are below all others, so the space need not be compared.
+    #[inline(always)]
+    fn holds(&self, range: &Range<u64>) -> bool {
+        self.range.start <= range.start && range.end <= self.range.end
+    }
+}
+
+/// One thread's access, or the extent of a warp's.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub site: u32,
+    pub shared: bool,
+    pub range: Range<u64>,
+    pub writes: bool,
+}
+
+/// Whether anything in the launch can write to the memory that an access was admitted to.
+/// If not, the access cannot race.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mutability {
+    Fixed,
+    Mutable,
+}
+
+#[derive(Debug)]
+pub(crate) struct Bounds<'a> {
+    regions: Vec<(Region<'a>, Mutability)>,
+    /// The regions' indices in order of address, each with the furthest end so far.
+    by_address: Vec<(usize, u64)>,
+    derivations: Derivations,
+    allocations: &'a Allocations,
+    /// Where accesses that belong to no region may go.
+    open: Open<'a>,
+    /// The size of the shared address space.
+    pub shared_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Open<'a> {
+    /// The allocations that start at these addresses, which are in order.
+    Variables(&'a [u64]),
+    AnyAllocation,
+}
+
+impl<'a> Bounds<'a> {
+    /// `strict` says that writes will be kept inside writable regions.
+    pub(crate) fn new(
+        regions: Vec<Region<'a>>,
+        provenance: &Provenance,
+        allocations: &'a Allocations,
+        open: Open<'a>,
+        strict: bool,
+    ) -> Self {
+        let derivations = provenance.derivations(regions.iter().map(|region| region.root));
+        let shared = regions.iter().filter(|region| region.space == Space::Shared);
+        let shared_bytes =
+            shared.map(|region| region.range.end).max().unwrap_or(0).next_multiple_of(GRANULE);
+        let mut by_address: Vec<_> =
+            regions.iter().map(|region| region.range.end).enumerate().collect();
+        by_address.sort_unstable_by_key(|&(index, _)| (regions[index].range.start, index));
+        for at in 1..by_address.len() {
+            by_address[at].1 = by_address[at].1.max(by_address[at - 1].1);
+        }
+        let regions = regions.into_iter().map(|region| (region, Mutability::Mutable)).collect();
+        let mut bounds = Self { regions, by_address, derivations, allocations, open, shared_bytes };
+        if strict && matches!(open, Open::Variables(_)) {
+            for index in 0..bounds.regions.len() {
+                let range = bounds.regions[index].0.range.clone();
+                if !bounds.overlapping(&range).any(|(region, _)| region.writable) {
+                    bounds.regions[index].1 = Mutability::Fixed;
+                }
+            }
+        }
+        bounds
+    }
+
+    fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &(Region<'a>, Mutability)> {
+        let Range { start, end } = *range;
+        let before =
+            self.by_address.partition_point(|&(index, _)| self.regions[index].0.range.start < end);
+        (self.by_address[..before].iter().rev())
+            .take_while(move |&&(_, furthest)| furthest > start)
+            .map(|&(index, _)| &self.regions[index])
+            .filter(move |(region, _)| region.range.end > start)
+    }
+
+    /// The regions that the address of the access at `site` is known to be derived from.
+    #[inline(always)]
+    fn sources(&self, site: u32) -> impl Iterator<Item = &(Region<'a>, Mutability)> {
+        let mut roots = self.derivations[site as usize];
+        std::iter::from_fn(move || {
+            let index = (roots != 0).then(|| roots.trailing_zeros() as usize)?;
+            roots &= roots - 1;
+            Some(&self.regions[index])
+        })
+    }
+
+    /// Admits an access that lies inside one region that it may use.
+    #[inline(always)]
+    pub(crate) fn admit(&self, request: &Request) -> Option<Mutability> {
+        let permits = |(region, _): &&(Region<'_>, Mutability)| {
+            region.holds(&request.range)
+                && (region.writable || !request.writes)
+                && (region.space == Space::Shared) == request.shared
+        };
+        if let Some((_, mutability)) = self.sources(request.site).find(permits) {
+            return Some(*mutability);
+        }
+        if self.intended(request).is_some() {
+            return None;
+        }
+        let holder = self.overlapping(&request.range).find(permits);
+        holder
+            .map(|(_, mutability)| *mutability)
+            .or_else(|| self.is_open(request).then_some(Mutability::Mutable))
+    }
+
+    /// The region that the access's address is derived from, unless it is plainly somewhere else.
+    ///
+    /// Arithmetic on pointers can mislead the analysis, but an overrun cannot cross the gap between
+    /// allocations and land in another.
+    fn intended(&self, request: &Request) -> Option<&Region<'a>> {
+        let address = request.range.start;
+        let home = self.holder(&request.range);
+        (self.sources(request.site).map(|(region, _)| region))
+            .filter(|region| (region.space == Space::Shared) == request.shared)
+            .filter(|region| {
+                home.is_none_or(|home| {
+                    (home.range.start..=home.range.end).contains(&region.range.start)
+                })
+            })
+            .min_by_key(|region| distance(&region.range, address))
+    }
+
+    fn holder(&self, range: &Range<u64>) -> Option<&'a Allocation> {
+        self.allocations.at_or_before(range.start).filter(|holder| range.end <= holder.range.end)
+    }
+
+    fn is_open(&self, request: &Request) -> bool {
+        let is_read_only = || self.overlapping(&request.range).any(|(region, _)| !region.writable);
+        self.holder(&request.range).is_some_and(|holder| match self.open {
+            Open::Variables(starts) => starts.binary_search(&holder.range.start).is_ok(),
+            Open::AnyAllocation => true,
+        }) && !(request.writes && is_read_only())
+    }
+
+    /// Whether the GPU would let the access happen.
+    #[inline(always)]
+    pub(crate) fn is_mapped(&self, request: &Request) -> bool {
+        if request.shared {
+            return request.range.end <= self.shared_bytes;
+        }
+        let holder = self.allocations.at_or_before(request.range.start);
+        holder.is_some_and(|holder| request.range.end <= holder.range.end.next_multiple_of(GRANULE))
+    }
+
+    /// What is wrong with an access that was not admitted.
+    pub(crate) fn diagnose(&self, request: &Request) -> FindingKind {
+        let region = self.nearest(request);
+        if self.allocations.freed_at(request.range.start).is_some() {
+            FindingKind::UseAfterFree
+        } else if region.is_some_and(|region| region.holds(&request.range)) {
+            FindingKind::ReadOnlyWrite
+        } else if region.is_some() || self.allocations.near(request.range.start).is_some() {
+            FindingKind::OutOfBounds
+        } else {
+            FindingKind::IllegalAddress
+        }
+    }
+
+    /// The region that an access was meant for, as far as can be told.
+    fn nearest(&self, request: &Request) -> Option<&Region<'a>> {
+        let address = request.range.start;
+        let home = self.allocations.near(address).map(|home| home.range.start..=home.range.end);
+        let is_close = |region: &&Region<'_>| match request.shared {
+            true => region.space == Space::Shared,
+            false => home.as_ref().is_some_and(|home| home.contains(&region.range.start)),
+        };
+        let candidates = self.regions.iter().map(|(region, _)| region).filter(is_close);
+        self.intended(request)
+            .or_else(|| candidates.min_by_key(|region| distance(&region.range, address)))
+    }
+
+    /// Names the memory that an access is in, or was meant for.
+    pub(crate) fn place(&self, request: &Request) -> Place {
+        let address = request.range.start;
+        let space = if request.shared { Space::Shared } else { Space::Global };
+        let in_allocation =
+            |holder: &Allocation| Place::new(space, address, &holder.label, &holder.range);
+        let freed = self.allocations.freed_at(address).map(in_allocation);
+        let in_region = self.nearest(request).map(|region| {
+            let holder = self.allocations.at_or_before(region.range.start);
+            let name = holder
+                .filter(|_| region.name.is_empty())
+                .map_or(region.name, |holder| &holder.label);
+            Place::new(region.space, address, name, &region.range)
+        });
+        (freed.or(in_region).or_else(|| self.allocations.near(address).map(in_allocation)))
+            .unwrap_or_else(|| Place::unnamed(space, address))
+    }
+}
+
+/// How far `address` is outside `range`.
+pub(crate) fn distance(range: &Range<u64>, address: u64) -> u64 {
+    range.start.saturating_sub(address).max(address.saturating_add(1).saturating_sub(range.end))
+}

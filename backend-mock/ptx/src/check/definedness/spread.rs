@@ -1,0 +1,185 @@
+//! Applies an operation's [`Spread`] rule.
+
+use super::{Taint, Taints};
+use crate::isa::{Operands, Operation, Spread};
+use crate::lanes::{Column, Frame, LaneMask, Shape, Slot, WARP};
+
+/// A value, or its undefined bits, in every lane.
+type Wide = [u64; WARP];
+
+const MOST_ARGUMENTS: usize = 5;
+
+/// An operation's arguments, and the undefined bits of each.
+struct Arguments<'a> {
+    operation: &'a Operation,
+    values: [Wide; MOST_ARGUMENTS],
+    undefined: [Wide; MOST_ARGUMENTS],
+}
+
+impl Taints {
+    /// Gives the results of an operation their taint. It must not have run yet.
+    pub(crate) fn spread(
+        &mut self,
+        operation: &Operation,
+        operands: &Operands,
+        frame: &Frame<'_>,
+        base: usize,
+        lanes: LaneMask,
+    ) {
+        let mut result = None;
+        for (slot, mask) in columns(&operands.arguments, operation.arguments) {
+            let Some(taint) = self.get(base, slot) else { continue };
+            for lane in taint.lanes(mask) & lanes {
+                result.get_or_insert_with(Taint::default).sources[lane] = taint.sources[lane];
+            }
+        }
+        let Some(mut result) = result else {
+            let results = columns(&operands.results, operation.results);
+            return results.for_each(|(slot, _)| self.set(base, slot, None, lanes));
+        };
+
+        let blank = [[0; WARP]; MOST_ARGUMENTS];
+        let mut arguments = Arguments { operation, values: blank, undefined: blank };
+        for (index, (&slot, shape)) in
+            operands.arguments.iter().zip(operation.arguments).enumerate()
+        {
+            let taint = |slot| self.get(base, slot).map_or(&Column::ZERO, |taint| &taint.bits);
+            arguments.values[index] = join(slot, *shape, |slot| frame.column(slot));
+            arguments.undefined[index] = join(slot, *shape, taint);
+        }
+        for ((&slot, shape), bits) in
+            operands.results.iter().zip(operation.results).zip(arguments.results())
+        {
+            for half in 0..shape.columns() {
+                result.bits =
+                    Column::from_fn(|lane| ((bits[lane] & shape.mask()) >> (32 * half)) as u32);
+                self.set(base, slot.plus(half), Some(&result), lanes);
+            }
+        }
+    }
+
+    /// Makes an operation's results undefined in the lanes where its guard is.
+    pub(crate) fn spoil(
+        &mut self,
+        operation: &Operation,
+        operands: &Operands,
+        base: usize,
+        guard: &Taint,
+        lanes: LaneMask,
+    ) {
+        for (slot, mask) in columns(&operands.results, operation.results) {
+            let taint = Taint { bits: Column::splat(mask), sources: guard.sources };
+            self.set(base, slot, Some(&taint), guard.lanes(1) & lanes);
+        }
+    }
+}
+
+/// Each column of some operands, with the bits of it that carry the value.
+fn columns(slots: &[Slot], shapes: &[Shape]) -> impl Iterator<Item = (Slot, u32)> {
+    slots.iter().zip(shapes).flat_map(|(slot, shape)| {
+        (0..shape.columns())
+            .map(move |half| (slot.plus(half), (shape.mask() >> (32 * half)) as u32))
+    })
+}
+
+fn join<'a>(slot: Slot, shape: Shape, column: impl Fn(Slot) -> &'a Column) -> Wide {
+    let (low, high) = (column(slot), column(slot.plus(shape.columns() - 1)));
+    std::array::from_fn(|lane| {
+        (u64::from(low.0[lane]) | u64::from(high.0[lane]) << 32) & shape.mask()
+    })
+}
+
+impl Arguments<'_> {
+    /// The undefined bits of each result.
+    fn results(&self) -> [Wide; 2] {
+        let shapes = self.operation.arguments;
+        let bits = self.operation.results[0].bits();
+        let (lower, upper) = ((1 << (bits / 2)) - 1, u64::MAX << (bits / 2));
+        let first = match self.operation.spread {
+            Spread::Everywhere => self.combine(|_, undefined| all_if(undefined)),
+            Spread::ByHalves => {
+                self.combine(|index, undefined| match shapes[index].bits() == bits {
+                    true => all_if(undefined & lower) & lower | all_if(undefined & upper) & upper,
+                    false => all_if(undefined),
+                })
+            }
+            Spread::Packed => self
+                .combine(|index, undefined| all_if(undefined) & [upper, lower, !0][index.min(2)]),
+            Spread::Upward => self.combine(|_, undefined| upward(undefined)),
+            Spread::Product => std::array::from_fn(|lane| {
+                let is_zero =
+                    |index: usize| self.values[index][lane] | self.undefined[index][lane] == 0;
+                let counted = if is_zero(0) || is_zero(1) { 2 } else { 0 };
+                upward(self.undefined[counted..].iter().fold(0, |all, bits| all | bits[lane]))
+            }),
+            Spread::Bitwise => self.unsettled_bits(),
+            Spread::Moved { steering } => self.moved_bits(steering),
+        };
+        [first, self.combine(|_, undefined| all_if(undefined))]
+    }
+
+    /// The union of what `rule` makes of each argument's index and undefined bits.
+    fn combine(&self, rule: impl Fn(usize, u64) -> u64) -> Wide {
+        let mut result = [0; WARP];
+        for (index, undefined) in
+            self.undefined[..self.operation.arguments.len()].iter().enumerate()
+        {
+            result.iter_mut().zip(undefined).for_each(|(all, &bits)| *all |= rule(index, bits));
+        }
+        result
+    }
+
+    /// Tries every choice of all zeros or all ones for each argument's undefined bits.
+    fn unsettled_bits(&self) -> Wide {
+        let attempt = |choice: usize| {
+            self.evaluate(|index, value, undefined| match choice >> index & 1 {
+                0 => value & !undefined,
+                _ => value | undefined,
+            })
+        };
+        let usual = attempt(0);
+        let mut unsettled =
+            self.combine(|index, undefined| if index < 3 { 0 } else { all_if(undefined) });
+        for other in (1..1 << self.operation.arguments.len().min(3)).map(attempt) {
+            (0..WARP).for_each(|lane| unsettled[lane] |= other[lane] ^ usual[lane]);
+        }
+        unsettled
+    }
+
+    fn moved_bits(&self, steering: u8) -> Wide {
+        let steers = |index: usize| steering >> index & 1 != 0;
+        let moved =
+            self.evaluate(|index, value, undefined| if steers(index) { value } else { undefined });
+        let lost =
+            self.combine(|index, undefined| if steers(index) { all_if(undefined) } else { 0 });
+        std::array::from_fn(|lane| moved[lane] | lost[lane])
+    }
+
+    /// The operation's first result, on arguments made from each one's index, value and taint.
+    fn evaluate(&self, argument: impl Fn(usize, u64, u64) -> u64) -> Wide {
+        let mut registers = [Column::ZERO; 2 * (MOST_ARGUMENTS + 2)];
+        let operands = Operands {
+            arguments: std::array::from_fn(|index| Slot::register(2 * index)),
+            results: std::array::from_fn(|index| Slot::register(2 * (MOST_ARGUMENTS + index))),
+        };
+        for index in 0..self.operation.arguments.len() {
+            for lane in 0..WARP {
+                let value = argument(index, self.values[index][lane], self.undefined[index][lane]);
+                registers[2 * index].0[lane] = value as u32;
+                registers[2 * index + 1].0[lane] = (value >> 32) as u32;
+            }
+        }
+        let mut frame = Frame { registers: &mut registers, constants: &[] };
+        self.operation.run(&mut frame, &operands, LaneMask::ALL);
+        join(operands.results[0], self.operation.results[0], |slot| frame.column(slot))
+    }
+}
+
+fn all_if(undefined: u64) -> u64 {
+    u64::from(undefined != 0).wrapping_neg()
+}
+
+/// The lowest undefined bit and all above it.
+fn upward(undefined: u64) -> u64 {
+    undefined | undefined.wrapping_neg()
+}

@@ -1,0 +1,187 @@
+//! A sparse vector clock whose copies share their structure.
+//!
+//! A lock or a counter passes what one thread knows to the next, for as many threads as the grid
+//! has. So a copy must be free, and joining two clocks must cost only as much as they differ. This
+//! is a big-endian Patricia tree, whose joins skip the subtrees that both sides share.
+
+use std::rc::Rc;
+
+/// A moment in one block's life.
+pub(super) type Time = u32;
+
+/// Whose accesses an entry of a clock is about.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Party {
+    Block,
+    Warp(usize),
+    Thread(usize),
+}
+
+fn key(block: u32, party: Party) -> u64 {
+    let member = match party {
+        Party::Block => 0,
+        Party::Warp(warp) => 1 + warp,
+        Party::Thread(thread) => 1024 + thread,
+    };
+    u64::from(block) << 11 | member as u64
+}
+
+/// For each party, the time before which all of its accesses are known to have happened.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Clock(Option<Rc<Node>>);
+
+#[derive(Debug)]
+struct Node {
+    /// A leaf's key, or the bits above `bit` that all keys under a branch share.
+    prefix: u64,
+    /// The one bit that parts a branch's children. It is 0 in a leaf.
+    bit: u64,
+    contents: Contents,
+}
+
+#[derive(Debug)]
+enum Contents {
+    Leaf(Time),
+    Branch([Rc<Node>; 2]),
+}
+
+impl Clock {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(super) fn get(&self, block: u32, party: Party) -> Time {
+        let key = key(block, party);
+        let mut next = self.0.as_ref();
+        while let Some(node) = next {
+            match &node.contents {
+                Contents::Leaf(time) if node.prefix == key => return *time,
+                Contents::Leaf(_) => break,
+                Contents::Branch(children) => next = Some(&children[node.side(key)]),
+            }
+        }
+        0
+    }
+
+    pub(super) fn raise(&mut self, block: u32, party: Party, time: Time) {
+        if time > self.get(block, party) {
+            let leaf = Node { prefix: key(block, party), bit: 0, contents: Contents::Leaf(time) };
+            self.absorb(&Self(Some(Rc::new(leaf))));
+        }
+    }
+
+    /// Joins `other` in, keeping this clock's own nodes where the two agree.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        *self = Self::join(self, other);
+    }
+
+    /// Joins `other` in, taking its nodes where the two agree, so that doing it again is free.
+    pub(super) fn adopt(&mut self, other: &Self) {
+        *self = Self::join(other, self);
+    }
+
+    fn join(preferred: &Self, other: &Self) -> Self {
+        Self(match (&preferred.0, &other.0) {
+            (Some(a), Some(b)) => Some(join(a, b)),
+            (a, b) => a.as_ref().or(b.as_ref()).cloned(),
+        })
+    }
+}
+
+impl Node {
+    fn side(&self, key: u64) -> usize {
+        usize::from(key & self.bit != 0)
+    }
+
+    /// Whether `other` belongs under one of this branch's children.
+    fn covers(&self, other: &Self) -> bool {
+        self.bit > other.bit && above(other.prefix, self.bit) == self.prefix
+    }
+
+    fn has_children(&self, wanted: &[Rc<Self>; 2]) -> bool {
+        matches!(&self.contents, Contents::Branch(own)
+            if Rc::ptr_eq(&own[0], &wanted[0]) && Rc::ptr_eq(&own[1], &wanted[1]))
+    }
+}
+
+fn above(key: u64, bit: u64) -> u64 {
+    key & !(bit | (bit - 1))
+}
+
+/// Returns one of its arguments if that already holds everything, and `a` if both do.
+fn join(a: &Rc<Node>, b: &Rc<Node>) -> Rc<Node> {
+    let same_place = (a.prefix, a.bit) == (b.prefix, b.bit);
+    let (prefix, bit, children) = match (&a.contents, &b.contents) {
+        _ if Rc::ptr_eq(a, b) => return Rc::clone(a),
+        (Contents::Leaf(x), Contents::Leaf(y)) if same_place => {
+            return Rc::clone(if x >= y { a } else { b });
+        }
+        (Contents::Branch(x), Contents::Branch(y)) if same_place => {
+            (a.prefix, a.bit, [join(&x[0], &y[0]), join(&x[1], &y[1])])
+        }
+        (Contents::Branch(children), _) if a.covers(b) => {
+            (a.prefix, a.bit, replaced(children, a.side(b.prefix), |child| join(child, b)))
+        }
+        (_, Contents::Branch(children)) if b.covers(a) => {
+            (b.prefix, b.bit, replaced(children, b.side(a.prefix), |child| join(a, child)))
+        }
+        _ => {
+            let bit = 1 << (a.prefix ^ b.prefix).ilog2();
+            let children = if a.prefix & bit == 0 { [a, b] } else { [b, a] };
+            (above(a.prefix, bit), bit, children.map(Rc::clone))
+        }
+    };
+    match [a, b].into_iter().find(|node| node.has_children(&children)) {
+        Some(unchanged) => Rc::clone(unchanged),
+        None => Rc::new(Node { prefix, bit, contents: Contents::Branch(children) }),
+    }
+}
+
+fn replaced(
+    children: &[Rc<Node>; 2],
+    side: usize,
+    change: impl FnOnce(&Rc<Node>) -> Rc<Node>,
+) -> [Rc<Node>; 2] {
+    let mut children = children.clone();
+    children[side] = change(&children[side]);
+    children
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::seed::arbitrary;
+
+    #[test]
+    fn a_join_keeps_the_latest_time_of_every_party() {
+        let mut clocks = vec![(Clock::default(), BTreeMap::new()); 6];
+        for step in 0..3000 {
+            let [to, from, block, thread, time] =
+                [6, 6, 9, 5, 1000].map(|limit| (arbitrary(limit, step) >> (step % 7)) % limit);
+            let (other, other_model) = clocks[from as usize].clone();
+            let (clock, model) = &mut clocks[to as usize];
+            clock.raise(block as u32 * 77, Party::Thread(thread as usize), time as Time);
+            let mut learned = vec![((block, thread), time)];
+            if step % 11 == 0 {
+                if step % 2 == 0 {
+                    clock.absorb(&other)
+                } else {
+                    clock.adopt(&other)
+                }
+                learned.extend(other_model);
+            }
+            for (party, time) in learned {
+                model.insert(party, time.max(model.get(&party).copied().unwrap_or(0)));
+            }
+            for (&(block, thread), &time) in &*model {
+                assert_eq!(
+                    clock.get(block as u32 * 77, Party::Thread(thread as usize)),
+                    time as Time
+                );
+            }
+            assert_eq!(clock.get(1, Party::Block), 0);
+        }
+    }
+}

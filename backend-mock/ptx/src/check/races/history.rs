@@ -1,0 +1,236 @@
+//! The accesses that later ones could race with.
+//!
+//! Memory is cut into 32-byte sectors, each with a short list of records. One record stands for a
+//! run of neighbouring lanes, so a coalesced access costs a few steps, and takes as much memory as it
+//! touched, however small its elements are.
+
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::clock::Time;
+use super::order::Moment;
+
+pub(super) const SECTOR: usize = 32;
+const SECTORS_PER_PAGE: usize = 32;
+const PAGE: u64 = (SECTOR * SECTORS_PER_PAGE) as u64;
+
+/// The time of an asynchronous copy that has not been waited for. Nothing is ordered after it.
+pub(super) const IN_FLIGHT: Time = Time::MAX;
+
+/// An access in the code, and what sort it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Kind(u32);
+
+impl Kind {
+    pub(super) const WRITES: u32 = 1 << 24;
+    /// It may conflict with other strong accesses without racing.
+    pub(super) const STRONG: u32 = 1 << 25;
+    /// It is strong only among the threads of its block.
+    pub(super) const BLOCK_SCOPED: u32 = 1 << 26;
+    pub(super) const VOLATILE: u32 = 1 << 27;
+    pub(super) const MODIFIES: u32 = 1 << 28;
+    pub(super) const ASYNCHRONOUS: u32 = 1 << 29;
+
+    pub(super) fn new(site: u32, flags: u32) -> Self {
+        Self(site | flags)
+    }
+
+    pub(super) fn site(self) -> u32 {
+        self.0 % Self::WRITES
+    }
+
+    #[inline(always)]
+    pub(super) fn is(self, flag: u32) -> bool {
+        self.0 & flag != 0
+    }
+
+    /// Accesses of one class race with the same things, so a later one can stand for an earlier.
+    #[inline(always)]
+    fn class(self) -> u32 {
+        self.0 & (Self::WRITES | Self::STRONG)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_weak_write(self) -> bool {
+        self.class() == Self::WRITES
+    }
+
+    pub(super) fn action(self) -> &'static str {
+        match (self.is(Self::WRITES), self.is(Self::STRONG) && !self.is(Self::VOLATILE)) {
+            _ if self.is(Self::ASYNCHRONOUS) => "asynchronous write",
+            (true, true) => "atomic write",
+            (true, false) => "write",
+            (false, true) => "atomic read",
+            (false, false) => "read",
+        }
+    }
+}
+
+/// Which threads of one warp accessed each byte of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Threads {
+    pub first: u16,
+    /// The distance between neighbouring threads' accesses. If 0, they all accessed every byte.
+    pub stride: u8,
+    /// The offset of the first thread's access, or with no stride, the number of threads.
+    pub extent: u8,
+}
+
+impl Threads {
+    pub(super) fn at(self, byte: u32) -> Range<usize> {
+        let (first, extent) = (usize::from(self.first), usize::from(self.extent));
+        match (byte as usize).saturating_sub(extent).checked_div(self.stride.into()) {
+            Some(later) => first + later..first + later + 1,
+            None => first..first + extent,
+        }
+    }
+
+    /// Whether every byte has one thread, and the same one in both.
+    #[inline(always)]
+    pub(super) fn coincide(self, other: Self) -> bool {
+        let origin = |of: Self| i32::from(of.extent) - i32::from(of.first) * i32::from(of.stride);
+        match self.stride {
+            0 => self == other && self.extent == 1,
+            stride => stride == other.stride && origin(self) == origin(other),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Record {
+    /// A bit for each byte of the sector.
+    pub bytes: u32,
+    pub block: u32,
+    pub time: Time,
+    pub kind: Kind,
+    pub threads: Threads,
+}
+
+impl Record {
+    #[inline(always)]
+    pub(super) fn moment(&self, thread: usize) -> Moment {
+        Moment { block: self.block, thread, time: self.time }
+    }
+
+    /// Whether both were made by one warp with no synchronization between.
+    #[inline(always)]
+    pub(super) fn is_contemporary(&self, other: &Self) -> bool {
+        (self.block, self.time, self.threads.first / 32)
+            == (other.block, other.time, other.threads.first / 32)
+    }
+}
+
+/// How an earlier record stands to a new one that it overlaps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Relation {
+    Precedes,
+    /// It may not precede it.
+    Concurrent,
+    /// Both are stores of one instruction, whose lanes may all read the value back.
+    Sibling,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sector(pub SmallVec<[Record; 1]>);
+
+impl Sector {
+    /// Adds `new`, and drops what is `obsolete` or what `new` makes needless.
+    ///
+    /// A byte keeps its last weak write. Of each other class it keeps the latest access and the
+    /// oldest that is concurrent with it: any thread differs from one of the two.
+    #[inline(always)]
+    pub(super) fn add(
+        &mut self,
+        mut new: Record,
+        obsolete: impl Fn(&Record) -> bool,
+        mut relate: impl FnMut(&Record) -> Relation,
+    ) {
+        let (touched, records) = (new.bytes, &mut self.0[..]);
+        let (mut kept, mut witnessed) = (0, 0);
+        for index in 0..records.len() {
+            let mut old = records[index];
+            let overlap = old.bytes & touched;
+            if obsolete(&old) {
+                continue;
+            }
+            if overlap != 0 {
+                let same_class = old.kind.class() == new.kind.class();
+                old.bytes &= !match relate(&old) {
+                    Relation::Sibling if kept < SECTOR => 0,
+                    _ if new.kind.is_weak_write() => overlap,
+                    _ if !same_class => 0,
+                    Relation::Precedes => overlap,
+                    _ => {
+                        let needless = overlap & witnessed;
+                        witnessed |= overlap;
+                        needless
+                    }
+                };
+            }
+            if (Record { bytes: new.bytes, ..old }) == new {
+                new.bytes |= old.bytes;
+            } else if old.bytes != 0 {
+                records[kept] = old;
+                kept += 1;
+            }
+        }
+        self.0.truncate(kept);
+        self.0.push(new);
+    }
+
+    #[inline(always)]
+    pub(super) fn spilled_bytes(&self) -> usize {
+        if self.0.spilled() { self.0.capacity() * size_of::<Record>() } else { 0 }
+    }
+}
+
+type Page = [Sector; SECTORS_PER_PAGE];
+
+/// The sectors of global memory that have been accessed.
+#[derive(Debug, Default)]
+pub(crate) struct History {
+    pages: FxHashMap<u64, Box<Page>>,
+    pub(super) spilled_bytes: usize,
+}
+
+impl History {
+    #[inline(always)]
+    pub(super) fn sector(&mut self, address: u64) -> &mut Sector {
+        &mut self.pages.entry(address / PAGE).or_default()[(address % PAGE) as usize / SECTOR]
+    }
+
+    pub(crate) fn host_bytes(&self) -> u64 {
+        (self.pages.len() * size_of::<Page>() + self.spilled_bytes) as u64
+    }
+
+    /// Adds the history of later blocks, none of which is ordered with those here. `compare` is
+    /// shown each overlapping pair of an earlier record and a later, with their sector's address.
+    pub(super) fn append(&mut self, later: Self, mut compare: impl FnMut(u64, &Record, &Record)) {
+        self.spilled_bytes += later.spilled_bytes;
+        for (number, page) in later.pages {
+            let own = match self.pages.entry(number) {
+                Entry::Occupied(own) => own.into_mut(),
+                Entry::Vacant(vacant) => {
+                    vacant.insert(page);
+                    continue;
+                }
+            };
+            for ((own, sector), address) in
+                own.iter_mut().zip(*page).zip((number * PAGE..).step_by(SECTOR))
+            {
+                for new in &sector.0 {
+                    let overlapping = own.0.iter().filter(|old| old.bytes & new.bytes != 0);
+                    overlapping.for_each(|old| compare(address, old, new));
+                }
+                self.spilled_bytes -= own.spilled_bytes() + sector.spilled_bytes();
+                for &new in &sector.0 {
+                    own.add(new, |_| false, |_| Relation::Concurrent);
+                }
+                self.spilled_bytes += own.spilled_bytes();
+            }
+        }
+    }
+}

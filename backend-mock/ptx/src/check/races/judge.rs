@@ -1,0 +1,204 @@
+//! Compares one warp's access with the history, and adds it.
+
+use super::history::{IN_FLIGHT, Kind, Record, Relation, SECTOR, Sector, Threads};
+use super::order::Order;
+use super::{Conflict, Observation, Party};
+use crate::lanes::{LaneMask, WARP};
+use crate::link::Site;
+use crate::report::Space;
+
+pub(super) struct Judge<'a> {
+    pub access: &'a Observation<'a>,
+    pub kind: Kind,
+    pub time: u32,
+    pub order: &'a Order,
+    pub sites: &'a [Site],
+    pub conflicts: &'a mut Vec<Conflict>,
+}
+
+impl Judge<'_> {
+    /// Takes from `lanes` the first run that one record can stand for, and gives its address too.
+    #[inline(always)]
+    pub(super) fn next_run(&self, lanes: &mut LaneMask) -> Option<(u64, Record)> {
+        if lanes.is_empty() {
+            return None;
+        }
+        let (span, first) = (self.access.span, lanes.lowest());
+        let (offsets, size) = (&span.offsets.0[first..], span.bytes);
+        let start = offsets[0] % SECTOR as u32;
+        let neighbours = (lanes.0 >> first).trailing_ones();
+        let mut bytes = u32::MAX >> (32 - size);
+        let (mut count, mut stride) = (1, 0);
+        if span.contiguous {
+            (count, stride) =
+                (neighbours.min((SECTOR as u32 - start) >> size.trailing_zeros()), size);
+            bytes = u32::MAX >> (32 - count * size);
+        } else if neighbours > 1 && offsets[1].wrapping_sub(offsets[0]) < SECTOR as u32 - start {
+            stride = offsets[1] - offsets[0];
+            let element = bytes;
+            while count < neighbours
+                && start + count * stride < SECTOR as u32
+                && offsets[count as usize] == offsets[0] + count * stride
+                && (stride != 0 || self.store_alike(first, first + count as usize))
+            {
+                bytes |= element << (count * stride);
+                count += 1;
+            }
+        }
+        *lanes -= LaneMask::below(first + count as usize);
+        let thread = (self.access.warp * WARP + first) as u16;
+        let threads = match count > 1 && stride > 0 {
+            true => Threads { first: thread, stride: stride as u8, extent: start as u8 },
+            false => Threads { first: thread, stride: 0, extent: count as u8 },
+        };
+        let (block, time, kind) = (self.order.block, self.time, self.kind);
+        Some((span.address(first), Record { bytes: bytes << start, block, time, kind, threads }))
+    }
+
+    /// Whether two lanes store the same value, or are not storing.
+    #[inline(always)]
+    fn store_alike(&self, a: usize, b: usize) -> bool {
+        let span = self.access.span;
+        self.access.stored.is_none_or(|(payload, _)| {
+            payload.words[..span.words()]
+                .iter()
+                .all(|word| (word.0[a] ^ word.0[b]) & span.word_mask() == 0)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn record(&mut self, sector: &mut Sector, mut new: Record) {
+        if !new.kind.is(Kind::WRITES) {
+            for old in &sector.0 {
+                if old.kind.is_weak_write() && old.is_contemporary(&new) {
+                    new.bytes &= !read_back(old, &new);
+                }
+            }
+            if new.bytes == 0 {
+                return;
+            }
+        }
+        // No other block sees this shared memory, so what is behind a barrier is gone for good.
+        let (order, shared) = (self.order, self.access.span.space == Space::Shared);
+        let obsolete = |old: &Record| shared && (old.block != order.block || old.time < order.met);
+        sector.add(
+            new,
+            obsolete,
+            #[inline(always)]
+            |old| self.relate(old, &new),
+        );
+    }
+
+    #[inline(always)]
+    fn relate(&mut self, old: &Record, new: &Record) -> Relation {
+        let same_threads = old.block == new.block && old.threads.coincide(new.threads);
+        if same_threads && old.time != IN_FLIGHT
+            || self.order.precedes_warp(old.moment(old.threads.first.into()), self.access.warp)
+        {
+            return Relation::Precedes;
+        }
+        if (old.kind.is(Kind::WRITES) || new.kind.is(Kind::WRITES))
+            && (!cooperate(old, new, self.sites) || self.may_assume_lockstep(old, new))
+        {
+            self.examine(old, new);
+        }
+        match new.kind.is_weak_write() && old.kind == new.kind && old.is_contemporary(new) {
+            true => Relation::Sibling,
+            false => Relation::Concurrent,
+        }
+    }
+
+    /// Volatile accesses by which the lanes of a warp exchange data are no flags: they are right only
+    /// if the lanes move in lockstep, which no GPU since sm_70 promises.
+    #[inline(always)]
+    fn may_assume_lockstep(&self, old: &Record, new: &Record) -> bool {
+        let span = self.access.span;
+        old.kind.is(Kind::VOLATILE)
+            && new.kind.is(Kind::VOLATILE)
+            && span.space == Space::Shared
+            && old.is_contemporary(new)
+            && span.lanes.has(usize::from(old.threads.first) % WARP)
+            && !span.is_uniform()
+    }
+
+    /// Looks for a pair of threads whose accesses are not ordered.
+    #[inline(never)]
+    fn examine(&mut self, old: &Record, new: &Record) {
+        let (span, cached) = (self.access.span, self.access.is_cached());
+        let mut previous = (0..0, 0..0);
+        for byte in LaneMask(old.bytes & new.bytes) {
+            let pair = (old.threads.at(byte as u32), new.threads.at(byte as u32));
+            if std::mem::replace(&mut previous, pair.clone()) == pair {
+                continue;
+            }
+            for thread in pair.1 {
+                let races = |&other: &usize| {
+                    !self.stores_the_same(old, other, thread % WARP)
+                        && (old.time == IN_FLIGHT
+                            || !self.order.precedes(old.moment(other), thread, cached))
+                };
+                if let Some(other) = pair.0.clone().find(races) {
+                    let address = span.address(thread % WARP) & !(SECTOR as u64 - 1) | byte as u64;
+                    let (earlier, later) = (Party::of(old, other), Party::of(new, thread));
+                    return self.conflicts.push(Conflict {
+                        space: span.space,
+                        address,
+                        earlier,
+                        later,
+                    });
+                }
+            }
+        }
+    }
+
+    /// Whether `lane` stores what the thread `other` has stored, which is no race.
+    fn stores_the_same(&self, old: &Record, other: usize, lane: usize) -> bool {
+        let (span, Some((_, unchanged))) = (self.access.span, self.access.stored) else {
+            return false;
+        };
+        if !old.kind.is(Kind::WRITES) || old.kind.is(Kind::MODIFIES) {
+            return false;
+        }
+        let is_this_access = (old.block, old.time, old.kind)
+            == (self.order.block, self.time, self.kind)
+            && other / WARP == self.access.warp
+            && span.lanes.has(other % WARP)
+            && span.offsets.0[other % WARP] == span.offsets.0[lane];
+        match old.time {
+            _ if is_this_access => self.store_alike(other % WARP, lane),
+            // What a copy in flight will store is not in memory to compare with.
+            IN_FLIGHT => self.kind.is(Kind::ASYNCHRONOUS),
+            _ => unchanged.has(lane),
+        }
+    }
+}
+
+/// The bytes that `read`'s threads have just stored themselves, in `write`. Whatever races with
+/// reading them races with that store too, unless it stored the same value.
+#[inline(always)]
+fn read_back(write: &Record, read: &Record) -> u32 {
+    let overlap = write.bytes & read.bytes;
+    if write.threads.coincide(read.threads) {
+        return overlap;
+    }
+    let stored_by_readers = |&byte: &usize| {
+        let (writers, readers) = (write.threads.at(byte as u32), read.threads.at(byte as u32));
+        writers.start <= readers.start && readers.end <= writers.end
+    };
+    LaneMask(overlap).filter(stored_by_readers).collect::<LaneMask>().0
+}
+
+/// Whether two accesses, one of them a write, are of sorts that may touch the same bytes unordered.
+#[inline(always)]
+pub(super) fn cooperate(a: &Record, b: &Record, sites: &[Site]) -> bool {
+    let in_scope =
+        a.block == b.block || !(a.kind.is(Kind::BLOCK_SCOPED) || b.kind.is(Kind::BLOCK_SCOPED));
+    // A stale seed only costs a compare-and-swap loop a turn, and a volatile load may sample a counter.
+    let samples = |load: Kind, update: Kind| {
+        update.is(Kind::MODIFIES)
+            && !load.is(Kind::WRITES)
+            && (load.is(Kind::VOLATILE) || sites[load.site() as usize].purpose.seeds_swap)
+    };
+    let both_strong = a.kind.is(Kind::STRONG) && b.kind.is(Kind::STRONG);
+    in_scope && (both_strong || samples(a.kind, b.kind) || samples(b.kind, a.kind))
+}

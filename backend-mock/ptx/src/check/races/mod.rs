@@ -1,0 +1,263 @@
+//! Finds data races in shared and global memory, by tracking which accesses happen before which.
+//!
+//! A verdict depends on the synchronization that the kernel performs, not on how its warps happened
+//! to be interleaved, so one run finds a race that the GPU would show once in a million.
+
+mod clock;
+mod history;
+mod judge;
+mod order;
+
+use clock::Clock;
+pub(crate) use history::History;
+use history::{IN_FLIGHT, Kind, Record, SECTOR, Sector};
+use judge::{Judge, cooperate};
+use order::Release;
+pub(crate) use order::{Knowledge, Order};
+use rustc_hash::FxHashMap;
+
+use crate::lanes::LaneMask;
+use crate::link::Site;
+use crate::memory::{Payload, Span};
+use crate::program::{Access, Scope, Strength};
+use crate::report::Space;
+
+/// What an access does to memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Read,
+    Write,
+    /// An atomic read and write. `returns` says whether the thread gets the old value.
+    Modify {
+        returns: bool,
+    },
+    /// An asynchronous copy is now free to write.
+    StartCopy,
+    FinishCopy,
+}
+
+impl Effect {
+    pub(crate) fn action(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write | Self::StartCopy | Self::FinishCopy => "write",
+            Self::Modify { .. } => "atomic update",
+        }
+    }
+}
+
+/// A warp's access to shared or global memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Observation<'a> {
+    pub warp: usize,
+    pub access: &'a Access,
+    pub span: &'a Span,
+    pub effect: Effect,
+    /// For a store, its values, and the lanes in which memory holds them already.
+    pub stored: Option<(&'a Payload, LaneMask)>,
+}
+
+impl Observation<'_> {
+    /// Whether it may be served by the multiprocessor's own cache.
+    fn is_cached(&self) -> bool {
+        self.effect == Effect::Read && self.access.ordering.strength == Strength::Weak
+    }
+
+    #[inline(always)]
+    fn kind(&self, sites: &[Site]) -> Kind {
+        let effect = match self.effect {
+            Effect::Read => 0,
+            Effect::Write => Kind::WRITES,
+            Effect::Modify { .. } => Kind::WRITES | Kind::MODIFIES,
+            Effect::StartCopy | Effect::FinishCopy => Kind::WRITES | Kind::ASYNCHRONOUS,
+        };
+        let site = self.access.site;
+        let strength = match self.access.ordering.strength {
+            Strength::Weak | Strength::Uncached => 0,
+            // Data that is loaded as volatile still has to be there before it is read.
+            Strength::Volatile if effect == 0 && !sites[site as usize].purpose.signals => {
+                Kind::VOLATILE
+            }
+            Strength::Volatile => Kind::VOLATILE | Kind::STRONG,
+            Strength::Atomic(Scope::Block) => Kind::STRONG | Kind::BLOCK_SCOPED,
+            Strength::Atomic(Scope::Device) => Kind::STRONG,
+        };
+        Kind::new(site, effect | strength)
+    }
+}
+
+/// One side of a race.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Party {
+    pub action: &'static str,
+    pub site: u32,
+    pub block: u32,
+    pub thread: usize,
+    /// Whether it is an asynchronous copy that has not been waited for.
+    pub in_flight: bool,
+}
+
+impl Party {
+    fn of(record: &Record, thread: usize) -> Self {
+        let Record { kind, block, time, .. } = *record;
+        Self {
+            action: kind.action(),
+            site: kind.site(),
+            block,
+            thread,
+            in_flight: time == IN_FLIGHT,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Conflict {
+    pub space: Space,
+    pub address: u64,
+    pub earlier: Party,
+    pub later: Party,
+}
+
+/// What a thread learns by reading a flag.
+#[derive(Debug, Default)]
+struct Message {
+    released: Release,
+    /// The block to which `released.to_block` is addressed.
+    block: u32,
+}
+
+/// What the flags in one memory tell their readers, by address.
+#[derive(Debug, Default)]
+pub(crate) struct Messages(FxHashMap<u64, Message>);
+
+/// What is known about one block's threads and shared memory.
+#[derive(Debug, Default)]
+pub(crate) struct BlockRaces {
+    pub order: Order,
+    shared: Vec<Sector>,
+    messages: Messages,
+}
+
+impl BlockRaces {
+    /// Starts on another block. The records of the last are dropped as they are met.
+    pub(crate) fn restart(&mut self, block: u32, warps: usize, shared_bytes: usize) {
+        self.order.restart(block, warps);
+        self.shared.resize(shared_bytes.div_ceil(SECTOR), Sector::default());
+        self.messages.0.clear();
+    }
+
+    /// Takes note of an access, and adds any races that it is part of to `conflicts`.
+    #[inline(always)]
+    pub(crate) fn observe(
+        &mut self,
+        history: &mut History,
+        sites: &[Site],
+        access: &Observation<'_>,
+        conflicts: &mut Vec<Conflict>,
+    ) {
+        let time = if access.effect == Effect::StartCopy {
+            IN_FLIGHT
+        } else {
+            self.order.now(access.warp)
+        };
+        let mut judge =
+            Judge { access, kind: access.kind(sites), time, order: &self.order, sites, conflicts };
+        let mut lanes = access.span.lanes;
+        while let Some((address, record)) = judge.next_run(&mut lanes) {
+            let shared = access.span.space == Space::Shared;
+            let sector = match shared {
+                true => &mut self.shared[address as usize / SECTOR],
+                false => history.sector(address),
+            };
+            let before = sector.spilled_bytes();
+            judge.record(sector, record);
+            let grown = sector.spilled_bytes() - before;
+            history.spilled_bytes += if shared { 0 } else { grown };
+        }
+    }
+
+    /// Passes on what a strong access releases, and takes up what it acquires.
+    pub(crate) fn exchange_messages(&mut self, global: &mut Messages, access: &Observation<'_>) {
+        let &Observation { warp, span, effect, access: &Access { ordering, .. }, .. } = access;
+        let Some(scope) = ordering.strength.scope() else { return };
+        let Messages(messages) =
+            if span.space == Space::Shared { &mut self.messages } else { global };
+        let block = self.order.block;
+        let mut post = |lanes: LaneMask, release: &Release| {
+            for (address, _) in span.by_address(lanes) {
+                let message = messages.entry(address).or_default();
+                if std::mem::replace(&mut message.block, block) != block {
+                    message.released.to_block = Clock::default();
+                }
+                message.released.absorb(release);
+            }
+        };
+        if effect != Effect::Read && ordering.releases {
+            post(span.lanes, &self.order.release(warp, span.lanes, scope));
+        } else if effect != Effect::Read {
+            self.order.fenced(warp).for_each(|(lanes, release)| post(lanes & span.lanes, release));
+        }
+
+        // NVIDIA's own last-block reduction puts no fence after the atomic that elects the last block.
+        let acquires = match effect {
+            Effect::Read => ordering.acquires,
+            Effect::Modify { returns: true } => true,
+            _ => return,
+        };
+        if messages.is_empty() {
+            return;
+        }
+        for (address, lanes) in span.by_address(span.lanes) {
+            let Some(Message { released, block: addressee }) = messages.get(&address) else {
+                continue;
+            };
+            let news = [(&released.to_device, true), (&released.to_block, *addressee == block)];
+            self.order.update(warp, lanes, |known| {
+                for (clock, _) in news.iter().filter(|(_, visible)| *visible) {
+                    known.observed.adopt(clock);
+                    if acquires {
+                        known.acquired.adopt(clock);
+                    }
+                }
+            });
+        }
+    }
+}
+
+impl History {
+    /// Adds the history of blocks that ran in parallel with those here, and gives the races between
+    /// the two. `unchanged` says whether the later blocks leave a byte as the earlier ones did.
+    pub(crate) fn merge(
+        &mut self,
+        later: Self,
+        sites: &[Site],
+        unchanged: impl Fn(u64) -> bool,
+    ) -> Vec<Conflict> {
+        let mut conflicts = FxHashMap::default();
+        self.append(later, |sector, old, new| {
+            let writes = [old, new].map(|record| record.kind.is(Kind::WRITES));
+            if writes == [false; 2] || cooperate(old, new, sites) {
+                return;
+            }
+            let differs = |&byte: &usize| writes != [true; 2] || !unchanged(sector + byte as u64);
+            if let Some(byte) = LaneMask(old.bytes & new.bytes).find(differs) {
+                let [earlier, later] =
+                    [old, new].map(|side| Party::of(side, side.threads.at(byte as u32).start));
+                let found = Conflict {
+                    space: Space::Global,
+                    address: sector + byte as u64,
+                    earlier,
+                    later,
+                };
+                let first = conflicts.entry((earlier.site, later.site)).or_insert(found);
+                if found.address < first.address {
+                    *first = found;
+                }
+            }
+        });
+        let mut conflicts: Vec<_> = conflicts.into_values().collect();
+        conflicts
+            .sort_unstable_by_key(|found| (found.address, found.earlier.site, found.later.site));
+        conflicts
+    }
+}

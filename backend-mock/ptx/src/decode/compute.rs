@@ -1,0 +1,186 @@
+//! Register-to-register instructions: joins what a family says they compute to their operands.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Decoded;
+use super::function::Decoder;
+use super::instruction::{finish, miscounted, unknown};
+use super::operand::{Fit, Value};
+use crate::alu;
+use crate::isa::{Mnemonic, Operands, Operation, Rejection, Selector, Spread};
+use crate::lanes::{Shape, Slot};
+use crate::program::{CARRY, Op, Role};
+use crate::syntax::{Literal, Operand};
+
+/// The number of an instruction's operands, and whether the first is a pair.
+type Form = (usize, bool);
+
+/// The operations made so far. A module has few distinct mnemonics, however long it is.
+#[derive(Debug)]
+pub(super) struct Operations {
+    /// By mnemonic.
+    known: FxHashMap<Box<str>, Vec<(Form, Arc<Operation>)>>,
+    /// The copies of one column and of two.
+    copies: [Arc<Operation>; 2],
+}
+
+impl Default for Operations {
+    fn default() -> Self {
+        let copies = [Operation::vector(|a: u32| a), Operation::vector(|a: u64| a)];
+        let copies = copies.map(|copy| Arc::new(copy.spreading(Spread::Moved { steering: 0 })));
+        Self { known: FxHashMap::default(), copies }
+    }
+}
+
+impl Operations {
+    fn get(&mut self, text: &str, mnemonic: &mut Mnemonic<'_>) -> Decoded<Arc<Operation>> {
+        let form = (mnemonic.operands, mnemonic.paired);
+        let reusable = mnemonic.selectors.is_empty();
+        let forms = self.known.get(text).filter(|_| reusable);
+        if let Some((_, operation)) = forms.into_iter().flatten().find(|known| known.0 == form) {
+            return Ok(Arc::clone(operation));
+        }
+        let decoded = alu::decode(mnemonic).transpose().ok_or_else(|| unknown(mnemonic.opcode))?;
+        let operation = Arc::new(finish(decoded, mnemonic)?);
+        if reusable {
+            self.known.entry(text.into()).or_default().push((form, Arc::clone(&operation)));
+        }
+        Ok(operation)
+    }
+}
+
+impl Decoder<'_, '_> {
+    pub(super) fn arithmetic<'t>(
+        &mut self,
+        text: &str,
+        mnemonic: &mut Mnemonic<'t>,
+        operands: &'t [Operand<'t>],
+    ) -> Decoded {
+        let role = role(text, mnemonic.opcode);
+        let fit = if mnemonic.opcode == "cvt" { Fit::Loose } else { Fit::Exact };
+        let takes_floats = takes_only_floats(text, mnemonic.opcode);
+        let undecorated = take_selectors(mnemonic, operands);
+        let operation = self.module.operations.get(text, mnemonic)?;
+
+        let (destinations, sources) = match undecorated.as_deref().unwrap_or(operands) {
+            [Operand::Pair(pair), sources @ ..] => (&pair[..], sources),
+            all => all.split_at(all.len().min(1)),
+        };
+        let named =
+            |shapes: &[Shape]| shapes.iter().filter(|&&shape| shape != Shape::Carry).count();
+        if destinations.len() != named(operation.results) && !operands.is_empty() {
+            return Err(Rejection::invalid("it has another number of destinations"));
+        }
+        if operands.len() != named(operation.arguments) + 1 {
+            return Err(miscounted(named(operation.arguments) + 1, operands.len()));
+        }
+
+        let mut slots = Operands { results: [CARRY; 2], arguments: [CARRY; 5] };
+        for ((slot, shape), source) in
+            explicit(&mut slots.arguments, operation.arguments).zip(sources)
+        {
+            let value = self.value(source)?;
+            if takes_floats && shape != Shape::Predicate && is_integer(value) {
+                return Err(Rejection::invalid("expected a floating-point constant"));
+            }
+            *slot = self.read(value, shape.bits(), fit)?;
+        }
+        let mut wider = None;
+        for ((slot, shape), operand) in
+            explicit(&mut slots.results, operation.results).zip(destinations)
+        {
+            let value = self.value(operand)?;
+            let register = self.written(value, shape.bits(), fit)?;
+            *slot = register.slot;
+            wider = wider.or((register.bits > shape.bits()).then_some((register, shape)));
+        }
+        self.emit(Op::Compute { operation, operands: slots, role });
+        wider.map_or(Ok(()), |(register, shape)| {
+            self.extend(register, shape.bits(), matches!(shape, Shape::Signed(_)))
+        })
+    }
+
+    /// Emits the instruction `text` as one step of a more complex one.
+    pub(super) fn step(&mut self, text: &str, result: Slot, arguments: &[Slot]) -> Decoded {
+        let mnemonic = &mut Mnemonic::new(text, arguments.len() + 1, false);
+        let role = role(text, mnemonic.opcode);
+        let operation = self.module.operations.get(text, mnemonic)?;
+        self.emit_operation(operation, role, result, arguments);
+        Ok(())
+    }
+
+    pub(super) fn copy(&mut self, to: Slot, from: Slot, columns: usize) {
+        for done in (0..columns).step_by(2) {
+            let operation = Arc::clone(&self.module.operations.copies[(columns - done).min(2) - 1]);
+            self.emit_operation(operation, Role::Copy, to.plus(done), &[from.plus(done)]);
+        }
+    }
+
+    fn emit_operation(
+        &mut self,
+        operation: Arc<Operation>,
+        role: Role,
+        result: Slot,
+        from: &[Slot],
+    ) {
+        let mut operands = Operands { results: [result; 2], ..Operands::default() };
+        operands.arguments[..from.len()].copy_from_slice(from);
+        self.emit(Op::Compute { operation, operands, role });
+    }
+}
+
+/// The slots and shapes of the operands that the text names.
+fn explicit<'s>(
+    slots: &'s mut [Slot],
+    shapes: &'s [Shape],
+) -> impl Iterator<Item = (&'s mut Slot, Shape)> {
+    slots.iter_mut().zip(shapes.iter().copied()).filter(|(_, shape)| *shape != Shape::Carry)
+}
+
+fn role(text: &str, opcode: &str) -> Role {
+    match opcode {
+        _ if text.contains(".f") || text.contains(".bf") || text.contains(".hi") => Role::Other,
+        "cvt" => Role::Convert,
+        "add" | "or" | "xor" => Role::Offset,
+        "and" => Role::Mask,
+        "sub" => Role::Difference,
+        "mad" => Role::ScaledOffset,
+        "selp" => Role::Select,
+        _ => Role::Other,
+    }
+}
+
+fn takes_only_floats(text: &str, opcode: &str) -> bool {
+    (text.ends_with(".f32") || text.ends_with(".f64")) && opcode != "slct"
+}
+
+pub(super) fn is_integer(value: Value) -> bool {
+    matches!(value, Value::Literal(Literal::Signed(_) | Literal::Unsigned(_)))
+}
+
+/// Moves the signs and suffixes of a video instruction's operands into its mnemonic, and gives the
+/// operands without them.
+fn take_selectors<'t>(
+    mnemonic: &mut Mnemonic<'t>,
+    operands: &[Operand<'t>],
+) -> Option<Vec<Operand<'t>>> {
+    if !mnemonic.opcode.starts_with('v') {
+        return None;
+    }
+    let split = |operand: &Operand<'t>| match *operand {
+        Operand::Name(name) | Operand::Minus(name) => {
+            let (name, suffix) = name.split_once('.').unwrap_or((name, ""));
+            let negated = matches!(operand, Operand::Minus(_));
+            Some((Operand::Name(name), Selector { negated, suffix }))
+        }
+        Operand::Literal(literal) => Some((Operand::Literal(literal), Selector::default())),
+        _ => None,
+    };
+    let (plain, selectors): (Vec<_>, Vec<_>) = operands.iter().map(split).collect::<Option<_>>()?;
+    if selectors.iter().any(|selector| *selector != Selector::default()) {
+        mnemonic.selectors = selectors;
+    }
+    Some(plain)
+}

@@ -1,0 +1,279 @@
+//! Decodes one function: its parameters, its scopes and its labels.
+
+use rustc_hash::FxHashMap;
+
+use super::names::{Extent, RegisterName, Symbol};
+use super::{ModuleScope, unsupported};
+use crate::error::{Error, Result};
+use crate::isa::Rejection;
+use crate::lanes::Slot;
+use crate::module::{Parameter, Signature};
+use crate::program::{
+    Binding, Body, Constant, Guard, IMPLICIT_COLUMNS, Instruction, LocalVariable, Op, Origin, Pc,
+    Uniform,
+};
+use crate::syntax::{self, SourcePosition, Statement, Storage, Variable};
+
+/// The most bytes of parameters that a kernel can have.
+const PARAMETER_LIMIT: u64 = 32_764;
+
+/// The unused bytes before each local variable, so that an overrun lands in no other.
+const LOCAL_GAP: u32 = 64;
+
+#[derive(Debug)]
+pub(super) struct Decoder<'m, 'a> {
+    pub module: &'m mut ModuleScope<'a>,
+    pub is_kernel: bool,
+    pub body: Body,
+    /// The guard of the instruction being decoded, which all of its steps share.
+    pub guard: Option<Guard>,
+    origin: Origin,
+    /// Where each label is, by its number.
+    labels: Vec<Pc>,
+    registers: FxHashMap<(u32, u32), Slot>,
+    declarations: u32,
+    constants: FxHashMap<(Uniform, usize), Slot>,
+    /// The end of the part of the frame that open scopes use.
+    frame_top: u32,
+    /// The latest entry of the line table for each position, which `inlined_at` refers to.
+    sources: FxHashMap<SourcePosition, u32>,
+}
+
+impl<'m, 'a> Decoder<'m, 'a> {
+    pub(super) fn run(
+        module: &'m mut ModuleScope<'a>,
+        function: &'a syntax::Function<'a>,
+        statements: &'a [Statement<'a>],
+    ) -> Result<(Body, Option<Signature>)> {
+        let mut decoder = Self {
+            module,
+            is_kernel: function.is_kernel,
+            body: Body { owners: (0..IMPLICIT_COLUMNS as u32).collect(), ..Body::default() },
+            guard: None,
+            origin: Origin { ptx_line: function.line, source: None },
+            labels: Vec::new(),
+            registers: FxHashMap::default(),
+            declarations: 0,
+            constants: FxHashMap::default(),
+            frame_top: 0,
+            sources: FxHashMap::default(),
+        };
+        decoder.body.refusal =
+            function.clusters.map(|line| unsupported(line, "clusters are not simulated"));
+        decoder.module.names.open();
+        let signature = if function.is_kernel {
+            Some(decoder.signature(function)?)
+        } else {
+            decoder.body.frame.results = decoder.formals(&function.results)?;
+            decoder.body.frame.parameters = decoder.formals(&function.parameters)?;
+            None
+        };
+        decoder.block(statements)?;
+        decoder.module.names.close();
+        Ok((decoder.finish(), signature))
+    }
+
+    fn finish(mut self) -> Body {
+        self.guard = None;
+        self.emit(if self.is_kernel { Op::Exit } else { Op::Return });
+        for instruction in &mut self.body.code {
+            for target in instruction.op.targets_mut() {
+                *target = self.labels[*target as usize];
+            }
+        }
+        self.body.code.shrink_to_fit();
+        self.body
+    }
+
+    fn signature(&mut self, function: &syntax::Function<'a>) -> Result<Signature> {
+        let mut parameters = Vec::new();
+        let mut end = 0u64;
+        for variable in &function.parameters {
+            let offset = end.next_multiple_of(variable.alignment.into());
+            end = offset + variable.bytes;
+            let extent = Extent { offset: offset as u32, bytes: variable.bytes as u32 };
+            let symbol = match variable.storage {
+                _ if end > PARAMETER_LIMIT => {
+                    let message = format!("the parameters take more than {PARAMETER_LIMIT} bytes");
+                    return Err(Error::invalid_ptx(variable.line, message));
+                }
+                Storage::Parameter => Symbol::Argument(extent),
+                Storage::Opaque => Symbol::Opaque,
+                _ => return Err(Error::invalid_ptx(variable.line, "a kernel takes only `.param`")),
+            };
+            self.module.declare(variable.name, symbol, variable.element.bytes(), variable.line)?;
+            parameters.push(Parameter { offset: extent.offset, size: extent.bytes });
+        }
+        let &syntax::Function { name, max_threads, required_threads, .. } = function;
+        Ok(Signature { name: name.to_owned(), parameters, max_threads, required_threads })
+    }
+
+    fn formals(&mut self, variables: &[Variable<'a>]) -> Result<Vec<Binding>> {
+        let bind = |variable: &Variable<'a>| {
+            if variable.storage == Storage::Register {
+                let name = self.declare_register(variable)?;
+                let slot = self.slot_of(name);
+                let bytes = name.bits.next_multiple_of(32) / 8 * name.vector;
+                return Ok(Binding::Register { slot, bytes });
+            }
+            let Extent { offset, bytes } = self.declare_in_frame(variable, true)?;
+            Ok(Binding::Frame { offset, bytes })
+        };
+        variables.iter().map(bind).collect()
+    }
+
+    fn block(&mut self, statements: &'a [Statement<'a>]) -> Result<()> {
+        self.module.names.open();
+        let frame_top = self.frame_top;
+        let mut label = self.labels.len();
+        self.declare_labels(statements)?;
+        for statement in statements {
+            match statement {
+                Statement::Instruction(instruction) => self.statement(instruction)?,
+                Statement::Label { .. } => {
+                    self.labels[label] = self.body.code.len() as Pc;
+                    label += 1;
+                }
+                Statement::Declaration(variable) => self.declare(variable)?,
+                Statement::Block(inner) => self.block(inner)?,
+                Statement::Targets { .. } => {}
+                Statement::Source { position, inlined_at } => self.locate(*position, *inlined_at),
+            }
+        }
+        // The parameters of one call make way for those of the next.
+        let kept = self.body.frame.variables.last().map_or(0, |variable| variable.range.end);
+        self.frame_top = frame_top.max(kept);
+        self.module.names.close();
+        Ok(())
+    }
+
+    /// Labels can be used before they are defined.
+    fn declare_labels(&mut self, statements: &[Statement<'a>]) -> Result<()> {
+        for statement in statements {
+            if let &Statement::Label { line, name } = statement {
+                self.module.declare(name, Symbol::Label(self.labels.len() as Pc), 0, line)?;
+                self.labels.push(0);
+            }
+        }
+        for statement in statements {
+            let Statement::Targets { line, name, members } = statement else { continue };
+            let mut labels = Vec::new();
+            for member in members {
+                match self.module.names.get(member) {
+                    Some(Symbol::Label(label)) => labels.push(label),
+                    _ => drop(self.module.item(member, *line)?),
+                }
+            }
+            self.module.declare(name, Symbol::Targets(labels.into()), 0, *line)?;
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, instruction: &'a syntax::Instruction<'a>) -> Result<()> {
+        let syntax::Instruction { line, mnemonic, .. } = instruction;
+        self.origin.ptx_line = *line;
+        match self.instruction(instruction) {
+            Ok(()) => {}
+            Err(Rejection::Invalid(reason)) => {
+                return Err(Error::invalid_ptx(*line, format!("`{mnemonic:.200}`: {reason}")));
+            }
+            Err(Rejection::Unsupported(reason)) => {
+                let refusal = || unsupported(*line, format!("`{mnemonic:.200}`: {reason}"));
+                self.body.refusal.get_or_insert_with(refusal);
+            }
+        }
+        Ok(())
+    }
+
+    fn locate(&mut self, position: SourcePosition, inlined_at: Option<SourcePosition>) {
+        // Line 0 marks code that the compiler merged from several places.
+        if position.line == 0 && self.origin.source.is_some() {
+            return;
+        }
+        let lines = &mut self.module.program.lines;
+        let caller = inlined_at
+            .map(|at| self.sources.get(&at).copied().unwrap_or_else(|| lines.add(at, None)));
+        let entry = lines.add(position, caller);
+        self.sources.insert(position, entry);
+        self.origin.source = Some(entry);
+    }
+
+    fn declare(&mut self, variable: &Variable<'a>) -> Result<()> {
+        match variable.storage {
+            Storage::Register => self.declare_register(variable).map(drop),
+            Storage::Local => self.declare_in_frame(variable, true).map(drop),
+            Storage::Parameter => self.declare_in_frame(variable, false).map(drop),
+            _ => {
+                let index = self.module.declare_variable(variable)?;
+                self.module.initialize(index, variable)
+            }
+        }
+    }
+
+    fn declare_register(&mut self, variable: &Variable<'a>) -> Result<RegisterName> {
+        self.declarations += 1;
+        let (bits, vector) = (variable.element.bits(), variable.vector);
+        let name = RegisterName { key: (self.declarations, 0), bits, vector };
+        let key = (variable.name, variable.family.is_some());
+        (self.module.names.declare(key, Symbol::Register(name), variable.family.unwrap_or(0)))
+            .map_err(|message| Error::invalid_ptx(variable.line, message))?;
+        Ok(name)
+    }
+
+    fn declare_in_frame(&mut self, variable: &Variable<'a>, addressable: bool) -> Result<Extent> {
+        let alignment = variable.alignment.max(16);
+        let offset = (self.frame_top + LOCAL_GAP).next_multiple_of(alignment);
+        let end = u64::from(offset) + variable.bytes;
+        if end > 1 << 30 {
+            return Err(Error::invalid_ptx(variable.line, "the function's frame is over 1 GiB"));
+        }
+        self.frame_top = end as u32;
+        let frame = &mut self.body.frame;
+        frame.alignment = frame.alignment.max(alignment);
+        frame.bytes = frame.bytes.max(self.frame_top.next_multiple_of(16));
+        if addressable {
+            let name = variable.name.to_owned();
+            frame.variables.push(LocalVariable { name, range: offset..self.frame_top });
+        }
+        let extent = Extent { offset, bytes: variable.bytes as u32 };
+        let element = variable.element.bytes();
+        self.module.declare(variable.name, Symbol::Frame(extent), element, variable.line)?;
+        Ok(extent)
+    }
+
+    pub(super) fn emit(&mut self, op: Op) {
+        self.body.code.push(Instruction { guard: self.guard, op, origin: self.origin });
+    }
+
+    /// A new register of so many columns.
+    pub(super) fn temporary(&mut self, columns: usize) -> Slot {
+        let first = self.body.owners.len();
+        self.body.owners.resize(first + columns, first as u32);
+        Slot::register(first)
+    }
+
+    pub(super) fn slot_of(&mut self, name: RegisterName) -> Slot {
+        if let Some(&slot) = self.registers.get(&name.key) {
+            return slot;
+        }
+        let slot = self.temporary((name.bits.div_ceil(32) * name.vector) as usize);
+        self.registers.insert(name.key, slot);
+        slot
+    }
+
+    pub(super) fn constant(&mut self, value: Uniform, columns: usize) -> Slot {
+        let pool = &mut self.body.constants;
+        *self.constants.entry((value, columns)).or_insert_with(|| {
+            let slot = Slot::constant(pool.len());
+            pool.extend((0..columns).map(|column| match column {
+                0 | 1 => Constant { value, upper: column == 1 },
+                _ => Constant { value: Uniform::Literal(0), upper: false },
+            }));
+            slot
+        })
+    }
+
+    pub(super) fn word(&mut self, value: u32) -> Slot {
+        self.constant(Uniform::Literal(value.into()), 1)
+    }
+}

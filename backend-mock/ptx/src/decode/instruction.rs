@@ -1,0 +1,142 @@
+//! Sends each instruction to the decoder of its family.
+
+use super::Decoded;
+use super::function::Decoder;
+use crate::isa::{Mnemonic, Rejection};
+use crate::program::{Guard, Op};
+use crate::syntax::{Instruction, Operand};
+
+/// The opcodes of PTX that are not simulated in any form, by what they belong to.
+const NOT_SIMULATED: &[(&str, &[&str])] = &[
+    ("textures are", &["tex", "tld4", "txq", "istypep"]),
+    ("surfaces are", &["suld", "sust", "sured", "suq"]),
+    ("clusters are", &["mapa", "getctarank", "clusterlaunchcontrol"]),
+    ("tensor maps are", &["tensormap"]),
+    ("warpgroup matrix instructions are", &["wgmma"]),
+    ("tensor memory is", &["tcgen05"]),
+    ("multicast memory is", &["multimem"]),
+    ("discarding cached data is", &["discard"]),
+    ("a debugger is", &["brkpt"]),
+];
+
+/// Modifiers that make an opcode that is simulated into a form that is not.
+const UNSIMULATED_FORMS: &[&str] = &["bulk", "reduce", "tensor", "tensormap", "tensormap::generic"];
+
+/// Modifiers of forms from later architectures, which no family takes.
+const LATER_MODIFIERS: &[&str] = &[
+    "v8",
+    "rs",
+    "f32x2",
+    "oob",
+    "abs",
+    "NaN",
+    "e2m1x2",
+    "e2m3x2",
+    "e3m2x2",
+    "ue8m0x2",
+    "e2m1x4",
+    "e2m3x4",
+    "e3m2x4",
+    "e4m3x4",
+    "e5m2x4",
+    "block_scale",
+];
+
+impl<'a> Decoder<'_, 'a> {
+    pub(super) fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Decoded {
+        let Instruction { guard, mnemonic: text, operands, .. } = instruction;
+        self.guard = None;
+        if let Some((name, negated)) = *guard {
+            self.guard = Some(Guard { predicate: self.predicate(&Operand::Name(name))?, negated });
+        }
+        let paired = matches!(operands.first(), Some(Operand::Pair(_)));
+        let mnemonic = &mut Mnemonic::new(text, operands.len(), paired);
+        let family: fn(&mut Self, &mut Mnemonic<'_>, &[Operand<'_>]) -> Decoded =
+            match mnemonic.opcode {
+                "mov" => Self::mov,
+                "cvta" => Self::convert_address,
+                "isspacep" => Self::test_space,
+                "ld" | "ldu" => Self::load,
+                "st" => Self::store,
+                "atom" | "red" => Self::atomic,
+                "alloca" | "stacksave" | "stackrestore" => Self::stack,
+                "bra" | "brx" => Self::branch,
+                "call" => Self::call,
+                "ret" | "exit" | "trap" => Self::leave,
+                "nanosleep" => Self::sleep,
+                "bar" | "barrier" => Self::barrier,
+                "fence" | "membar" => Self::fence,
+                "shfl" | "vote" | "match" | "redux" | "elect" => Self::collective,
+                "activemask" => Self::active_mask,
+                "cp" => Self::copy_async,
+                "mbarrier" => Self::mbarrier,
+                "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => Self::matrix,
+                "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "pmevent"
+                | "setmaxnreg" | "griddepcontrol" => Self::hint,
+                _ => return self.arithmetic(text, mnemonic, operands),
+            };
+        if let Some(form) = mnemonic.remaining().iter().find(|m| UNSIMULATED_FORMS.contains(m)) {
+            return Err(Rejection::unsupported(format!("the `.{form}` form is not simulated")));
+        }
+        finish(family(self, mnemonic, operands), mnemonic)
+    }
+
+    /// Instructions that tune caches, counters and scheduling, and change no result.
+    ///
+    /// `griddepcontrol` is among them because launches never overlap here.
+    fn hint(&mut self, mnemonic: &mut Mnemonic<'_>, operands: &[Operand<'_>]) -> Decoded {
+        while mnemonic.take_with(Some).is_some() {}
+        if let ("createpolicy", Some(policy)) = (mnemonic.opcode, operands.first()) {
+            let (policy, zero) = (self.destination(policy, 64)?, self.literal(0, 64));
+            self.copy(policy, zero, 2);
+        }
+        for operand in operands {
+            if let Operand::Address(..) = operand {
+                self.access(None, operand, 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, mnemonic: &mut Mnemonic<'_>, operands: &[Operand<'_>]) -> Decoded {
+        let [] = exactly(operands)?;
+        mnemonic.take("uni");
+        self.emit(match mnemonic.opcode {
+            "trap" => Op::Trap,
+            "ret" if !self.is_kernel => Op::Return,
+            _ => Op::Exit,
+        });
+        Ok(())
+    }
+}
+
+/// Refuses an instruction whose decoder has failed, or has left part of its mnemonic unread.
+pub(super) fn finish<T>(decoded: Decoded<T>, mnemonic: &Mnemonic<'_>) -> Decoded<T> {
+    if let Some(later) = mnemonic.remaining().iter().find(|left| LATER_MODIFIERS.contains(left)) {
+        return Err(Rejection::unsupported(format!("the `.{later}` form is not simulated")));
+    }
+    let decoded = decoded?;
+    match mnemonic.remaining() {
+        [] if mnemonic.selectors.is_empty() => Ok(decoded),
+        [] => Err(Rejection::invalid("its operands take no sign or selector")),
+        [left, ..] => Err(Rejection::invalid(format!("unexpected modifier `.{left:.60}`"))),
+    }
+}
+
+/// Why `opcode`, which no family claims, is refused.
+pub(super) fn unknown(opcode: &str) -> Rejection {
+    match NOT_SIMULATED.iter().find(|(_, opcodes)| opcodes.contains(&opcode)) {
+        Some((subject, _)) => Rejection::unsupported(format!("{subject} not simulated")),
+        None => Rejection::invalid("unknown instruction"),
+    }
+}
+
+pub(super) fn exactly<'o, 'a, const N: usize>(
+    operands: &'o [Operand<'a>],
+) -> Decoded<&'o [Operand<'a>; N]> {
+    operands.try_into().map_err(|_| miscounted(N, operands.len()))
+}
+
+pub(super) fn miscounted(expected: usize, found: usize) -> Rejection {
+    Rejection::invalid(format!("it takes {expected} operands, not {found}"))
+}

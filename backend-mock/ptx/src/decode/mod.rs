@@ -1,0 +1,153 @@
+//! From the syntax tree to a [`Program`]: resolves names, checks operands and picks operations.
+
+mod asynchronous;
+mod atomic;
+mod compute;
+mod control;
+mod function;
+mod instruction;
+mod matrix;
+mod memory;
+mod moves;
+mod names;
+mod operand;
+mod special;
+mod synchronization;
+
+use compute::Operations;
+use function::Decoder;
+use names::{Names, Symbol};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::isa::Rejection;
+use crate::program::{Function, Item, Program, Variable};
+use crate::report::Space;
+use crate::syntax::{self, Initializer, Relocation, Storage};
+
+/// The result of decoding part of an instruction, whose line is not known at that depth.
+type Decoded<T = ()> = Result<T, Rejection>;
+
+/// What the decoders of a module's functions share.
+#[derive(Debug, Default)]
+struct ModuleScope<'a> {
+    architecture: u32,
+    program: Program,
+    names: Names<'a>,
+    operations: Operations,
+    /// For each function, the sizes of its results and of its parameters.
+    prototypes: Vec<[Vec<u64>; 2]>,
+}
+
+pub(crate) fn decode(module: &syntax::Module<'_>) -> Result<Program> {
+    let mut scope = ModuleScope { architecture: module.architecture, ..ModuleScope::default() };
+    scope.program.lines.files = module.files.iter().cloned().collect();
+    let indices: Vec<usize> = (module.functions.iter())
+        .map(|function| scope.declare_function(function))
+        .collect::<Result<_>>()?;
+    for alias in &module.aliases {
+        let target = scope.item(alias.target, alias.line)?;
+        // The alias has a declaration of its own, which this one hides.
+        scope.names.open();
+        scope.declare(alias.name, Symbol::Item(target), 0, alias.line)?;
+    }
+    let items: Vec<_> = (module.variables.iter())
+        .map(|variable| scope.declare_variable(variable))
+        .collect::<Result<_>>()?;
+    for (variable, item) in module.variables.iter().zip(items) {
+        scope.initialize(item, variable)?;
+    }
+    for (function, index) in module.functions.iter().zip(indices) {
+        let Some(statements) = &function.body else { continue };
+        if scope.program.functions[index].body.is_some() {
+            let message = format!("`{:.200}` is defined twice", function.name);
+            return Err(Error::invalid_ptx(function.line, message));
+        }
+        let (mut body, signature) = Decoder::run(&mut scope, function, statements)?;
+        if !module.wide_addresses {
+            body.refusal = Some(unsupported(function.line, "32-bit addresses are not simulated"));
+        }
+        let decoded = &mut scope.program.functions[index];
+        (decoded.body, decoded.signature) = (Some(body), signature);
+    }
+    Ok(scope.program)
+}
+
+fn unsupported(line: u32, message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unsupported, message).at(line)
+}
+
+impl<'a> ModuleScope<'a> {
+    fn declare(&mut self, name: &'a str, symbol: Symbol, element: u32, line: u32) -> Result<()> {
+        let declared = self.names.declare((name, false), symbol, element);
+        declared.map_err(|message| Error::invalid_ptx(line, message))
+    }
+
+    fn item(&self, name: &str, line: u32) -> Result<Item> {
+        match self.names.get(name) {
+            Some(Symbol::Item(item)) => Ok(item),
+            _ => Err(Error::invalid_ptx(line, format!("`{name:.200}` is not declared"))),
+        }
+    }
+
+    fn declare_function(&mut self, function: &syntax::Function<'a>) -> Result<usize> {
+        let prototype = [&function.results, &function.parameters]
+            .map(|list| list.iter().map(|variable| variable.bytes).collect());
+        if let Some(Symbol::Item(Item::Function(index))) = self.names.get(function.name) {
+            if self.prototypes[index] == prototype {
+                return Ok(index);
+            }
+            let message = format!("`{:.200}` was declared with other parameters", function.name);
+            return Err(Error::invalid_ptx(function.line, message));
+        }
+        let index = self.program.functions.len();
+        self.declare(function.name, Symbol::Item(Item::Function(index)), 0, function.line)?;
+        self.prototypes.push(prototype);
+        let name = function.name.to_owned();
+        let declared = Function { name, line: function.line, signature: None, body: None };
+        self.program.functions.push(declared);
+        Ok(index)
+    }
+
+    /// Declares a variable that outlives a call, and gives its index if it has an address.
+    fn declare_variable(&mut self, variable: &syntax::Variable<'a>) -> Result<Option<usize>> {
+        let &syntax::Variable { name, line, external, bytes, alignment, .. } = variable;
+        let space = match variable.storage {
+            Storage::Global => Space::Global,
+            Storage::Constant => Space::Constant,
+            Storage::Shared => Space::Shared,
+            Storage::Opaque => return self.declare(name, Symbol::Opaque, 0, line).map(|()| None),
+            _ => return Err(Error::invalid_ptx(line, "this can only be declared in a function")),
+        };
+        let initializer = Initializer::default();
+        let declared =
+            Variable { name: name.to_owned(), space, external, bytes, alignment, initializer };
+        if let Some(Symbol::Item(Item::Variable(index))) = self.names.get(name)
+            && let earlier = &mut self.program.variables[index]
+            && (earlier.external || external)
+            && earlier.space == space
+            && space != Space::Shared
+        {
+            if earlier.external {
+                *earlier = declared;
+            }
+            return Ok(Some(index));
+        }
+        let index = self.program.variables.len();
+        self.program.variables.push(declared);
+        self.declare(name, Symbol::Item(Item::Variable(index)), variable.element.bytes(), line)?;
+        Ok(Some(index))
+    }
+
+    fn initialize(&mut self, index: Option<usize>, variable: &syntax::Variable<'a>) -> Result<()> {
+        let Some(index) = index.filter(|_| !variable.external) else { return Ok(()) };
+        let addresses = (variable.initializer.addresses.iter())
+            .map(|&Relocation { offset, symbol, addend, ref bytes }| {
+                let symbol = self.item(symbol, variable.line)?;
+                Ok(Relocation { offset, symbol, addend, bytes: bytes.clone() })
+            })
+            .collect::<Result<_>>()?;
+        let runs = variable.initializer.runs.clone();
+        self.program.variables[index].initializer = Initializer { runs, addresses };
+        Ok(())
+    }
+}

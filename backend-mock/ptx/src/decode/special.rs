@@ -1,0 +1,78 @@
+//! The names of the special registers.
+
+use super::Decoded;
+use crate::isa::Rejection;
+use crate::program::{Special, Uniform};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum SpecialRegister {
+    Uniform(Uniform),
+    /// The register, and which of its columns the name starts at.
+    Varying(Special, usize),
+}
+
+/// Element `axis` of a special register that is a vector.
+pub(super) fn vector(name: &str, axis: usize) -> Option<SpecialRegister> {
+    Some(match (name, axis) {
+        ("%tid", 0..3) => SpecialRegister::Varying(Special::Thread(axis), 0),
+        ("%ctaid", 0..3) => SpecialRegister::Varying(Special::Block(axis), 0),
+        ("%ntid", 0..3) => SpecialRegister::Uniform(Uniform::BlockExtent(axis)),
+        ("%nctaid", 0..3) => SpecialRegister::Uniform(Uniform::GridExtent(axis)),
+        ("%tid" | "%ctaid" | "%ntid" | "%nctaid", 3) => {
+            SpecialRegister::Uniform(Uniform::Literal(0))
+        }
+        _ => return None,
+    })
+}
+
+/// The special register called `name`, or `None` if PTX has none.
+pub(super) fn scalar(name: &str) -> Option<Decoded<SpecialRegister>> {
+    let varying = |register| SpecialRegister::Varying(register, 0);
+    let lanes = |below, own, above| varying(Special::LaneMask { below, own, above });
+    let uniform = SpecialRegister::Uniform;
+    let numbered = |prefix: &str, count: u32| {
+        name.strip_prefix(prefix).and_then(|n| n.parse().ok()).is_some_and(|n: u32| n < count)
+    };
+    Some(Ok(match name {
+        "%laneid" => varying(Special::Lane),
+        "%warpid" => varying(Special::Warp),
+        "%smid" => varying(Special::Multiprocessor),
+        "%lanemask_eq" => lanes(false, true, false),
+        "%lanemask_lt" => lanes(true, false, false),
+        "%lanemask_le" => lanes(true, true, false),
+        "%lanemask_gt" => lanes(false, false, true),
+        "%lanemask_ge" => lanes(false, true, true),
+        "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => varying(Special::Clock),
+        "%clock_hi" | "%globaltimer_hi" => SpecialRegister::Varying(Special::Clock, 1),
+        "%nwarpid" => uniform(Uniform::Literal(64)),
+        "%gridid" => uniform(Uniform::Literal(1)),
+        "%nsmid" => uniform(Uniform::Multiprocessors),
+        "%dynamic_smem_size" => uniform(Uniform::DynamicSharedBytes),
+        "%total_smem_size" => uniform(Uniform::TotalSharedBytes),
+        "%envreg1" => uniform(Uniform::GridWorkspace { upper: true }),
+        "%envreg2" => uniform(Uniform::GridWorkspace { upper: false }),
+        _ if numbered("%envreg", 32) => uniform(Uniform::Literal(0)),
+        _ if numbered("%pm", 8) || NOT_SIMULATED.iter().any(|start| name.starts_with(start)) => {
+            return Some(Err(Rejection::unsupported(format!("`{name:.60}` is not simulated"))));
+        }
+        _ => return None,
+    }))
+}
+
+/// How the names of the other special registers start.
+const NOT_SIMULATED: &[&str] = &[
+    "%cluster",
+    "%nclusterid",
+    "%is_explicit_cluster",
+    "%reserved_smem_offset",
+    "%aggr_smem_size",
+    "%current_graph_exec",
+    "%pm0_64",
+    "%pm1_64",
+    "%pm2_64",
+    "%pm3_64",
+    "%pm4_64",
+    "%pm5_64",
+    "%pm6_64",
+    "%pm7_64",
+];

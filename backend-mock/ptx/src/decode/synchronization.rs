@@ -1,0 +1,179 @@
+//! Barriers, fences and the instructions that lanes of a warp run together.
+
+use super::Decoded;
+use super::function::Decoder;
+use super::instruction::{exactly, miscounted};
+use super::memory::{take_scope, take_semantics};
+use super::operand::{columns, immediate};
+use crate::isa::{Mnemonic, Rejection, Type};
+use crate::program::{
+    Barrier, BarrierKind, Collective, CollectiveKind, Op, Reduction, Scope, Shuffle, Special, Tally,
+};
+use crate::syntax::Operand;
+
+/// A collective's kind, with the widths of its results and of its arguments before the mask.
+type CollectiveForm = (CollectiveKind, &'static [u32], &'static [u32]);
+
+impl Decoder<'_, '_> {
+    pub(super) fn barrier(
+        &mut self,
+        mnemonic: &mut Mnemonic<'_>,
+        operands: &[Operand<'_>],
+    ) -> Decoded {
+        if mnemonic.take("cluster") {
+            return Err(Rejection::unsupported("clusters are not simulated"));
+        }
+        if mnemonic.take("warp") {
+            return self.collective(mnemonic, operands);
+        }
+        mnemonic.take("cta");
+        let aligned = mnemonic.take("aligned") || mnemonic.opcode == "bar";
+        let action = mnemonic.require(&["sync", "arrive", "red"].map(|name| (name, name)))?;
+        let (kind, operands) = match (action, operands) {
+            ("sync", _) => (BarrierKind::Sync, operands),
+            ("arrive", [_, _]) => (BarrierKind::Arrive, operands),
+            ("red", [result, between @ .., predicate]) => {
+                let tallies = [("popc", Tally::Count), ("and", Tally::All), ("or", Tally::Any)];
+                let tally = mnemonic.require(&tallies)?;
+                let result_type = if tally == Tally::Count { ("u32", 32) } else { ("pred", 1) };
+                let result = self.destination(result, mnemonic.require(&[result_type])?)?;
+                (
+                    BarrierKind::Reduce { tally, predicate: self.predicate(predicate)?, result },
+                    between,
+                )
+            }
+            _ => return Err(miscounted(2, operands.len())),
+        };
+        let (number, threads) = match operands {
+            [number] => (number, None),
+            [number, threads] => (number, Some(threads)),
+            _ => return Err(Rejection::invalid("expected a barrier and perhaps a thread count")),
+        };
+        if immediate(number).is_ok_and(|number| number >= 16) {
+            return Err(Rejection::invalid("barriers are numbered from 0 to 15"));
+        }
+        if threads.is_some_and(|threads| immediate(threads).is_ok_and(|count| count % 32 != 0)) {
+            return Err(Rejection::invalid("the thread count is not a multiple of 32"));
+        }
+        let number = self.source(number, 32)?;
+        let threads = threads.map(|threads| self.source(threads, 32)).transpose()?;
+        self.emit(Op::Barrier(Box::new(Barrier { kind, number, threads, aligned })));
+        Ok(())
+    }
+
+    pub(super) fn fence(
+        &mut self,
+        mnemonic: &mut Mnemonic<'_>,
+        operands: &[Operand<'_>],
+    ) -> Decoded {
+        let [] = exactly(operands)?;
+        if mnemonic.take("proxy") {
+            // Every access that is simulated goes through the one generic proxy.
+            while mnemonic.take_with(Some).is_some() {}
+            return Ok(());
+        }
+        take_semantics(mnemonic);
+        mnemonic.take("sc");
+        mnemonic.take_with(|name| {
+            (name == "mbarrier_init" || name.starts_with("sync_restrict::")).then_some(())
+        });
+        let scope = take_scope(mnemonic).or(mnemonic.pick(&[("gl", Scope::Device)]));
+        self.emit(Op::Fence(scope.ok_or_else(|| Rejection::invalid("it needs a scope"))?));
+        Ok(())
+    }
+
+    pub(super) fn active_mask(
+        &mut self,
+        mnemonic: &mut Mnemonic<'_>,
+        operands: &[Operand<'_>],
+    ) -> Decoded {
+        let [result] = exactly(operands)?;
+        let result = self.destination(result, mnemonic.require(&[("b32", 32)])?)?;
+        self.emit(Op::Special { result, register: Special::ActiveMask });
+        Ok(())
+    }
+
+    pub(super) fn collective(
+        &mut self,
+        mnemonic: &mut Mnemonic<'_>,
+        operands: &[Operand<'_>],
+    ) -> Decoded {
+        let has_mask = mnemonic.take("sync");
+        let predates_masks =
+            matches!(mnemonic.opcode, "shfl" | "vote") && self.module.architecture < 70;
+        if !has_mask && !predates_masks {
+            return Err(Rejection::invalid("it needs `.sync`"));
+        }
+        let (kind, result_bits, argument_bits) = collective_form(mnemonic)?;
+        let first_source = result_bits.len().min(1);
+        let expected = first_source + argument_bits.len() + usize::from(has_mask);
+        if operands.len() != expected {
+            return Err(miscounted(expected, operands.len()));
+        }
+        let mut arguments = Vec::new();
+        for (operand, &bits) in operands[first_source..].iter().zip(argument_bits) {
+            let slot = self.source(operand, bits)?;
+            arguments.extend((0..columns(bits)).map(|column| slot.plus(column)));
+        }
+        let members = has_mask.then(|| self.source(&operands[expected - 1], 32)).transpose()?;
+        let destinations = match &operands[..first_source] {
+            [Operand::Pair(pair)] if result_bits.len() == 2 => &pair[..],
+            single => single,
+        };
+        let results = (destinations.iter().zip(result_bits))
+            .map(|(operand, &bits)| self.destination(operand, bits))
+            .collect::<Decoded<_>>()?;
+        self.emit(Op::Collective(Box::new(Collective { kind, members, arguments, results })));
+        Ok(())
+    }
+}
+
+fn collective_form(mnemonic: &mut Mnemonic<'_>) -> Decoded<CollectiveForm> {
+    use CollectiveKind::{Elect, MatchAll, MatchAny, Reduce, Sync, Vote};
+    let opcode = mnemonic.opcode;
+    Ok(match opcode {
+        "shfl" => {
+            use Shuffle::{Butterfly, Down, Index, Up};
+            let mode = mnemonic.require(&[
+                ("up", Up),
+                ("down", Down),
+                ("bfly", Butterfly),
+                ("idx", Index),
+            ])?;
+            mnemonic.require(&[("b32", ())])?;
+            (CollectiveKind::Shuffle(mode), &[32, 1], &[32, 32, 32])
+        }
+        "vote" => {
+            use Tally::{All, Any, Ballot, Uniform};
+            let tally = mnemonic.require(&[
+                ("all", All),
+                ("any", Any),
+                ("uni", Uniform),
+                ("ballot", Ballot),
+            ])?;
+            let result = if tally == Ballot { ("b32", &[32]) } else { ("pred", &[1]) };
+            (Vote(tally), mnemonic.require(&[result])?, &[1])
+        }
+        "match" => {
+            let value = mnemonic.require(&[("b32", &[32]), ("b64", &[64])])?;
+            let all = mnemonic.require(&[("any", false), ("all", true)])?;
+            if all { (MatchAll, &[32, 1], value) } else { (MatchAny, &[32], value) }
+        }
+        "redux" => {
+            use Reduction::{Add, And, Max, Min, Or, Xor};
+            let signed = match mnemonic.take_type()? {
+                Type::F32 => {
+                    return Err(Rejection::unsupported("the `.f32` form is not simulated"));
+                }
+                element @ (Type::S32 | Type::U32 | Type::B32) => element.is_signed(),
+                _ => return Err(Rejection::invalid("it does not take this type")),
+            };
+            let (min, max) = (Min { signed }, Max { signed });
+            let reductions =
+                [("add", Add), ("min", min), ("max", max), ("and", And), ("or", Or), ("xor", Xor)];
+            (Reduce(mnemonic.require(&reductions)?), &[32], &[32])
+        }
+        "elect" => (Elect, &[32, 1], &[]),
+        _ => (Sync, &[], &[]),
+    })
+}

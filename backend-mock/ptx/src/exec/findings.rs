@@ -1,0 +1,107 @@
+//! How a running warp consults the checks that are not about one access, and reports what they find.
+
+use super::turn::Turn;
+use super::{Flow, Halt};
+use crate::check::bounds::Request;
+use crate::check::definedness::Source;
+use crate::check::races::Order;
+use crate::lanes::{LaneMask, Slot, WARP};
+use crate::report::{Actor, FindingKind, Incident, Place, Space};
+
+impl Turn<'_, '_, '_> {
+    /// One of the running lanes, at the current instruction.
+    pub(super) fn actor(&self, action: &'static str, lane: usize) -> Actor {
+        self.path.actor(action, self.block.index, self.warp.number * WARP + lane)
+    }
+
+    /// The same lane, at an instruction that it ran earlier.
+    pub(super) fn earlier_actor(&self, action: &'static str, lane: usize, pc: u32) -> Actor {
+        Actor { pc, calls: Vec::new(), ..self.actor(action, lane) }
+    }
+
+    #[cold]
+    pub(super) fn report(&mut self, incident: Incident) -> Flow {
+        self.record.report(incident)
+    }
+
+    /// Reports a finding of a kind that ends the launch.
+    #[cold]
+    pub(super) fn fault<T>(&mut self, incident: Incident) -> Flow<T> {
+        self.report(incident).and(Err(Halt::Finding))
+    }
+
+    /// Tells the race check, if it is on, of some synchronization by this warp.
+    #[inline(always)]
+    pub(super) fn ordering<T: Default>(&mut self, event: impl FnOnce(&mut Order, usize) -> T) -> T {
+        self.block
+            .races
+            .as_mut()
+            .map(|races| event(&mut races.order, self.warp.number))
+            .unwrap_or_default()
+    }
+
+    /// Reports if, in any of `lanes`, the bits of `mask` in `slot` are not all defined.
+    #[inline(always)]
+    pub(super) fn require_defined(
+        &mut self,
+        slot: Slot,
+        mask: u32,
+        lanes: LaneMask,
+        action: &'static str,
+    ) -> Flow {
+        let Some(taint) = self.warp.registers.taints.get(self.path.activation.base, slot) else {
+            return Ok(());
+        };
+        match (taint.lanes(mask) & lanes).next() {
+            Some(lane) => self.undefined_use(action, lane, taint.sources[lane]),
+            None => Ok(()),
+        }
+    }
+
+    #[cold]
+    pub(super) fn undefined_use(
+        &mut self,
+        action: &'static str,
+        lane: usize,
+        source: Source,
+    ) -> Flow {
+        let actor = self.actor(action, lane);
+        let unwritten = format!("this {action} depends on memory that was never written");
+        self.report(match source {
+            Source::Unknown => Incident::new(FindingKind::UnwrittenUse, actor, unwritten),
+            Source::Memory { site, space, address } => {
+                let pc = self.context.kernel.sites[site as usize].pc;
+                (Incident::new(FindingKind::UnwrittenUse, actor, unwritten))
+                    .at(self.place(site, space, address, lane))
+                    .after(self.earlier_actor("read", lane, pc))
+            }
+            Source::AbsentLane { pc, lane: absent } => {
+                let detail = format!(
+                    "this {action} uses a value shuffled from lane {absent}, which took no part"
+                );
+                Incident::new(FindingKind::WarpMask, actor, detail)
+                    .after(self.earlier_actor("shuffle", lane, pc))
+            }
+        })
+    }
+
+    /// Names the memory that `lane` reaches at `address` with the access at `site`.
+    pub(super) fn place(&self, site: u32, space: Space, address: u64, lane: usize) -> Place {
+        let request = Request {
+            site,
+            shared: space == Space::Shared,
+            range: address..address.saturating_add(1),
+            writes: false,
+        };
+        match space {
+            Space::Global | Space::Constant | Space::Shared => self.context.bounds.place(&request),
+            Space::Parameter => Place::new(
+                space,
+                address,
+                "parameters",
+                &(0..self.context.launch.parameters.len() as u64),
+            ),
+            Space::Local => self.local_place(address, lane),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! One host thread's share of a launch: which blocks are resident, and whether they get anywhere.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use rustc_hash::FxHasher;
+
+use super::block::{Block, Status};
+use super::context::Context;
+use super::{Flow, Halt};
+use crate::check::divergence::Divergence;
+use crate::check::races::{Conflict, History, Messages};
+use crate::memory::{Global, Payload};
+use crate::report::{FindingKind, Incident, Reporter};
+
+/// What a launch may print. The GPU's buffer holds less.
+const MOST_OUTPUT: usize = 64 << 20;
+
+/// What running some blocks leaves behind, beside memory.
+#[derive(Debug)]
+pub(super) struct Record<'a> {
+    pub reporter: Reporter<'a>,
+    pub output: Vec<u8>,
+    pub history: History,
+    pub instructions: u64,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn new(context: &Context<'a>) -> Self {
+        Self {
+            reporter: context.reporter(),
+            output: Vec::new(),
+            history: History::default(),
+            instructions: 0,
+        }
+    }
+
+    pub(super) fn report(&mut self, incident: Incident) -> Flow {
+        if self.reporter.report(incident) { Ok(()) } else { Err(Halt::Finding) }
+    }
+
+    pub(super) fn print(&mut self, text: &[u8]) {
+        self.output.extend(&text[..text.len().min(MOST_OUTPUT - self.output.len())]);
+    }
+}
+
+/// Tells a host thread that its work will be thrown away, as an earlier block has halted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cancellation<'a> {
+    pub first_halted: &'a AtomicU32,
+    pub own: u32,
+}
+
+impl Cancellation<'_> {
+    pub(super) fn is_due(self) -> bool {
+        self.first_halted.load(Relaxed) < self.own
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Machine<'m> {
+    pub context: &'m Context<'m>,
+    pub global: Global<'m>,
+    pub cancellation: Option<Cancellation<'m>>,
+    /// Counts what a waiting thread could be waiting for: changes to memory, exits, time.
+    pub progress: u64,
+    /// What the flags in global memory tell their readers.
+    pub messages: Messages,
+    pub divergence: Divergence,
+    pub scratch: Box<Scratch>,
+    /// Finished blocks, whose storage is used again.
+    spare: Vec<Block>,
+}
+
+/// Buffers that instructions use and leave.
+#[derive(Debug, Default)]
+pub(super) struct Scratch {
+    pub loaded: Payload,
+    pub stored: Payload,
+    pub conflicts: Vec<Conflict>,
+}
+
+impl<'m> Machine<'m> {
+    pub(super) fn new(context: &'m Context<'m>, global: Global<'m>) -> Self {
+        Self {
+            context,
+            global,
+            cancellation: None,
+            progress: 0,
+            messages: Messages::default(),
+            divergence: Divergence::default(),
+            scratch: Box::default(),
+            spare: Vec::new(),
+        }
+    }
+
+    /// Runs `waiting` to their ends.
+    ///
+    /// Blocks start in order, and only when all that are resident wait for another. So the usual
+    /// launch has one resident at a time, and none has more than the device would.
+    pub(super) fn run(&mut self, mut waiting: Range<u32>, record: &mut Record<'_>) -> Flow {
+        let mut resident = Vec::new();
+        let mut watchdog = Watchdog::default();
+        while !(resident.is_empty() && waiting.is_empty()) {
+            let (progress, unstarted) = (self.progress, waiting.len());
+            let mut all_wait_for_others = true;
+            for block in std::mem::take(&mut resident) {
+                all_wait_for_others &=
+                    self.resume(block, &mut resident, record)? != Status::PollingShared;
+            }
+            if all_wait_for_others {
+                let room = self.context.resident_blocks - resident.len();
+                for index in waiting.by_ref().take(resident.len().max(1).min(room)) {
+                    let mut block = self.spare.pop().unwrap_or_default();
+                    block.start(index, self.context);
+                    self.resume(block, &mut resident, record)?;
+                }
+                let blocks = resident.iter().chain(&self.spare).map(Block::host_bytes).sum::<u64>();
+                self.global.afford(blocks + record.history.host_bytes())?;
+            }
+            if (progress, unstarted) != (self.progress, waiting.len()) {
+                watchdog = Watchdog { since: record.instructions, ..Watchdog::default() };
+            } else if let Some(kind) =
+                watchdog.verdict(&resident, record.instructions, self.context)
+            {
+                return record.report(self.hang(kind, &resident[0], waiting.len()));
+            }
+        }
+        Ok(())
+    }
+
+    fn resume(
+        &mut self,
+        mut block: Block,
+        resident: &mut Vec<Block>,
+        record: &mut Record<'_>,
+    ) -> Flow<Status> {
+        let status = block.run(self, record)?;
+        if status == Status::Finished {
+            self.spare.push(block)
+        } else {
+            resident.push(block)
+        }
+        Ok(status)
+    }
+
+    fn hang(&self, kind: FindingKind, block: &Block, unstarted: usize) -> Incident {
+        let mut detail = String::from(
+            "every thread that can run is waiting in a loop for memory that no thread changes",
+        );
+        if unstarted > 0 {
+            let fit = self.context.resident_blocks;
+            detail += &format!(
+                "; {unstarted} blocks have not started, and {fit} fit on the device at once"
+            );
+        }
+        Incident::new(kind, block.running_thread(), detail)
+    }
+}
+
+/// Watches rounds in which nothing happens that a thread could be waiting for.
+#[derive(Debug, Default)]
+struct Watchdog {
+    /// The instruction count when something last happened.
+    since: u64,
+    rounds: u64,
+    fingerprint: u64,
+}
+
+impl Watchdog {
+    /// The longest cycle of states that is recognized, in rounds.
+    const PERIOD: u64 = 16;
+
+    /// If the threads come back to a state that they have been in, they will for ever. One that counts
+    /// its tries never does, and may yet give up, so only the budget stops it.
+    fn verdict(
+        &mut self,
+        resident: &[Block],
+        instructions: u64,
+        context: &Context<'_>,
+    ) -> Option<FindingKind> {
+        self.rounds += 1;
+        if instructions - self.since > context.options.instruction_budget {
+            return Some(FindingKind::BudgetExceeded);
+        }
+        let since_mark = self.rounds - (1 << self.rounds.ilog2());
+        if self.rounds < 4 || since_mark > Self::PERIOD {
+            return None;
+        }
+        let mut hasher = FxHasher::default();
+        resident.hash(&mut hasher);
+        if since_mark == 0 {
+            self.fingerprint = hasher.finish();
+        }
+        (since_mark > 0 && self.fingerprint == hasher.finish()).then_some(FindingKind::Deadlock)
+    }
+}

@@ -1,0 +1,151 @@
+//! Shares a grid's blocks among the host's cores.
+//!
+//! Blocks that cannot communicate run in waves of chunks. Every chunk of a wave sees global memory as
+//! the wave found it, and their drafts are committed in order. How a grid is cut up depends only on
+//! what its earlier blocks did, never on timing or on the number of cores, and so neither does any
+//! result.
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use super::context::Context;
+use super::machine::{Cancellation, Machine, Record};
+use super::{Flow, Halt};
+use crate::error::Result;
+use crate::launch::Outcome;
+use crate::memory::{Draft, Global, LINE, Line, Pages};
+
+/// The instructions in a chunk: some hundred microseconds' worth, far more than starting one costs.
+const CHUNK_INSTRUCTIONS: u64 = 20_000;
+const MOST_CHUNKS: u64 = 256;
+/// The host memory that the chunks of a wave may take between them.
+const WAVE_BYTES: u64 = 4 << 20;
+
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+
+pub(crate) fn run(context: &Context<'_>, pages: &mut Pages) -> Result<Outcome> {
+    let mut record = Record::new(context);
+    match run_grid(context, pages, &mut record) {
+        Ok(()) | Err(Halt::Finding) => Ok(Outcome {
+            output: String::from_utf8_lossy(&record.output).into_owned(),
+            findings: record.reporter.findings,
+            instructions: record.instructions,
+        }),
+        Err(Halt::Error(error)) => Err(error),
+    }
+}
+
+fn run_grid<'a>(context: &'a Context<'a>, pages: &mut Pages, record: &mut Record<'a>) -> Flow {
+    let blocks = context.launch.grid.count() as u32;
+    // The first block shows how much work a block is.
+    let mut next = if context.kernel.communicates { blocks } else { 1 };
+    let mut machine = Machine::new(context, Global::Exclusive(pages));
+    machine.run(0..next, record)?;
+    if record.instructions.saturating_mul((blocks - next).into()) < 4 * CHUNK_INSTRUCTIONS {
+        return machine.run(next..blocks, record);
+    }
+    drop(machine);
+
+    let mut drafts = Vec::new();
+    let mut chunks = 4;
+    while next < blocks {
+        let chunk_blocks = (CHUNK_INSTRUCTIONS * u64::from(next) / record.instructions).max(1);
+        let end = u64::from(blocks).min(u64::from(next) + chunks * chunk_blocks) as u32;
+        let mut wave_bytes = 0;
+        let wave = run_wave(context, pages, next..end, chunk_blocks as u32, &mut drafts);
+        let chunks_run = wave.len() as u64;
+        for mut chunk in wave {
+            wave_bytes += chunk.draft.host_bytes() + chunk.record.history.host_bytes();
+            let committed = commit(context, pages, record, &mut chunk);
+            committed.and(chunk.ending)?;
+            drafts.push(chunk.draft);
+        }
+        // Chunks that scatter their accesses all pay for the same memory, so few may exist at once.
+        let allowance = WAVE_BYTES.max(record.history.host_bytes() / 4);
+        chunks = (chunks_run * allowance / wave_bytes.max(1)).clamp(2, MOST_CHUNKS);
+        next = end;
+    }
+    Ok(())
+}
+
+/// Some consecutive blocks that have run, but whose effects nothing else has seen yet.
+struct Chunk<'a> {
+    first: u32,
+    draft: Draft,
+    record: Record<'a>,
+    ending: Flow,
+}
+
+/// Runs `blocks`, and gives their chunks in order, at least as far as the first that halts.
+fn run_wave<'a>(
+    context: &'a Context<'a>,
+    pages: &Pages,
+    blocks: Range<u32>,
+    chunk_blocks: u32,
+    spare_drafts: &mut Vec<Draft>,
+) -> Vec<Chunk<'a>> {
+    let firsts = blocks.clone().step_by(chunk_blocks as usize);
+    let threads = firsts.len().min(*CORES);
+    let (queue, first_halted) = (Mutex::new((firsts, spare_drafts)), AtomicU32::new(u32::MAX));
+    let take = || {
+        let (firsts, drafts) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let first = firsts.next().filter(|&first| first < first_halted.load(Relaxed))?;
+        Some((first, drafts.pop().unwrap_or_default()))
+    };
+    let work = || {
+        let mut machine = Machine::new(context, Global::Drafted(pages, Draft::default()));
+        let run_chunk = |(first, draft): (u32, Draft)| {
+            machine.global = Global::Drafted(pages, draft);
+            machine.cancellation = Some(Cancellation { first_halted: &first_halted, own: first });
+            let mut record = Record::new(context);
+            let ending =
+                machine.run(first..blocks.end.min(first.saturating_add(chunk_blocks)), &mut record);
+            if ending.is_err() {
+                first_halted.fetch_min(first, Relaxed);
+            }
+            Chunk { first, draft: machine.global.take_draft(), record, ending }
+        };
+        std::iter::from_fn(take).map(run_chunk).collect::<Vec<_>>()
+    };
+    let mut chunks = std::thread::scope(|scope| {
+        // If the host has no thread to spare, the others do its share.
+        let helpers: Vec<_> = (1..threads)
+            .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
+            .collect();
+        let mut chunks = work();
+        for helper in helpers {
+            chunks.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        chunks
+    });
+    chunks.sort_unstable_by_key(|chunk| chunk.first);
+    chunks
+}
+
+fn commit(
+    context: &Context<'_>,
+    pages: &mut Pages,
+    into: &mut Record<'_>,
+    chunk: &mut Chunk<'_>,
+) -> Flow {
+    let unchanged = |address: u64| {
+        let (byte, mut spare) = (address as usize % LINE, Line::ZERO);
+        let before = pages.line(address, &mut spare).bytes[byte];
+        chunk.draft.line(address).is_none_or(|line| line.bytes[byte] == before)
+    };
+    let history = std::mem::take(&mut chunk.record.history);
+    let conflicts = into.history.merge(history, &context.kernel.sites, unchanged);
+    chunk.draft.commit(pages)?;
+    pages.afford(into.history.host_bytes())?;
+    into.instructions += chunk.record.instructions;
+    into.print(&chunk.record.output);
+
+    // A race with an earlier chunk comes first, as it may be the cause of what this one found.
+    let goes_on =
+        conflicts.into_iter().all(|conflict| into.reporter.report(context.race(conflict)))
+            && chunk.record.reporter.findings.drain(..).all(|finding| into.reporter.add(finding));
+    if goes_on { Ok(()) } else { Err(Halt::Finding) }
+}

@@ -1,0 +1,135 @@
+//! Loads and stores.
+
+use super::Flow;
+use super::access::Admitted;
+use super::turn::Turn;
+use crate::check::bounds::Mutability;
+use crate::check::definedness::{Source, Taint};
+use crate::check::races::Effect;
+use crate::lanes::{Column, LaneMask, Slot};
+use crate::memory::Span;
+use crate::program::Access;
+use crate::report::Space;
+
+impl Turn<'_, '_, '_> {
+    #[inline(always)]
+    pub(super) fn load(&mut self, access: &Access, words: &[Slot], lanes: LaneMask) -> Flow {
+        let mut addresses = self.addresses(access, lanes)?;
+        while let Some(admitted) = self.admit(access, &mut addresses, Effect::Read)? {
+            self.read_admitted(access, &admitted)?;
+            self.deliver(access.site, &admitted.span, words);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn store(&mut self, access: &Access, words: &[Slot], lanes: LaneMask) -> Flow {
+        let mut addresses = self.addresses(access, lanes)?;
+        let words = &words[..access.words()];
+        self.stage(words);
+        while let Some(admitted) = self.admit(access, &mut addresses, Effect::Write)? {
+            if self.machine.scratch.stored.tainted {
+                self.refuse_absent_lanes(&admitted.span, words)?;
+            }
+            self.write_admitted(access, &admitted, Effect::Write)?;
+        }
+        Ok(())
+    }
+
+    /// Reads into the scratch buffer for loads, in view of the checks.
+    #[inline(always)]
+    pub(super) fn read_admitted(&mut self, access: &Access, admitted: &Admitted) -> Flow {
+        self.observe(access, admitted, Effect::Read, None)?;
+        self.fetch(&admitted.span);
+        if access.ordering.strength.scope().is_some() {
+            self.note_poll(&admitted.span);
+        }
+        Ok(())
+    }
+
+    /// Writes from the scratch buffer for stores, in view of the checks.
+    #[inline(always)]
+    pub(super) fn write_admitted(
+        &mut self,
+        access: &Access,
+        admitted: &Admitted,
+        effect: Effect,
+    ) -> Flow {
+        let span = &admitted.span;
+        let mut unchanged = None;
+        if (self.block.races.is_some() || self.context.kernel.polls)
+            && admitted.mutability == Mutability::Mutable
+        {
+            self.fetch(span);
+            let same = self.machine.scratch.stored.same_as(&self.machine.scratch.loaded, span);
+            self.machine.progress += u64::from(same != span.lanes);
+            unchanged = Some(same);
+        }
+        self.observe(access, admitted, effect, unchanged)?;
+        self.deposit(span)
+    }
+
+    /// Copies registers into the scratch buffer for stores.
+    #[inline(always)]
+    pub(super) fn stage(&mut self, words: &[Slot]) {
+        let (base, registers) = (self.path.activation.base, &self.warp.registers);
+        let stored = &mut self.machine.scratch.stored;
+        stored.tainted = false;
+        for (index, &slot) in words.iter().enumerate() {
+            stored.words[index] = *registers.read(base, &self.context.constants, slot);
+            if !registers.taints.is_empty() {
+                let taint = registers.taints.get(base, slot);
+                stored.undefined[index] = taint.map_or(Column::ZERO, |taint| taint.bits);
+                stored.tainted |= taint.is_some();
+            }
+        }
+    }
+
+    /// Copies the scratch buffer for loads into registers.
+    #[inline(always)]
+    pub(super) fn deliver(&mut self, site: u32, span: &Span, words: &[Slot]) {
+        let (base, loaded) = (self.path.activation.base, &self.machine.scratch.loaded);
+        for (index, &slot) in words.iter().enumerate().take(span.words()) {
+            let taint =
+                loaded.tainted.then(|| loaded_taint(site, span, &loaded.undefined[index], index));
+            self.warp.registers.write(
+                base,
+                slot,
+                &loaded.words[index],
+                taint.as_deref(),
+                span.lanes,
+            );
+        }
+    }
+
+    /// A value from a lane that took no part in a shuffle may be thrown away, but it is no result.
+    #[cold]
+    pub(super) fn refuse_absent_lanes(&mut self, span: &Span, words: &[Slot]) -> Flow {
+        let taints = words
+            .iter()
+            .filter_map(|&slot| self.warp.registers.taints.get(self.path.activation.base, slot));
+        let absent = taints
+            .flat_map(|taint| {
+                (taint.lanes(span.word_mask()) & span.lanes).map(|lane| (lane, taint.sources[lane]))
+            })
+            .find(|(_, source)| matches!(source, Source::AbsentLane { .. }));
+        match absent {
+            Some((lane, source)) if span.space == Space::Global => {
+                self.undefined_use("write", lane, source)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The taint of word number `word` of a load, whose undefined bits are `bits`.
+#[cold]
+pub(super) fn loaded_taint(site: u32, span: &Span, bits: &Column, word: usize) -> Box<Taint> {
+    let mut taint = Box::<Taint>::default();
+    for lane in span.lanes.filter(|&lane| bits.0[lane] != 0) {
+        let address =
+            span.address(lane) + 4 * word as u64 + u64::from(bits.0[lane].trailing_zeros() / 8);
+        taint.set(lane, bits.0[lane], Source::Memory { site, space: span.space, address });
+    }
+    taint
+}

@@ -1,0 +1,160 @@
+//! A module in a device's memory, from which kernels are launched.
+
+use std::ops::Range;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::{self, Context, Placement};
+use crate::launch::{Launch, Options, Outcome};
+use crate::memory::Memory;
+use crate::module::{Kernel, Module};
+use crate::program::{Item, Variable, function_address};
+use crate::report::Space;
+
+const MOST_THREADS: u64 = 1024;
+const MOST_SHARED_BYTES: u32 = 1 << 20;
+/// The size of the memory in which the blocks of a cooperative launch count their arrivals.
+const WORKSPACE_BYTES: u64 = 64;
+
+/// A module whose variables have been placed in a [`Memory`].
+#[derive(Debug)]
+pub struct Instance {
+    module: Module,
+    placement: Placement,
+}
+
+impl Instance {
+    /// Allocates and initializes the `.global` and `.const` variables of `module`.
+    pub fn new(module: &Module, memory: &mut Memory) -> Result<Self> {
+        let mut instance = Self { module: module.clone(), placement: Placement::default() };
+        match instance.place(memory) {
+            Ok(()) => Ok(instance),
+            Err(error) => instance.release(memory).and(Err(error)),
+        }
+    }
+
+    fn place(&mut self, memory: &mut Memory) -> Result<()> {
+        let (variables, Placement { addresses, starts }) =
+            (&self.module.program().variables, &mut self.placement);
+        for variable in variables {
+            let start = is_placed(variable)
+                .then(|| memory.allocate(variable.bytes, &*variable.name))
+                .transpose()?;
+            addresses.push(start.unwrap_or(0));
+            starts.extend(start);
+        }
+        for (variable, &start) in
+            variables.iter().zip(&*addresses).filter(|(variable, _)| is_placed(variable))
+        {
+            memory.fill(start, variable.bytes, &[0])?;
+            for (offset, bytes) in &variable.initializer.runs {
+                memory.write(start + offset, bytes)?;
+            }
+            for relocation in &variable.initializer.addresses {
+                let address = match relocation.symbol {
+                    Item::Variable(index) => addresses[index],
+                    Item::Function(index) => function_address(index),
+                };
+                let bytes = address.wrapping_add_signed(relocation.addend).to_le_bytes();
+                memory.write(start + relocation.offset, &bytes[relocation.bytes.clone()])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The addresses of the `.global` or `.const` variable called `name`.
+    pub fn variable(&self, name: &str) -> Option<Range<u64>> {
+        let mut variables = self.module.program().variables.iter().zip(&self.placement.addresses);
+        let (variable, &start) =
+            variables.find(|(variable, _)| is_placed(variable) && variable.name == name)?;
+        Some(start..start + variable.bytes)
+    }
+
+    /// Frees the variables. A kernel that uses one afterwards is reported for it.
+    pub fn release(&self, memory: &mut Memory) -> Result<()> {
+        self.placement.starts.iter().try_for_each(|&start| memory.free(start))
+    }
+
+    /// Runs `kernel`, which must be of this instance's module, to its end.
+    ///
+    /// What the kernel does wrong is in the [`Outcome`]. An error means that it could not be run, or
+    /// that it needed more host memory than is allowed.
+    pub fn launch(
+        &self,
+        memory: &mut Memory,
+        kernel: &Kernel,
+        launch: &Launch<'_>,
+        options: &Options,
+    ) -> Result<Outcome> {
+        self.validate(kernel, launch, options)
+            .map_err(|message| Error::new(ErrorKind::InvalidLaunch, message))?;
+        let workspace = launch
+            .cooperative
+            .then(|| memory.allocate(WORKSPACE_BYTES, "grid workspace"))
+            .transpose()?;
+        let mut run = || {
+            if let Some(start) = workspace {
+                memory.fill(start, WORKSPACE_BYTES, &[0])?;
+            }
+            let workspace = workspace.map(|start| start..start + WORKSPACE_BYTES);
+            let (program, allocations) = (self.module.program(), &memory.allocations);
+            let context = Context::new(
+                program,
+                &kernel.linked,
+                &self.placement,
+                allocations,
+                launch,
+                options,
+                workspace,
+            );
+            exec::run(&context, &mut memory.pages)
+        };
+        let outcome = run();
+        workspace.map_or(Ok(()), |start| memory.free(start)).and(outcome)
+    }
+
+    fn validate(
+        &self,
+        kernel: &Kernel,
+        launch: &Launch<'_>,
+        options: &Options,
+    ) -> Result<(), String> {
+        let (signature, &Launch { grid, block, .. }) = (kernel.signature(), launch);
+        let needed = signature.parameters.last().map_or(0, |last| last.offset + last.size) as usize;
+        let shared = kernel.static_shared_bytes().saturating_add(launch.dynamic_shared_bytes);
+        let most_threads =
+            signature.max_threads.map_or(MOST_THREADS, |most| most.count().min(MOST_THREADS));
+        let resident = || options.limits.resident_blocks(block.count() as u32, shared);
+        Err(if !kernel.module.is(&self.module) {
+            format!("kernel `{}` is of another module", signature.name)
+        } else if launch.parameters.len() < needed {
+            format!(
+                "the kernel takes {needed} bytes of arguments, but {} are given",
+                launch.parameters.len()
+            )
+        } else if !(1..=u64::from(u32::MAX)).contains(&grid.count()) {
+            format!("the grid {grid} must have from 1 to {} blocks", u32::MAX)
+        } else if !(1..=most_threads).contains(&block.count()) {
+            format!("the block {block} must have from 1 to {most_threads} threads")
+        } else if let Some(required) =
+            signature.required_threads.filter(|&required| required != block)
+        {
+            format!("the kernel requires the block {required}, not {block}")
+        } else if shared > MOST_SHARED_BYTES {
+            format!(
+                "{shared} bytes of shared memory are more than the limit of {MOST_SHARED_BYTES}"
+            )
+        } else if launch.cooperative && grid.count() > resident() {
+            format!(
+                "a cooperative grid of {} blocks does not fit on the device, which holds {}",
+                grid.count(),
+                resident()
+            )
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+fn is_placed(variable: &Variable) -> bool {
+    variable.space != Space::Shared && !variable.external
+}

@@ -1,0 +1,76 @@
+//! Removes the copies that only give a constant another name.
+//!
+//! Compilers load every argument, and convert every pointer, into a register of its own. In a short
+//! kernel that is a third of the instructions.
+
+use crate::lanes::Slot;
+use crate::program::{Body, IMPLICIT_COLUMNS, Instruction, Op, Pc, Role, Use, visit_bindings};
+
+/// How many places write each register column. The caller counts as one, for a parameter.
+pub(super) fn count_writes(body: &mut Body) -> Vec<u32> {
+    let mut writes = vec![0; body.owners.len()];
+    writes[..IMPLICIT_COLUMNS].fill(1);
+    let mut count = |slot: &mut Slot, columns: usize, role| {
+        if role == Use::Write {
+            writes[slot.index()..][..columns].iter_mut().for_each(|count| *count += 1);
+        }
+    };
+    visit_bindings(&mut body.frame.parameters, Use::Write, &mut count);
+    visit_bindings(&mut body.frame.results, Use::Write, &mut count);
+    body.code.iter_mut().for_each(|instruction| instruction.visit_slots(&mut count));
+    writes
+}
+
+pub(super) fn propagate_constants(body: &mut Body) {
+    let writes = count_writes(body);
+    let mut known: Vec<Option<Slot>> = vec![None; body.owners.len()];
+    let resolve = |known: &[Option<Slot>], slot: Slot| {
+        if slot.is_constant() { Some(slot) } else { known[slot.index()] }
+    };
+    let mut dropped = vec![false; body.code.len()];
+    for (instruction, dropped) in body.code.iter().zip(&mut dropped) {
+        let Instruction {
+            guard: None,
+            op: Op::Compute { operation, operands, role: Role::Copy },
+            ..
+        } = instruction
+        else {
+            continue;
+        };
+        let first = operands.results[0].index();
+        let columns = first..first + operation.results[0].columns();
+        let is_whole_register = body.owners[first] as usize == first
+            && body.owners.get(columns.end) != Some(&(first as u32));
+        if let Some(constant) = resolve(&known, operands.arguments[0])
+            && is_whole_register
+            && writes[columns.clone()].iter().all(|&count| count == 1)
+        {
+            columns.for_each(|column| known[column] = Some(constant.plus(column - first)));
+            *dropped = true;
+        }
+    }
+    remove(&mut body.code, &dropped);
+    for instruction in &mut body.code {
+        instruction.visit_slots(|slot, _, _| *slot = resolve(&known, *slot).unwrap_or(*slot));
+    }
+}
+
+/// Removes the instructions marked in `dropped`. A branch to one goes to the next that is kept.
+pub(super) fn remove(code: &mut Vec<Instruction>, dropped: &[bool]) {
+    let mut kept = 0;
+    let renumber = |&dropped: &bool| {
+        let place = kept;
+        kept += Pc::from(!dropped);
+        place
+    };
+    let places: Vec<Pc> = dropped.iter().map(renumber).collect();
+    let mut dropped = dropped.iter();
+    code.retain_mut(|instruction| {
+        instruction
+            .op
+            .targets_mut()
+            .iter_mut()
+            .for_each(|target| *target = places[*target as usize]);
+        dropped.next() == Some(&false)
+    });
+}

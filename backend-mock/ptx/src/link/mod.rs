@@ -1,0 +1,208 @@
+//! Gathers what one kernel can reach into a single run of code, made compact and analyzed.
+
+mod flow;
+mod fold;
+mod provenance;
+mod registers;
+mod shared;
+
+use std::collections::BTreeSet;
+
+use flow::Flow;
+pub(crate) use provenance::{Derivations, Provenance, Root};
+pub(crate) use shared::SharedLayout;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::lanes::Slot;
+use crate::program::{
+    Access, AtomicKind, Body, Callee, Constant, FrameLayout, Instruction, Item, Op, Pc, Program,
+    Scope, Uniform,
+};
+use crate::report::Space;
+
+const MOST_INSTRUCTIONS: usize = 1 << 23;
+
+#[derive(Debug, Default)]
+pub(crate) struct Linked {
+    /// The kernel's code, and then its callees'.
+    pub code: Vec<Instruction>,
+    pub constants: Vec<Constant>,
+    /// The kernel is the first.
+    pub routines: Vec<Routine>,
+    pub sites: Vec<Site>,
+    pub provenance: Provenance,
+    /// The global and constant variables that it can reach, by their index in the program.
+    pub variables: Vec<usize>,
+    pub shared: SharedLayout,
+    /// Whether a block can learn of another's progress. If not, blocks may run in parallel.
+    pub communicates: bool,
+    /// Whether a thread can wait for another by looping.
+    pub polls: bool,
+}
+
+/// A function's place in linked code.
+#[derive(Debug)]
+pub(crate) struct Routine {
+    /// Its index in the program.
+    pub function: usize,
+    pub entry: Pc,
+    pub columns: usize,
+    pub frame: FrameLayout,
+}
+
+/// What is known of one access in the code, beyond what the instruction says.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    pub pc: Pc,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Purpose {
+    /// A load whose value can decide a branch, here or in a thread that it is passed on to.
+    pub signals: bool,
+    /// A load whose value can be what a compare-and-swap expects.
+    pub seeds_swap: bool,
+    /// A store of a value that is assigned in several places, as when a compiler has merged the
+    /// last stores of several paths.
+    pub merged: bool,
+}
+
+impl Linked {
+    /// Links the kernel that is function `kernel` of `program`.
+    pub(crate) fn new(program: &Program, kernel: usize) -> Result<Self> {
+        let Reach { functions, variables } = reach(program, kernel)?;
+        let (shared, variables): (Vec<_>, _) = variables
+            .into_iter()
+            .partition(|&index| program.variables[index].space == Space::Shared);
+        let mut linked =
+            Self { variables, shared: SharedLayout::new(program, &shared), ..Self::default() };
+        for (function, body) in functions {
+            linked.append(function, body.clone());
+            if linked.code.len() > MOST_INSTRUCTIONS {
+                let message = format!("the kernel has more than {MOST_INSTRUCTIONS} instructions");
+                return Err(refusal(program.functions[kernel].line, message));
+            }
+        }
+        let swaps =
+            |op: &Op| matches!(op, Op::Atomic(atomic) if atomic.kind == AtomicKind::CompareAndSwap);
+        if !linked.code.iter().any(|instruction| swaps(&instruction.op)) {
+            linked.sites.iter_mut().for_each(|site| site.purpose.seeds_swap = false);
+        }
+        Ok(linked)
+    }
+
+    fn append(&mut self, function: usize, mut body: Body) {
+        fold::propagate_constants(&mut body);
+        let (entry, constants) = (self.code.len() as Pc, self.constants.len());
+        self.add_sites(&mut body, entry);
+        let columns = registers::allocate(&mut body);
+        for instruction in &mut body.code {
+            instruction.op.targets_mut().iter_mut().for_each(|target| *target += entry);
+            instruction.visit_slots(|slot, _, _| {
+                if slot.is_constant() {
+                    *slot = Slot::constant(constants + slot.index());
+                }
+            });
+        }
+        self.code.append(&mut body.code);
+        self.constants.append(&mut body.constants);
+        self.routines.push(Routine { function, entry, columns, frame: body.frame });
+    }
+
+    fn add_sites(&mut self, body: &mut Body, entry: Pc) {
+        let flow = Flow::of(body);
+        for (pc, Instruction { op, .. }) in (entry..).zip(&mut body.code) {
+            let purpose = flow.purpose(op);
+            self.communicates |= matches!(op, Op::Fence(Scope::Device));
+            op.visit_accesses(|access: &mut Access| {
+                access.site = self.sites.len() as u32;
+                self.sites.push(Site { pc, purpose });
+                let strong = access.ordering.strength.scope().is_some();
+                self.polls |= strong;
+                self.communicates |= strong && matches!(access.space, None | Some(Space::Global));
+            });
+        }
+        self.provenance.add(body);
+    }
+
+    /// The routine that is function `function` of the program.
+    pub(crate) fn routine_of(&self, function: usize) -> Option<usize> {
+        let callees =
+            self.routines[1..].binary_search_by_key(&function, |routine| routine.function);
+        callees.ok().map(|index| index + 1)
+    }
+}
+
+fn refusal(line: u32, message: String) -> Error {
+    Error::new(ErrorKind::Unsupported, message).at(line)
+}
+
+/// What a kernel can reach, by index in the program.
+struct Reach<'a> {
+    /// The kernel first, and the rest in order.
+    functions: Vec<(usize, &'a Body)>,
+    variables: BTreeSet<usize>,
+}
+
+fn reach(program: &Program, kernel: usize) -> Result<Reach<'_>> {
+    let (mut functions, mut variables) = (Vec::new(), BTreeSet::new());
+    let mut seen = vec![false; program.functions.len()];
+    let mut pointers_followed = false;
+    let mut pending = vec![(Item::Function(kernel), program.functions[kernel].line)];
+    while let Some((item, line)) = pending.pop() {
+        let missing = |name| refusal(line, format!("`{name}` is not defined in this module"));
+        match item {
+            Item::Variable(index) if variables.insert(index) => {
+                let variable = &program.variables[index];
+                if variable.external && variable.space != Space::Shared {
+                    return Err(missing(&variable.name));
+                }
+                pending.extend(variable.initializer.addresses.iter().map(|at| (at.symbol, line)));
+            }
+            Item::Function(index) if !std::mem::replace(&mut seen[index], true) => {
+                let function = &program.functions[index];
+                if function.signature.is_some() && index != kernel {
+                    return Err(refusal(line, "launching from the device is not simulated".into()));
+                }
+                let body = function.body.as_ref().ok_or_else(|| missing(&function.name))?;
+                body.refusal.clone().map_or(Ok(()), Err)?;
+                functions.push((index, body));
+                pending.extend(addressed(body).map(|item| (item, function.line)));
+                for Instruction { op, origin, .. } in &body.code {
+                    let Op::Call(call) = op else { continue };
+                    match call.callee {
+                        Callee::Direct(callee) => {
+                            pending.push((Item::Function(callee), origin.ptx_line))
+                        }
+                        Callee::Indirect(_) if !std::mem::replace(&mut pointers_followed, true) => {
+                            pending.extend(pointed_to(program).map(|item| (item, origin.ptx_line)));
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    functions[1..].sort_unstable_by_key(|&(index, _)| index);
+    Ok(Reach { functions, variables })
+}
+
+/// The items whose address `body` takes.
+fn addressed(body: &Body) -> impl Iterator<Item = Item> {
+    body.constants.iter().filter_map(|constant| match constant.value {
+        Uniform::Address(item, _) => Some(item),
+        _ => None,
+    })
+}
+
+/// The device functions that a pointer can point to. Another kernel may have made the pointer.
+fn pointed_to(program: &Program) -> impl Iterator<Item = Item> {
+    let in_code = program.functions.iter().flat_map(|function| &function.body).flat_map(addressed);
+    let in_data = program.variables.iter().flat_map(|variable| &variable.initializer.addresses);
+    in_code.chain(in_data.map(|at| at.symbol)).filter(|item| {
+        matches!(*item, Item::Function(index)
+            if program.functions[index].signature.is_none() && program.functions[index].body.is_some())
+    })
+}

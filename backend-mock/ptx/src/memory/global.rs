@@ -1,0 +1,172 @@
+//! A warp's accesses to global memory.
+
+use super::draft::Draft;
+use super::line::{LINE, Line, copy, pieces, within_line};
+use super::pages::Pages;
+use super::span::{Payload, Span};
+use crate::error::Result;
+use crate::lanes::{Column, WARP};
+
+/// Global memory as one host thread has it.
+#[derive(Debug)]
+pub(crate) enum Global<'a> {
+    Exclusive(&'a mut Pages),
+    Drafted(&'a Pages, Draft),
+}
+
+/// Calls `$method::<N>`, where `N` is the size of the access, so that its loops unroll.
+macro_rules! sized {
+    ($span:ident, $this:ident.$method:ident($payload:ident)) => {
+        match $span.bytes {
+            1 => $this.$method::<1>($span, $payload),
+            2 => $this.$method::<2>($span, $payload),
+            4 => $this.$method::<4>($span, $payload),
+            8 => $this.$method::<8>($span, $payload),
+            _ => $this.$method::<16>($span, $payload),
+        }
+    };
+}
+
+impl Global<'_> {
+    /// Takes out the writes that have been kept aside.
+    pub(crate) fn take_draft(&mut self) -> Draft {
+        match self {
+            Self::Exclusive(_) => Draft::default(),
+            Self::Drafted(_, draft) => std::mem::take(draft),
+        }
+    }
+
+    /// Fails if `extra` more bytes of host memory would pass the limit.
+    pub(crate) fn afford(&self, extra: u64) -> Result<()> {
+        match self {
+            Self::Exclusive(pages) => pages.afford(extra),
+            Self::Drafted(pages, draft) => pages.afford(extra + draft.host_bytes()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn read(&self, span: &Span, into: &mut Payload) {
+        sized!(span, self.read_sized(into));
+    }
+
+    #[inline(always)]
+    pub(crate) fn write(&mut self, span: &Span, from: &Payload) -> Result<()> {
+        sized!(span, self.write_sized(from))
+    }
+
+    #[inline(always)]
+    fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> &'a Line {
+        match self {
+            Self::Exclusive(pages) => pages.line(address, spare),
+            Self::Drafted(pages, draft) => match draft.line(address) {
+                Some(line) => line,
+                None => pages.line(address, spare),
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn put(&mut self, address: u64, bytes: &[u8], undefined: u128) -> Result<()> {
+        match self {
+            Self::Exclusive(pages) => {
+                pages.line_mut(address)?.put(address as usize % LINE, bytes, undefined)
+            }
+            Self::Drafted(pages, draft) => draft.put(pages, address, bytes, undefined),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn read_sized<const N: usize>(&self, span: &Span, into: &mut Payload) {
+        let mut elements = [[0; N]; WARP];
+        let mut spare = Line::ZERO;
+        let mut undefined = 0;
+        if span.contiguous {
+            let mut rest = elements[span.lanes.lowest()..].as_flattened_mut();
+            for piece in pieces(span.extent(), LINE as u64) {
+                let (line, within) = (self.line(piece.start, &mut spare), within_line(&piece));
+                let target;
+                (target, rest) = rest.split_at_mut(within.len());
+                undefined |= line.undefined_in(within.clone());
+                copy(target, &line.bytes[within]);
+            }
+        } else if span.is_uniform() {
+            let (line, within) =
+                (self.line(span.address(0), &mut spare), within_line(&span.extent()));
+            elements = [line.bytes.as_chunks().0[within.start / N]; WARP];
+            undefined = line.undefined_in(within);
+        } else {
+            let mut lane = 0;
+            while lane < WARP {
+                let number = span.offsets.0[lane] as usize / LINE;
+                let line = self.line(span.address(lane), &mut spare);
+                undefined |= line.undefined;
+                while lane < WARP && span.offsets.0[lane] as usize / LINE == number {
+                    elements[lane] =
+                        line.bytes.as_chunks().0[span.offsets.0[lane] as usize % LINE / N];
+                    lane += 1;
+                }
+            }
+        }
+        for (word, column) in into.words.iter_mut().enumerate().take(N.div_ceil(4)) {
+            *column = Column::from_fn(|lane| {
+                let mut bytes = [0; 4];
+                bytes[..N.min(4)].copy_from_slice(&elements[lane][4 * word..][..N.min(4)]);
+                u32::from_le_bytes(bytes)
+            });
+        }
+        into.tainted = false;
+        if undefined != 0 {
+            self.read_undefined(span, into);
+        }
+    }
+
+    #[cold]
+    fn read_undefined(&self, span: &Span, into: &mut Payload) {
+        let mut spare = Line::ZERO;
+        for lane in span.lanes {
+            let line = self.line(span.address(lane), &mut spare);
+            let bytes = line.undefined_in(within_line(&span.range_of(lane)));
+            if bytes != 0 {
+                let bits =
+                    std::array::from_fn(|byte| if bytes >> byte & 1 != 0 { 0xff } else { 0 });
+                into.set(
+                    lane,
+                    span.words(),
+                    into.value(lane, span.words()),
+                    u128::from_le_bytes(bits),
+                );
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write_sized<const N: usize>(&mut self, span: &Span, from: &Payload) -> Result<()> {
+        let mut elements = [[0; N]; WARP];
+        for (lane, element) in elements.iter_mut().enumerate() {
+            for (bytes, column) in element.chunks_mut(4).zip(&from.words) {
+                bytes.copy_from_slice(&column.0[lane].to_le_bytes()[..N.min(4)]);
+            }
+        }
+        let extent = span.extent();
+        let has_no_holes = extent.end - extent.start == (span.lanes.size() * N) as u64;
+        if span.contiguous && has_no_holes && !from.tainted {
+            let mut rest = elements[span.lanes.lowest()..].as_flattened();
+            for piece in pieces(extent, LINE as u64) {
+                let bytes;
+                (bytes, rest) = rest.split_at((piece.end - piece.start) as usize);
+                self.put(piece.start, bytes, 0)?;
+            }
+            return Ok(());
+        }
+        for lane in span.lanes {
+            let mut undefined = 0;
+            if from.tainted {
+                let bits = from.undefined_bits(lane, span.words()).to_le_bytes();
+                undefined = (0..N).map(|byte| u128::from(bits[byte] != 0) << byte).sum();
+            }
+            self.put(span.address(lane), &elements[lane], undefined)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! One warp's access to one state space.
+
+use std::ops::Range;
+
+use crate::lanes::{Column, LaneMask};
+use crate::program::WIDEST;
+use crate::report::Space;
+
+/// The addresses that some lanes access, which share their upper half.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    /// The lower halves. Those of the other lanes repeat one of them, so all are safe to use.
+    pub offsets: Column,
+    /// The upper half, in place.
+    pub base: u64,
+    pub space: Space,
+    pub lanes: LaneMask,
+    /// The size of each lane's access.
+    pub bytes: u32,
+    pub lowest: u32,
+    pub highest: u32,
+    /// Whether each lane's access is where it would be if all 32 were side by side.
+    pub contiguous: bool,
+    pub aligned: bool,
+}
+
+impl Span {
+    /// `lanes` must not be empty.
+    #[inline(always)]
+    pub(crate) fn new(
+        space: Space,
+        base: u64,
+        given: &Column,
+        lanes: LaneMask,
+        bytes: u32,
+    ) -> Self {
+        let first = lanes.lowest();
+        let start = given.0[first].wrapping_sub(first as u32 * bytes);
+        let (active, shift) = (lanes.spread(), bytes.trailing_zeros());
+        let offsets = Column::from_fn(|i| given.0[i] & active.0[i] | given.0[first] & !active.0[i]);
+        let (mut lowest, mut highest, mut bits, mut strays) = (u32::MAX, 0, 0, 0);
+        for (lane, (offset, active)) in (0u32..).zip(offsets.0.into_iter().zip(active.0)) {
+            (lowest, highest, bits) = (lowest.min(offset), highest.max(offset), bits | offset);
+            strays |= (offset ^ start.wrapping_add(lane << shift)) & active;
+        }
+        let contiguous = strays == 0 && lowest == given.0[first];
+        let aligned = bits & (bytes - 1) == 0;
+        Self { offsets, base, space, lanes, bytes, lowest, highest, contiguous, aligned }
+    }
+
+    /// The same access by fewer lanes, if any.
+    pub(crate) fn only(&self, lanes: LaneMask) -> Option<Self> {
+        (!lanes.is_empty())
+            .then(|| Self::new(self.space, self.base, &self.offsets, lanes, self.bytes))
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(&self, lane: usize) -> u64 {
+        self.base | u64::from(self.offsets.0[lane])
+    }
+
+    #[inline(always)]
+    pub(crate) fn range_of(&self, lane: usize) -> Range<u64> {
+        self.address(lane)..self.address(lane).saturating_add(self.bytes.into())
+    }
+
+    /// From the first byte that any lane accesses to the last.
+    #[inline(always)]
+    pub(crate) fn extent(&self) -> Range<u64> {
+        let last = self.base | u64::from(self.highest);
+        self.base | u64::from(self.lowest)..last.saturating_add(self.bytes.into())
+    }
+
+    /// Groups `lanes` by the address that they access.
+    pub(crate) fn by_address(&self, mut lanes: LaneMask) -> impl Iterator<Item = (u64, LaneMask)> {
+        std::iter::from_fn(move || {
+            let first = (!lanes.is_empty()).then(|| lanes.lowest())?;
+            let group =
+                lanes & LaneMask::from_fn(|lane| self.offsets.0[lane] == self.offsets.0[first]);
+            lanes -= group;
+            Some((self.address(first), group))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_uniform(&self) -> bool {
+        self.lowest == self.highest
+    }
+
+    #[inline(always)]
+    pub(crate) fn words(&self) -> usize {
+        self.bytes.div_ceil(4) as usize
+    }
+
+    /// The bits of each word that the access covers.
+    #[inline(always)]
+    pub(crate) fn word_mask(&self) -> u32 {
+        u32::MAX >> (32 - 8 * self.bytes.min(4))
+    }
+}
+
+/// The values that a warp moves to or from memory. One narrower than a word is in its low bits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Payload {
+    pub words: [Column; WIDEST],
+    /// The undefined bits of each word, which mean nothing unless `tainted`.
+    pub undefined: [Column; WIDEST],
+    pub tainted: bool,
+}
+
+impl Payload {
+    /// One lane's words as a number.
+    #[inline(always)]
+    pub(crate) fn value(&self, lane: usize, words: usize) -> u128 {
+        join(&self.words, lane, words)
+    }
+
+    #[inline(always)]
+    pub(crate) fn undefined_bits(&self, lane: usize, words: usize) -> u128 {
+        if self.tainted { join(&self.undefined, lane, words) } else { 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&mut self, lane: usize, words: usize, value: u128, undefined: u128) {
+        if undefined != 0 && !self.tainted {
+            (self.undefined, self.tainted) = (Default::default(), true);
+        }
+        for word in 0..words {
+            self.words[word].0[lane] = (value >> (32 * word)) as u32;
+            self.undefined[word].0[lane] = (undefined >> (32 * word)) as u32;
+        }
+    }
+
+    /// Puts what `span` has read, in `part`, `offset` bytes into values that are zero there.
+    pub(crate) fn insert(&mut self, part: &Self, span: &Span, offset: u32) {
+        let (first, shift, active) = (offset as usize / 4, offset % 4 * 8, span.lanes.spread());
+        let merge = |into: &mut [Column; WIDEST], from: &[Column; WIDEST]| {
+            for (into, from) in into[first..].iter_mut().zip(&from[..span.words()]) {
+                *into =
+                    Column::from_fn(|lane| into.0[lane] | from.0[lane] << shift & active.0[lane]);
+            }
+        };
+        merge(&mut self.words, &part.words);
+        if part.tainted {
+            merge(&mut self.undefined, &part.undefined);
+            self.tainted = true;
+        }
+    }
+
+    /// The lanes of `span` whose values here and in `other` are the same.
+    #[inline(always)]
+    pub(crate) fn same_as(&self, other: &Self, span: &Span) -> LaneMask {
+        let (mut same, mask) = (span.lanes, span.word_mask());
+        for (a, b) in self.words.iter().zip(&other.words).take(span.words()) {
+            same = same & LaneMask::from_fn(|lane| (a.0[lane] ^ b.0[lane]) & mask == 0);
+        }
+        same
+    }
+}
+
+#[inline(always)]
+fn join(columns: &[Column; WIDEST], lane: usize, words: usize) -> u128 {
+    (0..words).fold(0, |value, word| value | u128::from(columns[word].0[lane]) << (32 * word))
+}

@@ -1,0 +1,352 @@
+//! The decoded instruction set, which is much smaller than PTX.
+//!
+//! Decoding spells packing, extension and address conversion out as [`Op::Compute`] steps, so the
+//! other operations deal only in whole 32-bit words.
+
+use std::sync::Arc;
+
+use super::{FRAME, Origin, Pc};
+use crate::isa::{MatrixTransfer, Operands, Operation, WarpOperation};
+use crate::lanes::Slot;
+use crate::report::Space;
+
+/// The most words that one thread's access moves.
+pub(crate) const WIDEST: usize = 4;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Instruction {
+    pub guard: Option<Guard>,
+    pub op: Op,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Guard {
+    pub predicate: Slot,
+    pub negated: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    Compute {
+        operation: Arc<Operation>,
+        operands: Operands,
+        role: Role,
+    },
+    Special {
+        result: Slot,
+        register: Special,
+    },
+    Load {
+        access: Access,
+        words: [Slot; WIDEST],
+    },
+    Store {
+        access: Access,
+        words: [Slot; WIDEST],
+    },
+    Atomic(Box<Atomic>),
+    Fence(Scope),
+    Branch(Pc),
+    BranchIndexed {
+        index: Slot,
+        targets: Box<[Pc]>,
+    },
+    Call(Box<Call>),
+    Return,
+    Exit,
+    Trap,
+    Sleep {
+        nanoseconds: Slot,
+    },
+    Barrier(Box<Barrier>),
+    Collective(Box<Collective>),
+    Matrix(Box<Matrix>),
+    CopyAsync(Box<CopyAsync>),
+    CommitCopies,
+    /// Waits until no more than so many committed groups of copies are in flight.
+    WaitCopies(u32),
+    Mbarrier(Box<Mbarrier>),
+}
+
+impl Op {
+    /// What a report calls a thread that waits here.
+    pub(crate) fn action(&self) -> &'static str {
+        if let Self::Barrier(_) = self { "barrier" } else { "warp-wide instruction" }
+    }
+}
+
+/// What analyses need to know of an [`Op::Compute`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The result is the first argument, unchanged.
+    Copy,
+    /// The result is the first argument, in another width or address space.
+    Convert,
+    /// A sum, or the setting or flipping of some bits.
+    Offset,
+    /// The clearing of some bits.
+    Mask,
+    Difference,
+    /// A product plus the third argument.
+    ScaledOffset,
+    /// The result is one of the first two arguments.
+    Select,
+    Other,
+}
+
+/// A special register that differs between threads, or with time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Special {
+    Thread(usize),
+    Block(usize),
+    Lane,
+    Warp,
+    Multiprocessor,
+    /// The lanes below, at and above this one, each if its flag is set.
+    LaneMask {
+        below: bool,
+        own: bool,
+        above: bool,
+    },
+    ActiveMask,
+    /// Fills two columns.
+    Clock,
+}
+
+/// Where and how memory is accessed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    /// `None` for a generic address.
+    pub space: Option<Space>,
+    pub base: Slot,
+    /// Whether `base` has two columns.
+    pub wide: bool,
+    pub offset: i64,
+    pub bytes: u8,
+    pub ordering: Ordering,
+    /// Whether decoding has already found this inside a parameter.
+    pub in_bounds: bool,
+    /// Set by linking: the access's index among its kernel's.
+    pub site: u32,
+}
+
+impl Access {
+    /// A weak access to a generic address that the executor works out itself.
+    pub(crate) fn generic(bytes: u8) -> Self {
+        let ordering = Ordering::default();
+        Self {
+            space: None,
+            base: FRAME,
+            wide: true,
+            offset: 0,
+            bytes,
+            ordering,
+            in_bounds: false,
+            site: 0,
+        }
+    }
+
+    pub(crate) fn words(&self) -> usize {
+        usize::from(self.bytes).div_ceil(4)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Ordering {
+    pub strength: Strength,
+    pub acquires: bool,
+    pub releases: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Strength {
+    #[default]
+    Weak,
+    /// A weak load that goes past the multiprocessor's own cache.
+    Uncached,
+    Volatile,
+    Atomic(Scope),
+}
+
+impl Strength {
+    /// The threads among which such accesses may conflict without racing.
+    pub(crate) fn scope(self) -> Option<Scope> {
+        match self {
+            Self::Weak | Self::Uncached => None,
+            Self::Volatile => Some(Scope::Device),
+            Self::Atomic(scope) => Some(scope),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Block,
+    Device,
+}
+
+/// The new value in memory, from the old one and the instruction's two operands.
+pub(crate) type Update = fn(old: u128, first: u128, second: u128) -> u128;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Atomic {
+    pub access: Access,
+    pub kind: AtomicKind,
+    pub update: Update,
+    /// Shared memory keeps subnormal floats that global memory flushes.
+    pub update_in_shared: Update,
+    pub operands: [[Slot; WIDEST]; 2],
+    /// Absent for `red`.
+    pub results: Option<[Slot; WIDEST]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AtomicKind {
+    Combine,
+    Exchange,
+    CompareAndSwap,
+}
+
+/// Where an argument or a result of a call is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Binding {
+    Register { slot: Slot, bytes: u32 },
+    Frame { offset: u32, bytes: u32 },
+}
+
+impl Binding {
+    pub(crate) fn words(self) -> usize {
+        let (Self::Register { bytes, .. } | Self::Frame { bytes, .. }) = self;
+        bytes.div_ceil(4) as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub callee: Callee,
+    pub arguments: Vec<Binding>,
+    pub results: Vec<Binding>,
+    /// Stands for the reads that `printf` and `assert` make.
+    pub reads: Access,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Callee {
+    /// An index into the program's functions.
+    Direct(usize),
+    Indirect(Slot),
+    Printf,
+    AssertionFailure,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Barrier {
+    pub kind: BarrierKind,
+    pub number: Slot,
+    /// How many threads take part, if not all.
+    pub threads: Option<Slot>,
+    /// Whether every thread is promised to run this same instruction.
+    pub aligned: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum BarrierKind {
+    Sync,
+    Arrive,
+    Reduce { tally: Tally, predicate: Slot, result: Slot },
+}
+
+/// What is made of the predicates of several threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tally {
+    All,
+    Any,
+    Uniform,
+    Count,
+    Ballot,
+}
+
+/// An instruction that the lanes named by a mask run together.
+#[derive(Clone, Debug)]
+pub(crate) struct Collective {
+    pub kind: CollectiveKind,
+    /// Absent in the forms older than sm_70, which take whichever lanes are active.
+    pub members: Option<Slot>,
+    /// One column each.
+    pub arguments: Vec<Slot>,
+    pub results: Vec<Slot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CollectiveKind {
+    Sync,
+    Shuffle(Shuffle),
+    Vote(Tally),
+    MatchAny,
+    MatchAll,
+    Reduce(Reduction),
+    Elect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shuffle {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reduction {
+    Add,
+    Min { signed: bool },
+    Max { signed: bool },
+    And,
+    Or,
+    Xor,
+}
+
+/// A tensor-core instruction. Its operands are lists of single columns.
+#[derive(Clone, Debug)]
+pub(crate) enum Matrix {
+    Compute { operation: Arc<WarpOperation>, results: Vec<Slot>, arguments: Vec<Slot> },
+    Transfer { layout: Arc<MatrixTransfer>, access: Access, fragment: Vec<Slot>, stride: Slot },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CopyAsync {
+    pub to: Access,
+    pub from: Access,
+    /// How many bytes are read. The rest are written as zero.
+    pub source_bytes: Slot,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Mbarrier {
+    pub access: Access,
+    pub action: MbarrierAction,
+    /// A count, a state or a parity, as the action needs.
+    pub argument: Slot,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum MbarrierAction {
+    Initialize,
+    Invalidate,
+    ExpectBytes,
+    CompleteBytes,
+    /// `state` has two columns: the phase, and the arrivals that were pending.
+    Arrive {
+        drops: bool,
+        state: Slot,
+    },
+    /// Arrives when the thread's asynchronous copies are done. Unless `counted`, that arrival is
+    /// first added to those pending.
+    ArriveAfterCopies {
+        counted: bool,
+    },
+    Test {
+        result: Slot,
+    },
+}
