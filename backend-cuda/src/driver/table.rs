@@ -94,6 +94,7 @@ entry_points! {
         optional {
             fn cuModuleGetFunctionCount(count: *mut c_uint, module: CUmodule);
             fn cuModuleEnumerateFunctions(functions: *mut CUfunction, room: c_uint, module: CUmodule);
+            fn cuFuncLoad(function: CUfunction);
             fn cuFuncGetName(name: *mut *const c_char, function: CUfunction);
             fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
             fn cuGraphConditionalHandleCreate(handle: *mut CUgraphConditionalHandle, graph: CUgraph, context: CUcontext, initial: c_uint, flags: c_uint);

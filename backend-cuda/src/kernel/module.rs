@@ -3,12 +3,13 @@
 use std::ffi::{CStr, CString};
 use std::ptr;
 
+use twinhal::backend::library::Status;
 use twinhal::backend::{ByteRange, Image};
 use twinhal::{Error, ErrorKind, Result};
 
 use crate::device::{Context, Entered};
-use crate::driver::Object;
-use crate::driver::sys::{CUfunction, CUjit_option, CUmodule};
+use crate::driver::sys::{CUfunction, CUjit_option, CUmodule, CUresult};
+use crate::driver::{Object, is};
 
 /// The room for the log of the driver's PTX compiler, which cuts off the rest.
 const LOG_BYTES: usize = 16 << 10;
@@ -20,22 +21,34 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    /// Loads the module and all its kernels. The driver would load each on first use, and then hold
+    /// back every stream until all earlier work has finished.
     pub(crate) fn load(context: &'static Context, image: Image<'_>) -> Result<Self> {
-        Ok(Self { context, raw: load(&context.enter()?, image)? })
+        let cuda = context.enter()?;
+        let module = Self { context, raw: load(&cuda, image)? };
+        // SAFETY: the function is in the live module.
+        let load_now = |function| cuda.check(unsafe { cuda.cuFuncLoad(function) }?);
+        match module.functions(&cuda).and_then(|all| all.into_iter().try_for_each(load_now)) {
+            Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
+            _ => Ok(module),
+        }
     }
 
-    pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
-        let cuda = self.context.enter()?;
+    fn functions(&self, cuda: &Entered) -> Result<Vec<CUfunction>> {
         let mut count = 0;
         // SAFETY: the module is live, and the driver writes one integer.
         cuda.check(unsafe { cuda.cuModuleGetFunctionCount(&mut count, self.raw.0) }?)?;
         let mut functions = vec![ptr::null_mut(); count as usize];
         if count > 0 {
+            let room = functions.as_mut_ptr();
             // SAFETY: there is room for `count` functions.
-            cuda.check(unsafe {
-                cuda.cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.raw.0)
-            }?)?;
+            cuda.check(unsafe { cuda.cuModuleEnumerateFunctions(room, count, self.raw.0) }?)?;
         }
+        Ok(functions)
+    }
+
+    pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
+        let cuda = self.context.enter()?;
         let name_of = |function| {
             let mut name = c"".as_ptr();
             // SAFETY: the driver points `name` at a C string that lives as long as the module.
@@ -44,7 +57,7 @@ impl Module {
                 Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
             }
         };
-        functions.into_iter().map(name_of).collect()
+        self.functions(&cuda)?.into_iter().map(name_of).collect()
     }
 
     pub(crate) fn function(&self, cuda: &Entered, name: &str) -> Result<Object<CUfunction>> {
@@ -53,12 +66,12 @@ impl Module {
 
     pub(crate) fn variable(&self, name: &str) -> Result<ByteRange> {
         let (cuda, symbol) = (self.context.enter()?, c_string(name)?);
-        let mut bytes = 0;
+        let (mut start, mut bytes) = (0, 0);
         // SAFETY: the module is live, and the driver writes an address and a size.
-        let found = cuda.fetch(|start| unsafe {
-            cuda.cuModuleGetGlobal_v2(start, &mut bytes, self.raw.0, symbol.as_ptr())
-        });
-        let start = found.map_err(|error| name_the_missing(error, "variable", name))?;
+        let status = unsafe {
+            cuda.cuModuleGetGlobal_v2(&mut start, &mut bytes, self.raw.0, symbol.as_ptr())
+        };
+        check_found(&cuda, status, "variable", name)?;
         Ok(ByteRange { start, len: bytes as u64 })
     }
 }
@@ -101,30 +114,26 @@ pub(super) fn load(cuda: &Entered, image: Image<'_>) -> Result<Object<CUmodule>>
     })
 }
 
-/// Looking a kernel up also loads it, so its first launch has nothing left to wait for.
 pub(super) fn function(
     cuda: &Entered,
     module: Object<CUmodule>,
     name: &str,
 ) -> Result<Object<CUfunction>> {
-    let symbol = c_string(name)?;
+    let (mut raw, symbol) = (ptr::null_mut(), c_string(name)?);
     // SAFETY: the module is live, and the driver writes one pointer.
-    let found =
-        cuda.fetch(|raw| unsafe { cuda.cuModuleGetFunction(raw, module.0, symbol.as_ptr()) });
-    found.map(Object).map_err(|error| name_the_missing(error, "kernel", name))
+    let status = unsafe { cuda.cuModuleGetFunction(&mut raw, module.0, symbol.as_ptr()) };
+    check_found(cuda, status, "kernel", name).map(|()| Object(raw))
 }
 
-/// The driver takes an empty name for an invalid argument, where it is just one that nothing has.
 fn c_string(name: &str) -> Result<CString> {
-    let symbol = CString::new(name).ok().filter(|symbol| !symbol.is_empty());
-    symbol.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("nothing is named {name:?}")))
+    CString::new(name).map_err(|error| Error::new(ErrorKind::InvalidArgument, error.to_string()))
 }
 
-fn name_the_missing(error: Error, what: &str, name: &str) -> Error {
-    match error.kind() {
-        ErrorKind::NotFound => {
-            Error::new(ErrorKind::NotFound, format!("the module has no {what} `{name}`"))
-        }
-        _ => error,
+/// To the driver, a name that is empty or of another sort of thing is an invalid value.
+fn check_found(cuda: &Entered, status: Status, what: &str, name: &str) -> Result<()> {
+    if is(status, CUresult::CUDA_ERROR_NOT_FOUND) || is(status, CUresult::CUDA_ERROR_INVALID_VALUE)
+    {
+        return Err(Error::new(ErrorKind::NotFound, format!("the module has no {what} `{name}`")));
     }
+    cuda.check(status)
 }

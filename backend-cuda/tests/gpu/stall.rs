@@ -4,13 +4,14 @@
 use twinhal::Device;
 use twinhal_conformance::{Case, Outcome, Stall, cases};
 
-use crate::kernels::{PTX, add, one};
+use crate::kernels::{Add, PTX, add, one};
 
 pub(crate) const CASES: &[Case] = cases![
     drops_do_not_wait_for_a_stalled_stream,
     allocations_and_copies_do_not_wait_for_a_stalled_stream,
     first_launches_do_not_wait_for_a_stalled_stream.isolated(),
     graphs_do_not_wait_for_a_stalled_stream,
+    binding_a_kernel_does_not_wait_for_a_stalled_stream,
 ];
 
 fn drops_do_not_wait_for_a_stalled_stream(device: &(impl Device + twinhal::Platform)) -> Outcome {
@@ -71,5 +72,17 @@ fn graphs_do_not_wait_for_a_stalled_stream(device: &impl Device) -> Outcome {
     drop(graph);
     stall.release();
     assert_eq!(stream.download(&value)?, [306]);
+    Ok(())
+}
+
+fn binding_a_kernel_does_not_wait_for_a_stalled_stream(device: &impl Device) -> Outcome {
+    let (stalled, stream, module) = (device.stream()?, device.stream()?, device.load(PTX)?);
+    let stall = Stall::on(&stalled)?;
+    stalled.zeros::<u32>(1)?;
+    let mut value = stream.zeros::<u32>(1)?;
+    // SAFETY: the kernel touches only value[0].
+    stream.launch(&unsafe { module.kernel::<Add>() }?, one(), (&mut value, 1))?;
+    assert_eq!(stream.download(&value)?, [1]);
+    stall.release();
     Ok(())
 }

@@ -1,0 +1,76 @@
+//! Building fake drivers, and steering the one that a scenario has loaded.
+
+use std::ffi::{CStr, c_char};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use twinhal::backend::library::{Library, entry_points};
+
+/// The only name that the fake has, as on a machine without the toolkit.
+pub(crate) const FILE: &str = "libcuda.so.1";
+
+/// Compiles a driver into `directory` that has every entry point of the backend's but `lacking`.
+pub(crate) fn build(directory: &Path, lacking: &str) {
+    let declared = include_str!("../../src/driver/table.rs")
+        .lines()
+        .filter_map(|line| line.trim_start().strip_prefix("fn ")?.split('(').next());
+    let mut source = include_str!("fake_library.rs").to_owned();
+    for name in declared.chain(["cuDriverGetVersion"]).filter(|&name| name != lacking) {
+        source += &format!(
+            "#[no_mangle] unsafe extern \"C\" fn {name}(a: usize, b: usize, c: usize, d: usize) -> i32 \
+             {{ dispatch({name:?}, [a, b, c, d]) }}\n"
+        );
+    }
+    let file = directory.join("fake.rs");
+    fs::write(&file, source).unwrap();
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+    rustc.args(["--edition=2021", "--crate-type=cdylib", "-Cstrip=debuginfo", "-o"]);
+    assert!(rustc.arg(directory.join(FILE)).arg(file).status().unwrap().success());
+}
+
+entry_points! {
+    pub(crate) struct Fake {
+        required {
+            fn fake_calls(prefix: *const c_char) -> usize;
+            fn fake_fail(name: *const c_char, successes: u32, status: i32) -> ();
+            fn fake_machine(version: i32, devices: i32) -> ();
+            fn cuCtxGetCurrent(context: *mut usize);
+            fn cuCtxSetCurrent(context: usize);
+        }
+    }
+}
+
+impl Fake {
+    pub(crate) fn load(directory: PathBuf) -> Self {
+        // SAFETY: the file is the fake, which has these signatures.
+        unsafe { Self::resolve(Library::open("the fake", &[FILE], &[directory]).unwrap()) }.unwrap()
+    }
+
+    /// How many calls have been made of the entry points that start with `prefix`.
+    pub(crate) fn calls(&self, prefix: &CStr) -> usize {
+        // SAFETY: it reads the string.
+        unsafe { self.fake_calls(prefix.as_ptr()) }
+    }
+
+    /// Makes `name` return `status` for good, after `successes` more calls.
+    pub(crate) fn fail(&self, name: &CStr, successes: u32, status: i32) {
+        // SAFETY: it reads the string.
+        unsafe { self.fake_fail(name.as_ptr(), successes, status) }
+    }
+
+    pub(crate) fn machine(&self, version: i32, devices: i32) {
+        // SAFETY: it has no conditions.
+        unsafe { self.fake_machine(version, devices) }
+    }
+
+    /// Makes `context` current, and returns the one that was.
+    pub(crate) fn swap_context(&self, context: usize) -> usize {
+        let mut before = 0;
+        // SAFETY: the first writes one pointer, and the fake never follows a context.
+        let codes =
+            unsafe { [self.cuCtxGetCurrent(&mut before).code, self.cuCtxSetCurrent(context).code] };
+        assert_eq!(codes, [0, 0]);
+        before
+    }
+}

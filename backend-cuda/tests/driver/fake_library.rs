@@ -1,0 +1,84 @@
+//! The source of a fake `libcuda.so.1`, whose device memory is host memory and whose work is done
+//! at once. `fake.rs` appends a line for each entry point, which calls [`dispatch`].
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_void, CStr};
+use std::sync::Mutex;
+
+const INVALID_VALUE: i32 = 1;
+const PRIMARY_CONTEXT: usize = 0xC0;
+
+struct Script {
+    calls: Vec<&'static str>,
+    /// By entry point: how many more calls succeed, and the status after that.
+    failures: BTreeMap<String, (u32, i32)>,
+    version: i32,
+    devices: i32,
+}
+
+static SCRIPT: Mutex<Script> =
+    Mutex::new(Script { calls: Vec::new(), failures: BTreeMap::new(), version: 12040, devices: 1 });
+
+thread_local!(static CURRENT: Cell<usize> = const { Cell::new(0) });
+
+unsafe extern "C" {
+    fn aligned_alloc(alignment: usize, bytes: usize) -> *mut c_void;
+}
+
+#[no_mangle]
+unsafe extern "C" fn fake_calls(prefix: *const c_char) -> usize {
+    let prefix = CStr::from_ptr(prefix).to_str().unwrap();
+    SCRIPT.lock().unwrap().calls.iter().filter(|name| name.starts_with(prefix)).count()
+}
+
+#[no_mangle]
+unsafe extern "C" fn fake_fail(name: *const c_char, successes: u32, status: i32) {
+    let name = CStr::from_ptr(name).to_str().unwrap().to_owned();
+    SCRIPT.lock().unwrap().failures.insert(name, (successes, status));
+}
+
+#[no_mangle]
+extern "C" fn fake_machine(version: i32, devices: i32) {
+    let mut script = SCRIPT.lock().unwrap();
+    (script.version, script.devices) = (version, devices);
+}
+
+/// Every argument that matters here is an integer or a pointer among the first four.
+unsafe fn dispatch(name: &'static str, [a, b, c, d]: [usize; 4]) -> i32 {
+    let mut script = SCRIPT.lock().unwrap();
+    script.calls.push(name);
+    match script.failures.get_mut(name) {
+        Some((0, status)) => return *status,
+        Some((successes, _)) => *successes -= 1,
+        None => {}
+    }
+    let (integer, pointer) = (a as *mut i32, a as *mut usize);
+    match name {
+        "cuDriverGetVersion" => *integer = script.version,
+        "cuDeviceGetCount" => *integer = script.devices,
+        "cuDeviceGet" => *integer = 0,
+        "cuDeviceGetName" => (a as *mut [u8; 5]).write(*b"Fake\0"),
+        "cuDeviceGetAttribute" | "cuFuncGetAttribute" => *integer = 1024,
+        "cuDeviceTotalMem_v2" => *pointer = 1 << 30,
+        "cuDevicePrimaryCtxRetain" => *pointer = PRIMARY_CONTEXT,
+        "cuCtxGetCurrent" => *pointer = CURRENT.get(),
+        "cuCtxSetCurrent" => CURRENT.set(a),
+        "cuMemPoolCreate"
+        | "cuStreamCreateWithPriority"
+        | "cuEventCreate"
+        | "cuModuleLoadDataEx"
+        | "cuModuleGetFunction" => *pointer = script.calls.len(),
+        "cuMemAllocFromPoolAsync" | "cuMemHostAlloc" => {
+            *pointer = aligned_alloc(256, b.next_multiple_of(256)) as usize;
+        }
+        "cuMemcpyHtoDAsync_v2" | "cuMemcpyDtoHAsync_v2" | "cuMemcpyDtoDAsync_v2" => {
+            (a as *mut u8).copy_from(b as *const u8, c);
+        }
+        // Every kernel has one parameter, a pointer.
+        "cuFuncGetParamInfo" if b == 0 => (*(c as *mut usize), *(d as *mut usize)) = (0, 8),
+        "cuFuncGetParamInfo" | "cuGetErrorName" | "cuGetErrorString" => return INVALID_VALUE,
+        _ => {}
+    }
+    0
+}
