@@ -44,12 +44,15 @@ pub mod compiler;
 mod device;
 mod error;
 pub mod graph;
+#[cfg(test)]
+mod interleavings;
 mod kernel;
 mod lifetime;
 mod memory;
 mod order;
 pub mod storage;
 mod stream;
+mod sync;
 
 pub use bytemuck::{self, Pod};
 pub use half::{bf16, f16};

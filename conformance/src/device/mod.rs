@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod fork;
+mod load;
 mod loss;
 mod platform;
 mod sharing;
@@ -13,6 +14,7 @@ pub(crate) fn cases() -> Vec<Case> {
         platform::CASES,
         sharing::CASES,
         loss::CASES,
+        load::CASES,
         #[cfg(unix)]
         fork::CASES,
     ]

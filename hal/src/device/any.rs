@@ -3,13 +3,12 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard};
-
 use crate::backend::DeviceBackend;
 use crate::lifetime::{Deferred, Graveyard, Ledger, in_host_function};
 use crate::memory::PoolAccount;
 use crate::order::Call;
 use crate::stream::{Completions, HostOutcomes};
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Device, DeviceInfo, Error, ErrorKind, Result};
 
 /// A device of any backend, for choosing one at run time and for storing in structs.

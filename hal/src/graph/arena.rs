@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use crate::lifetime::Resource;
 use crate::order::Call;
+use crate::sync::Mutex;
 use crate::{AnyDevice, Device, Error, ErrorKind, Result, Stream};
 
 /// Scratch memory that several graphs share, through [`Stream::capture_in`].

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use parking_lot::Mutex;
-
 use super::arena::Scratch;
 use super::capture::{self, Installed};
 use super::recorder::{Frontier, Recorder, fresh_id};
 use super::{Arena, Graph};
+use crate::sync::Mutex;
 use crate::{Error, Result, Stream};
 
 /// Builds a graph piece by piece, with explicit edges.

@@ -28,8 +28,6 @@ mod update;
 
 use std::fmt;
 
-use parking_lot::Mutex;
-
 pub use arena::Arena;
 pub(crate) use arena::Lease;
 pub use builder::{Builder, Vertex};
@@ -39,6 +37,7 @@ pub(crate) use recorder::Frontier;
 use crate::AnyDevice;
 #[cfg(doc)]
 use crate::Stream;
+use crate::sync::Mutex;
 
 /// Recorded work, ready for [`Stream::replay`] on any stream of its device.
 ///

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Release;
@@ -10,6 +9,7 @@ use crate::backend::{ByteRange, Handle};
 use crate::device::Core;
 use crate::order::Point;
 use crate::stream::Queue;
+use crate::sync::Mutex;
 use crate::{Error, ErrorKind, Result};
 
 /// Past either limit, making a new resource first waits for the oldest dropped one. This bounds the

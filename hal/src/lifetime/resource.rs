@@ -3,13 +3,12 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use super::{Allocation, Deferred, Key};
 use crate::AnyDevice;
 use crate::backend::{ByteRange, Handle};
 use crate::order::{Call, History, Timeline};
 use crate::stream::Queue;
+use crate::sync::Mutex;
 
 /// What a resource is, as reports call it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -256,3 +256,20 @@ fn a_repeat_is_checked_again_only_where_it_was_disturbed() {
     assert!(real.command(0, &[(byte(2), Access::Write)]));
     assert_eq!(due(&real), [1]);
 }
+
+#[test]
+fn lanes_that_come_and_go_leave_no_trace_in_clocks_or_histories() {
+    let (mut history, mut main) = (History::new(EXTENT), new_lane());
+    for _ in 0..10_000 {
+        let mut fork = new_lane();
+        fork.join(&main);
+        fork.advance();
+        history.record(
+            EXTENT,
+            Access::Read,
+            &When { point: &fork, call: Call::here(""), repeat: None },
+        );
+        main.join(&fork);
+    }
+    assert_eq!((history.len(), main.clock_len()), (1, 1));
+}

@@ -95,6 +95,11 @@ impl<L> Point<L> {
         WeakPoint { id: timeline.id, sequence: self.sequence, timeline: Arc::downgrade(timeline) }
     }
 
+    #[cfg(test)]
+    pub(super) fn clock_len(&self) -> usize {
+        self.epoch.clock.len()
+    }
+
     /// Moves on to the next command.
     pub(crate) fn advance(&mut self) {
         self.sequence += 1;

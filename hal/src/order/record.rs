@@ -4,11 +4,11 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Point;
 use crate::backend::Access;
+use crate::sync::Mutex;
 
 /// A call of the user's: its name and its place in their source.
 #[derive(Clone, Copy, Debug)]

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::{fmt, mem, thread};
 
-use parking_lot::Mutex;
-
 use super::{Queue, Stream, Work};
 use crate::backend::{Access, Command};
 use crate::graph::capture;
 use crate::lifetime::{Claim, with_deferred_drops};
 use crate::order::{Call, WeakPoint};
+use crate::sync::Mutex;
 use crate::{AnyDevice, Error, ErrorKind, Pinned, Pod, Result};
 
 impl Stream {

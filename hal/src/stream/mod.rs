@@ -11,8 +11,6 @@ mod wait;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 pub use event::Event;
 pub use future::Completion;
 pub(crate) use future::{Alarm, Completions};
@@ -24,6 +22,7 @@ pub(crate) use transfer::{copy_work, fill_work};
 pub use wait::Waitable;
 
 use crate::order::{Call, Point, Timeline};
+use crate::sync::Mutex;
 use crate::{AnyDevice, Device, Error, Result};
 
 /// A queue of work that runs in order, while the host goes on.

@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use crate::backend::{Handle, StreamBackend};
 use crate::lifetime::Deferred;
 use crate::order::{Call, Lane};
+use crate::sync::{Mutex, MutexGuard};
 use crate::{AnyDevice, Error, ErrorKind, Result};
 
 /// Finished fences are looked for only once there are this many, as each look is a driver call.

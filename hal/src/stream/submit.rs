@@ -3,8 +3,6 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use parking_lot::MutexGuard;
-
 use super::queue::Fences;
 use super::{Queue, Stream};
 use crate::backend::Command;
@@ -12,6 +10,7 @@ use crate::graph::{Node, capture};
 use crate::kernel::Function;
 use crate::lifetime::{Claim, Kind, Ledger};
 use crate::order::{Call, Point, When};
+use crate::sync::MutexGuard;
 use crate::{AnyDevice, Result};
 
 /// A validated command, with a claim on everything that it uses.
