@@ -78,7 +78,7 @@ impl DeviceBackend for Backend {
     }
 
     fn load_module(&self, image: Image<'_>) -> Result<Handle> {
-        self.machine.health()?;
+        self.machine.outlast_host_functions()?;
         Module::load(&self.machine, image).map(Handle::new)
     }
 

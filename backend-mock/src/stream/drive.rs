@@ -47,6 +47,31 @@ impl Machine {
         }
     }
 
+    /// Waits for the host functions that are queued now, as the driver does to load a module. Where
+    /// that would hang on a GPU, it fails here.
+    pub(crate) fn outlast_host_functions(&self) -> Result<()> {
+        let mut schedule = self.lock()?;
+        let ends = schedule.mark_host_functions();
+        let start = Instant::now();
+        loop {
+            self.settle(&mut schedule);
+            schedule.health()?;
+            if ends.iter().all(|end| end.time().is_some()) {
+                return Ok(());
+            }
+            if schedule.is_paused() || !self.step_patiently(&mut schedule) {
+                let left =
+                    self.settings.patience.checked_sub(start.elapsed()).ok_or_else(|| {
+                        let message =
+                            "loading a module waits for a host function that does not end";
+                        Error::new(ErrorKind::Deadlock, message)
+                            .with_help("load modules beforehand")
+                    })?;
+                self.changed.wait_for(&mut schedule, left);
+            }
+        }
+    }
+
     /// Answers a query. One that fails then runs some work, more each time, so polling ends soon.
     pub(crate) fn poll(&self, done: impl Fn(&Schedule) -> bool) -> Result<bool> {
         let mut schedule = self.lock()?;

@@ -153,6 +153,16 @@ impl Schedule {
         (self.last_push, self.polls) = (Instant::now(), 0);
     }
 
+    /// Records an event at the end of each stream that has a host function queued or running.
+    pub(super) fn mark_host_functions(&mut self) -> Vec<Event> {
+        let concerns_host =
+            |item: &Item| item.has_host_functions() || matches!(item, Item::Running);
+        let streams = self.queues.iter().filter(|(_, queue)| queue.iter().any(concerns_host));
+        let ends: Vec<_> = streams.map(|(&stream, _)| (stream, Event::default())).collect();
+        ends.iter().for_each(|(stream, end)| self.push(*stream, Item::Record(end.clone())));
+        ends.into_iter().map(|(_, end)| end).collect()
+    }
+
     /// Lets everything pass that needs no step, calling `free` for each allocation that goes.
     pub(super) fn settle(&mut self, mut free: impl FnMut(u64)) {
         let mut has_recorded = true;

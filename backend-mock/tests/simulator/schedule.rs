@@ -137,3 +137,13 @@ fn a_host_that_has_slept_finds_its_work_done() -> Result<()> {
     assert!(stream.is_done()?);
     Ok(())
 }
+
+#[test]
+fn loading_a_module_behind_a_blocked_host_function_fails_where_a_gpu_would_hang() -> Result<()> {
+    let device = Simulator::builder().patience(Duration::from_millis(200)).build().open(0)?;
+    let (release, gate) = mpsc::channel::<()>();
+    device.stream()?.call_host(move || _ = gate.recv())?;
+    assert_eq!(bind::<Append>(&device).unwrap_err().kind(), ErrorKind::Deadlock);
+    drop(release);
+    bind::<Append>(&device).map(drop)
+}
