@@ -61,4 +61,4 @@ pub use instance::Instance;
 pub use launch::{Allow, Checks, Dim3, Launch, Limits, Options, Outcome, View};
 pub use memory::Memory;
 pub use module::{Kernel, Module, Parameter, Signature, Version};
-pub use report::{Event, Finding, FindingKind, Location, Place, Space};
+pub use report::{Event, Finding, FindingKind, Location, Place, Register, Space};

@@ -1,5 +1,7 @@
 //! Decodes one function: its parameters, its scopes and its labels.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::names::{Extent, RegisterName, Symbol};
@@ -9,8 +11,8 @@ use crate::isa::Rejection;
 use crate::lanes::Slot;
 use crate::module::{Parameter, Signature};
 use crate::program::{
-    Binding, Body, Constant, Guard, IMPLICIT_COLUMNS, Instruction, LocalVariable, Op, Origin, Pc,
-    Uniform,
+    Binding, Body, Constant, Guard, IMPLICIT_COLUMNS, Instruction, LocalVariable, NamedRegister,
+    Op, Origin, Pc, Uniform,
 };
 use crate::syntax::{self, SourcePosition, Statement, Storage, Variable};
 
@@ -31,7 +33,8 @@ pub(super) struct Decoder<'m, 'a> {
     /// Where each label is, by its number.
     labels: Vec<Pc>,
     registers: FxHashMap<(u32, u32), Slot>,
-    declarations: u32,
+    /// The name of each register declaration, and whether it is a family.
+    declarations: Vec<(Arc<str>, bool)>,
     constants: FxHashMap<(Uniform, usize), Slot>,
     /// The end of the part of the frame that open scopes use.
     frame_top: u32,
@@ -53,7 +56,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
             origin: Origin { ptx_line: function.line, source: None },
             labels: Vec::new(),
             registers: FxHashMap::default(),
-            declarations: 0,
+            declarations: Vec::new(),
             constants: FxHashMap::default(),
             frame_top: 0,
             sources: FxHashMap::default(),
@@ -211,9 +214,9 @@ impl<'m, 'a> Decoder<'m, 'a> {
     }
 
     fn declare_register(&mut self, variable: &Variable<'a>) -> Result<RegisterName> {
-        self.declarations += 1;
         let (bits, vector) = (variable.element.bits(), variable.vector);
-        let name = RegisterName { key: (self.declarations, 0), bits, vector };
+        let name = RegisterName { key: (self.declarations.len() as u32, 0), bits, vector };
+        self.declarations.push((variable.name.into(), variable.family.is_some()));
         let key = (variable.name, variable.family.is_some());
         (self.module.names.declare(key, Symbol::Register(name), variable.family.unwrap_or(0)))
             .map_err(|message| Error::invalid_ptx(variable.line, message))?;
@@ -258,6 +261,11 @@ impl<'m, 'a> Decoder<'m, 'a> {
         }
         let slot = self.temporary((name.bits.div_ceil(32) * name.vector) as usize);
         self.registers.insert(name.key, slot);
+        if name.vector == 1 && name.bits <= 64 {
+            let (stem, is_family) = self.declarations[name.key.0 as usize].clone();
+            let number = is_family.then_some(name.key.1);
+            self.body.named.push(NamedRegister { stem, number, bits: name.bits, slot, live: 0..0 });
+        }
         slot
     }
 

@@ -6,7 +6,7 @@ use crate::check::bounds::Request;
 use crate::check::definedness::Source;
 use crate::check::races::Order;
 use crate::lanes::{LaneMask, Slot, WARP};
-use crate::report::{Actor, FindingKind, Incident, Place, Space};
+use crate::report::{Actor, FindingKind, Incident, Place, Register, Space};
 
 impl Turn<'_, '_, '_> {
     /// One of the running lanes, at the current instruction.
@@ -21,7 +21,31 @@ impl Turn<'_, '_, '_> {
 
     #[cold]
     pub(super) fn report(&mut self, incident: Incident) -> Flow {
-        self.record.report(incident)
+        let (thread, known) = (incident.actor.thread, self.record.reporter.findings.len());
+        let flow = self.record.report(incident);
+        if flow.is_err()
+            && self.record.reporter.findings.len() > known
+            && thread / WARP == self.warp.number
+        {
+            self.record.reporter.findings[known].registers = self.live_registers(thread % WARP);
+        }
+        flow
+    }
+
+    fn live_registers(&self, lane: usize) -> Vec<Register> {
+        let routine = &self.context.kernel.routines[self.path.activation.routine];
+        let pc = self.path.pc - routine.entry;
+        let live = routine.named.iter().filter(|register| register.live.contains(&pc));
+        live.map(|register| {
+            let word = |column| u64::from(self.read(register.slot.plus(column)).0[lane]);
+            let value = match register.bits {
+                64 => word(1) << 32 | word(0),
+                bits => word(0) & ((1 << bits) - 1),
+            };
+            let number = register.number.map(|number| number.to_string()).unwrap_or_default();
+            Register { name: format!("{}{number}", register.stem), value }
+        })
+        .collect()
     }
 
     /// Reports a finding of a kind that ends the launch.

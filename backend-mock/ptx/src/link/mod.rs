@@ -15,8 +15,8 @@ pub(crate) use shared::SharedLayout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lanes::Slot;
 use crate::program::{
-    Access, AtomicKind, Body, Callee, Constant, FrameLayout, Instruction, Item, Op, Pc, Program,
-    Scope, Uniform,
+    Access, AtomicKind, Body, Callee, Constant, FrameLayout, Instruction, Item, NamedRegister, Op,
+    Pc, Program, Scope, Uniform,
 };
 use crate::report::Space;
 
@@ -48,6 +48,7 @@ pub(crate) struct Routine {
     pub entry: Pc,
     pub columns: usize,
     pub frame: FrameLayout,
+    pub named: Vec<NamedRegister>,
 }
 
 /// What is known of one access in the code, beyond what the instruction says.
@@ -107,7 +108,13 @@ impl Linked {
         }
         self.code.append(&mut body.code);
         self.constants.append(&mut body.constants);
-        self.routines.push(Routine { function, entry, columns, frame: body.frame });
+        self.routines.push(Routine {
+            function,
+            entry,
+            columns,
+            frame: body.frame,
+            named: body.named,
+        });
     }
 
     fn add_sites(&mut self, body: &mut Body, entry: Pc) {

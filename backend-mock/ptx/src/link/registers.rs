@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 
 use crate::lanes::Slot;
-use crate::program::{Body, IMPLICIT_COLUMNS, Instruction, Use, visit_bindings};
+use crate::program::{Body, IMPLICIT_COLUMNS, Instruction, Pc, Use, visit_bindings};
 
 /// The first and last instructions between which a register may hold a value.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,8 @@ impl Life {
 pub(super) fn allocate(body: &mut Body) -> usize {
     let mut widths = vec![0; body.owners.len()];
     body.owners.iter().for_each(|&owner| widths[owner as usize] += 1);
-    let mut registers: Vec<(usize, Life)> = (lives(body).into_iter().enumerate())
+    let lives = lives(body);
+    let mut registers: Vec<(usize, Life)> = (lives.iter().copied().enumerate())
         .skip(IMPLICIT_COLUMNS)
         .filter_map(|(owner, life)| Some((owner, life?)))
         .collect();
@@ -58,6 +59,12 @@ pub(super) fn allocate(body: &mut Body) -> usize {
             *slot = Slot::register(places[owner] + slot.index() - owner);
         }
     };
+    body.named.retain_mut(|register| {
+        let Some(life) = lives[register.slot.index()] else { return false };
+        register.live = life.first as Pc + 1..life.last as Pc + 1;
+        register.slot = Slot::register(places[register.slot.index()]);
+        true
+    });
     visit_bindings(&mut body.frame.parameters, Use::Write, &mut renumber);
     visit_bindings(&mut body.frame.results, Use::Read, &mut renumber);
     body.code.iter_mut().for_each(|instruction| instruction.visit_slots(&mut renumber));

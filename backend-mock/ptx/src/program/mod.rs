@@ -5,6 +5,7 @@ mod operands;
 mod source;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) use instruction::*;
 pub(crate) use operands::{Use, visit_bindings};
@@ -87,9 +88,23 @@ pub(crate) struct Body {
     pub constants: Vec<Constant>,
     /// For each register column, the first column of the register that it is part of.
     pub owners: Vec<u32>,
+    pub named: Vec<NamedRegister>,
     pub frame: FrameLayout,
     /// The first thing in the function that is not simulated.
     pub refusal: Option<Error>,
+}
+
+/// A scalar register of up to 64 bits that the PTX text declares.
+#[derive(Clone, Debug)]
+pub(crate) struct NamedRegister {
+    /// Its name, or that of its family if it has a `number`.
+    pub stem: Arc<str>,
+    pub number: Option<u32>,
+    pub bits: u32,
+    pub slot: Slot,
+    /// The instructions of its function before which it holds a value that is still needed. Empty
+    /// until registers are allocated.
+    pub live: Range<Pc>,
 }
 
 /// What a call needs to know of the function that it enters.

@@ -202,6 +202,19 @@ pub struct Finding {
     /// The earlier access of a race, the load of an unwritten value, or the other side of a
     /// disagreement between threads.
     pub related: Option<Event>,
+    /// If one thread's instruction ended the launch: that thread's live scalar registers, in the
+    /// function that it was running.
+    pub registers: Vec<Register>,
+}
+
+/// A register of one thread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Register {
+    /// Its name in the PTX text, such as `%rd4`.
+    pub name: String,
+    /// Its bits. They are arbitrary if the thread's path has not set it.
+    pub value: u64,
 }
 
 impl fmt::Display for Finding {

@@ -3,5 +3,5 @@
 mod finding;
 mod reporter;
 
-pub use finding::{Event, Finding, FindingKind, Location, Place, Space};
+pub use finding::{Event, Finding, FindingKind, Location, Place, Register, Space};
 pub(crate) use reporter::{Actor, Incident, Reporter};

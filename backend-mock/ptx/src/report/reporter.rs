@@ -86,8 +86,15 @@ impl<'a> Reporter<'a> {
             return !kind.ends_launch();
         }
         let (event, related) = (self.event(&actor), related.map(|other| self.event(&other)));
-        let finding =
-            Finding { kind, kernel: self.kernel.to_owned(), detail, place, event, related };
+        let finding = Finding {
+            kind,
+            kernel: self.kernel.to_owned(),
+            detail,
+            place,
+            event,
+            related,
+            registers: Vec::new(),
+        };
         !kind.ends_launch() && self.options.allow.iter().any(|allow| allows(allow, &finding))
             || self.add(finding)
     }
