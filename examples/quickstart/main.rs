@@ -1,0 +1,84 @@
+//! A tour of twinhal that checks its own results. Each step is written once, over `impl Device`.
+//!
+//! ```text
+//! cargo run --release --example quickstart [-- --backend cuda]
+//! ```
+
+use clap::Parser;
+use twinhal::{Device, ErrorKind, Launch, Result, kernel};
+use twinhal_examples::Backend;
+
+/// Compiled from `kernels.cu`. The simulator runs the same text as the GPU.
+const PTX: &str = include_str!("kernels.ptx");
+
+kernel!(Axpy = "axpy"(a: f32, x: &[f32], y: &mut [f32], n: u32)
+    requires n as usize <= x.len().min(y.len()));
+kernel!(Increment = "increment"(value: &mut [u32], delta: u32) requires !value.is_empty());
+
+/// A tour of twinhal that checks its own results
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value = "mock")]
+    backend: Backend,
+}
+
+fn main() -> Result<()> {
+    tour(&Options::parse().backend.open()?)
+}
+
+pub(crate) fn tour(device: &impl Device) -> Result<()> {
+    let info = device.info();
+    println!("device   {}, sm_{}", info.name, info.compute_capability.sm());
+    launch_a_kernel(device)?;
+    order_two_streams(device)?;
+    replay_a_graph(device)?;
+    println!("all results are correct");
+    Ok(())
+}
+
+fn launch_a_kernel(device: &impl Device) -> Result<()> {
+    let stream = device.stream()?;
+    // SAFETY: the kernel touches the first `n` elements, which `requires` guarantees are there.
+    let axpy = unsafe { device.load(PTX)?.kernel::<Axpy>()? };
+    let x = stream.upload(&[1.0, 2.0, 3.0])?;
+    let mut y = stream.upload(&[10.0, 20.0, 30.0])?;
+
+    stream.launch(&axpy, Launch::linear(3), (2.0, &x, &mut y, 3))?;
+    let y = stream.download(&y)?;
+    assert_eq!(y, [12.0, 24.0, 36.0]);
+    println!("kernel   2x + y = {y:?}");
+    Ok(())
+}
+
+fn order_two_streams(device: &impl Device) -> Result<()> {
+    let (producer, consumer) = (device.stream()?, device.stream()?);
+    let data = producer.upload(&[1u32, 2, 3])?;
+
+    // This race would often go unnoticed on a GPU. Here it is an error on every backend.
+    let early = consumer.download(&data);
+    assert_eq!(early.map_err(|error| error.kind()), Err(ErrorKind::Unordered));
+
+    consumer.wait_for(&producer)?;
+    let data = consumer.download(&data)?;
+    assert_eq!(data, [1, 2, 3]);
+    println!("streams  a read was refused before its wait, and gave {data:?} after it");
+    Ok(())
+}
+
+fn replay_a_graph(device: &impl Device) -> Result<()> {
+    let stream = device.stream()?;
+    // SAFETY: the kernel touches only value[0], which `requires` guarantees.
+    let increment = unsafe { device.load(PTX)?.kernel::<Increment>()? };
+    let mut value = stream.zeros::<u32>(1)?;
+
+    let one_thread = Launch::linear(1);
+    let (mut graph, node) =
+        stream.capture(|s| s.launch(&increment, one_thread, (&mut value, 1)))?;
+    graph.update(&node, one_thread, (&mut value, 3))?;
+    stream.replay(&graph)?;
+    stream.replay(&graph)?;
+    let count = stream.download(&value)?[0];
+    assert_eq!(count, 6);
+    println!("graph    captured +1, updated to +3, replayed twice: {count}");
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! The examples' own code, on the simulator and on CUDA.
+
+mod grep;
+mod quickstart;
+mod solver;
+
+use std::process::ExitCode;
+
+use twinhal_conformance::{Backend, Suite};
+use twinhal_cuda::Cuda;
+use twinhal_mock::Simulator;
+
+fn main() -> ExitCode {
+    let cases = [quickstart::CASES, grep::CASES, solver::CASES].concat();
+    Suite::of(&cases).on(Backend::new(Simulator::new())).on(Backend::new(Cuda::new())).main()
+}
