@@ -19,6 +19,7 @@ mod driver;
 mod graph;
 mod kernel;
 mod memory;
+mod storage;
 mod stream;
 
 pub use device::{Cuda, CudaDevice, DriverInfo};

@@ -90,6 +90,10 @@ impl DeviceBackend for Backend {
         module.get::<Module>()?.variable(name)
     }
 
+    fn storage(&self) -> Result<Arc<dyn twinhal::backend::StorageBackend>> {
+        Ok(Arc::new(crate::storage::Storage::new(self.context)))
+    }
+
     unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {
         // SAFETY: the conditions are the same.
         Ok(Arc::new(unsafe { CudaGraph::new(&self.pool, nodes) }?))

@@ -34,7 +34,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(super) fn of(driver: &'static Driver, ordinal: usize) -> Result<&'static Self> {
+    pub(crate) fn of(driver: &'static Driver, ordinal: usize) -> Result<&'static Self> {
         let mut retained = RETAINED.lock();
         let wanted = |c: &&&Self| ptr::eq(c.driver, driver) && c.info.ordinal == ordinal;
         if let Some(context) = retained.iter().find(wanted) {

@@ -21,7 +21,7 @@ pub(crate) use context::{Context, Entered};
 /// [`ErrorKind::Forked`].
 #[derive(Clone, Debug, Default)]
 pub struct Cuda {
-    directories: Vec<PathBuf>,
+    pub(crate) directories: Vec<PathBuf>,
 }
 
 /// The driver library that was found.

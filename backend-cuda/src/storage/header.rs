@@ -1,0 +1,240 @@
+//! What is used of `cufile.h`.
+//!
+//! cudarc's structs have enums where the library writes numbers, and a number that an enum does not
+//! list would be undefined behaviour. So these have integers, and tests compare their layouts.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use twinhal::backend::library::entry_points;
+
+use crate::driver::sys::CUstream;
+
+pub(super) const HANDLE_TYPE_OPAQUE_FD: c_int = 1;
+pub(super) const ALLOW_COMPAT_MODE: u32 = 1;
+pub(super) const PARAM_ENV_LOGFILE_PATH: c_int = 1;
+pub(super) const BATCH: c_int = 1;
+pub(super) const READ: c_int = 0;
+pub(super) const WRITE: c_int = 1;
+pub(super) const WAITING: c_int = 0x01;
+pub(super) const PENDING: c_int = 0x02;
+pub(super) const COMPLETE: c_int = 0x10;
+pub(super) const BASE_ERR: c_int = 5000;
+
+pub(super) type FileHandle = *mut c_void;
+pub(super) type BatchHandle = *mut c_void;
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+#[must_use]
+pub(super) struct Status {
+    pub(super) err: c_int,
+    pub(super) cu_err: c_int,
+}
+
+#[repr(C)]
+pub(super) struct Descriptor {
+    pub(super) kind: c_int,
+    pub(super) handle: DescriptorHandle,
+    pub(super) fs_ops: *const c_void,
+}
+
+#[repr(C)]
+pub(super) union DescriptorHandle {
+    pub(super) fd: c_int,
+    pub(super) pointer: *mut c_void,
+}
+
+#[derive(Debug, Default)]
+#[repr(C)]
+pub(super) struct Properties {
+    versions: [c_uint; 2],
+    sizes: [usize; 2],
+    /// A bit for each kind of drive and filesystem that has DMA.
+    pub(super) status_flags: c_uint,
+    pub(super) control_flags: c_uint,
+    features_and_limits: [c_uint; 4],
+    pub(super) max_batch_io_size: c_uint,
+    max_batch_io_timeout_msecs: c_uint,
+}
+
+#[repr(C)]
+pub(super) struct Operation {
+    pub(super) mode: c_int,
+    pub(super) base: *mut c_void,
+    pub(super) file_offset: i64,
+    pub(super) base_offset: i64,
+    pub(super) size: usize,
+    pub(super) file: FileHandle,
+    pub(super) opcode: c_int,
+    pub(super) cookie: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(super) struct Event {
+    pub(super) cookie: usize,
+    pub(super) status: c_int,
+    /// The count, or a negative error.
+    pub(super) ret: isize,
+}
+
+entry_points! {
+    /// What came with CUDA 12.2 is required.
+    pub(super) struct Table {
+        required {
+            fn cuFileGetVersion(version: *mut c_int) -> Status;
+            fn cuFileDriverOpen() -> Status;
+            fn cuFileDriverGetProperties(properties: *mut Properties) -> Status;
+            fn cuFileHandleRegister(file: *mut FileHandle, descriptor: *mut Descriptor) -> Status;
+            fn cuFileHandleDeregister(file: FileHandle) -> ();
+            fn cuFileBufRegister(base: *const c_void, len: usize, flags: c_int) -> Status;
+            fn cuFileBufDeregister(base: *const c_void) -> Status;
+            fn cuFileRead(
+                file: FileHandle, base: *mut c_void, size: usize, file_offset: i64, base_offset: i64,
+            ) -> isize;
+            fn cuFileWrite(
+                file: FileHandle, base: *mut c_void, size: usize, file_offset: i64, base_offset: i64,
+            ) -> isize;
+            fn cuFileReadAsync(
+                file: FileHandle, base: *mut c_void, size: *mut usize, file_offset: *mut i64,
+                base_offset: *mut i64, moved: *mut isize, stream: CUstream,
+            ) -> Status;
+            fn cuFileWriteAsync(
+                file: FileHandle, base: *mut c_void, size: *mut usize, file_offset: *mut i64,
+                base_offset: *mut i64, moved: *mut isize, stream: CUstream,
+            ) -> Status;
+            fn cuFileBatchIOSetUp(batch: *mut BatchHandle, count: c_uint) -> Status;
+            fn cuFileBatchIOSubmit(
+                batch: BatchHandle, count: c_uint, operations: *mut Operation, flags: c_uint,
+            ) -> Status;
+            fn cuFileBatchIOGetStatus(
+                batch: BatchHandle, least: c_uint, count: *mut c_uint, events: *mut Event,
+                timeout: *mut c_void,
+            ) -> Status;
+            fn cuFileBatchIOCancel(batch: BatchHandle) -> Status;
+            fn cuFileBatchIODestroy(batch: BatchHandle) -> ();
+        }
+        optional {
+            fn cuFileSetParameterString(parameter: c_int, value: *const c_char) -> Status;
+        }
+    }
+}
+
+/// The statuses that our calls can meet, with their names after `CU_FILE_`.
+pub(super) const STATUSES: &[(c_int, &str)] = &[
+    (5001, "DRIVER_NOT_INITIALIZED"),
+    (5002, "DRIVER_INVALID_PROPS"),
+    (5004, "DRIVER_VERSION_MISMATCH"),
+    (5006, "DRIVER_CLOSING"),
+    (5007, "PLATFORM_NOT_SUPPORTED"),
+    (5008, "IO_NOT_SUPPORTED"),
+    (5009, "DEVICE_NOT_SUPPORTED"),
+    (5010, "NVFS_DRIVER_ERROR"),
+    (5011, "CUDA_DRIVER_ERROR"),
+    (5012, "CUDA_POINTER_INVALID"),
+    (5013, "CUDA_MEMORY_TYPE_INVALID"),
+    (5014, "CUDA_POINTER_RANGE_ERROR"),
+    (5016, "INVALID_MAPPING_SIZE"),
+    (5018, "INVALID_FILE_TYPE"),
+    (5019, "INVALID_FILE_OPEN_FLAG"),
+    (5020, "DIO_NOT_SET"),
+    (5022, "INVALID_VALUE"),
+    (5023, "MEMORY_ALREADY_REGISTERED"),
+    (5025, "PERMISSION_DENIED"),
+    (5027, "HANDLE_NOT_REGISTERED"),
+    (5028, "HANDLE_ALREADY_REGISTERED"),
+    (5030, "INTERNAL_ERROR"),
+    (5031, "GETNEWFD_FAILED"),
+    (5033, "NVFS_SETUP_ERROR"),
+    (5034, "IO_DISABLED"),
+    (5035, "BATCH_SUBMIT_FAILED"),
+    (5036, "GPU_MEMORY_PINNING_FAILED"),
+    (5038, "ASYNC_NOT_SUPPORTED"),
+];
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::mem::offset_of;
+    use std::process::{Command, Stdio};
+
+    use cudarc::cufile::sys;
+
+    use super::*;
+
+    /// A C expression, our value for it, and that of cudarc, whose types are generated from the header.
+    type Fact = (String, usize, usize);
+
+    macro_rules! layout {
+        ($ours:ident = $theirs:ident { $($field:ident = $($path:ident).+),* }) => {{
+            let c = stringify!($theirs);
+            [(format!("sizeof({c})"), size_of::<$ours>(), size_of::<sys::$theirs>())].into_iter().chain([$((
+                format!("offsetof({c}, {})", stringify!($($path).+).replace("type_", "type")),
+                offset_of!($ours, $field),
+                offset_of!(sys::$theirs, $($path).+),
+            )),*])
+        }};
+    }
+
+    macro_rules! constants {
+        ($($ours:ident = $enum:ident::$theirs:ident),*) => {
+            [$((stringify!($theirs).to_owned(), $ours as usize, sys::$enum::$theirs as usize)),*]
+        };
+    }
+
+    fn facts() -> Vec<Fact> {
+        let mut facts = Vec::from(constants!(
+            HANDLE_TYPE_OPAQUE_FD = CUfileFileHandleType::CU_FILE_HANDLE_TYPE_OPAQUE_FD,
+            ALLOW_COMPAT_MODE = CUfileDriverControlFlags::CU_FILE_ALLOW_COMPAT_MODE,
+            PARAM_ENV_LOGFILE_PATH = CUFileStringConfigParameter_t::CUFILE_PARAM_ENV_LOGFILE_PATH,
+            BATCH = cufileBatchMode::CUFILE_BATCH,
+            READ = CUfileOpcode::CUFILE_READ,
+            WRITE = CUfileOpcode::CUFILE_WRITE,
+            WAITING = CUFILEStatus_enum::CUFILE_WAITING,
+            PENDING = CUFILEStatus_enum::CUFILE_PENDING,
+            COMPLETE = CUFILEStatus_enum::CUFILE_COMPLETE
+        ));
+        facts.extend(layout!(Status = CUfileError_t { err = err, cu_err = cu_err }));
+        facts.extend(layout!(Descriptor = CUfileDescr_t {
+            kind = type_, handle = handle.fd, fs_ops = fs_ops
+        }));
+        facts.extend(layout!(Properties = CUfileDrvProps_t {
+            status_flags = nvfs.dstatusflags, control_flags = nvfs.dcontrolflags,
+            max_batch_io_size = max_batch_io_size
+        }));
+        facts.extend(layout!(Operation = CUfileIOParams_t {
+            mode = mode, base = u.batch.devPtr_base, file_offset = u.batch.file_offset,
+            base_offset = u.batch.devPtr_offset, size = u.batch.size, file = fh, opcode = opcode,
+            cookie = cookie
+        }));
+        facts.extend(layout!(Event = CUfileIOEvents_t {
+            cookie = cookie, status = status, ret = ret
+        }));
+        facts
+    }
+
+    #[test]
+    fn layouts_and_constants_are_those_that_cudarc_generated_from_the_header() {
+        for (expression, ours, generated) in facts() {
+            assert_eq!(ours, generated, "{expression}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs cufile.h under CUDA_HOME, and a C compiler"]
+    fn layouts_and_constants_are_those_of_the_installed_header() {
+        let statuses =
+            STATUSES.iter().map(|&(code, name)| (format!("CU_FILE_{name}"), code as usize));
+        let mut source = "#include <stddef.h>\n#include <cufile.h>\n".to_owned();
+        for (expression, ours) in facts().into_iter().map(|(c, ours, _)| (c, ours)).chain(statuses)
+        {
+            source += &format!("_Static_assert({expression} == {ours}, \"{expression}\");\n");
+        }
+        let include = format!("-I{}/include", std::env::var("CUDA_HOME").unwrap());
+        let mut compiler = Command::new("cc");
+        compiler.args(["-fsyntax-only", "-xc", &include, "-"]).stdin(Stdio::piped());
+        let mut compiler = compiler.spawn().unwrap();
+        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+        assert!(compiler.wait().unwrap().success());
+    }
+}

@@ -1,0 +1,100 @@
+//! The routes that go through cuFile, which is loaded when a file first wants one.
+//!
+//! A machine without the `nvidia-fs` kernel module never loads it unless told to, since the safe
+//! layer's staged route outruns cuFile's compatibility mode.
+
+mod batch;
+mod conditions;
+mod cufile;
+mod filesystem;
+mod header;
+mod registration;
+mod transfer;
+
+use std::any::Any;
+use std::num::NonZero;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use twinhal::backend::{
+    ByteRange, FileBackend, FileTransfer, Handle, StorageBackend, StreamBackend, TransferOutcome,
+};
+use twinhal::storage::{Condition, Route};
+use twinhal::{Error, ErrorKind, Result};
+
+use crate::device::Context;
+use crate::stream::CudaStream;
+use cufile::CuFile;
+use registration::{RegisteredBuffer, RegisteredFile};
+
+/// This many threads that read from the page cache fill a PCIe 5 link.
+const MOST_THREADS: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct Storage {
+    context: &'static Context,
+    threads: usize,
+}
+
+impl Storage {
+    pub(crate) fn new(context: &'static Context) -> Self {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        Self { context, threads: cores.min(MOST_THREADS) }
+    }
+
+    fn cufile(&self) -> Result<&'static CuFile> {
+        let _current = self.context.enter()?;
+        CuFile::open(self.context.driver)
+    }
+}
+
+impl StorageBackend for Storage {
+    fn conditions(&self, path: Option<&Path>) -> Vec<Condition> {
+        conditions::all(&self.context.driver.directories, Ok(self.context), path)
+    }
+
+    fn offers(&self, route: Route) -> Result<()> {
+        if route != Route::Direct {
+            return self.cufile()?.check_compatibility_mode();
+        }
+        conditions::kernel_module()?;
+        conditions::gpu(&self.context.info)?;
+        self.cufile().map(drop)
+    }
+
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn register_file(&self, file: Arc<dyn FileBackend>, route: Route) -> Result<Handle> {
+        RegisteredFile::new(self.context, self.cufile()?, file, route).map(Handle::new)
+    }
+
+    fn register_buffer(&self, allocation: ByteRange) -> Result<Handle> {
+        RegisteredBuffer::new(self.context, self.cufile()?, allocation).map(Handle::new)
+    }
+
+    unsafe fn transfer(&self, transfers: &[FileTransfer]) -> Vec<Result<u64>> {
+        let results = self.context.enter().and_then(|_current| {
+            // SAFETY: the caller vouches for the memory, and its context is current.
+            Ok(unsafe { batch::run(self.cufile()?, transfers) })
+        });
+        results.unwrap_or_else(|error| vec![Err(error); transfers.len()])
+    }
+
+    unsafe fn enqueue(
+        &self,
+        stream: &dyn StreamBackend,
+        transfer: &FileTransfer,
+    ) -> Result<TransferOutcome> {
+        let (stream, _current) = (own::<CudaStream>(stream)?, self.context.enter()?);
+        // SAFETY: the conditions are the same, and the memory's context is current.
+        unsafe { transfer::enqueue(self.cufile()?, stream, transfer) }
+    }
+}
+
+fn own<T: Any>(object: &dyn Any) -> Result<&T> {
+    let foreign = || Error::new(ErrorKind::Backend, "the object is another backend's");
+    object.downcast_ref().ok_or_else(foreign)
+}
