@@ -3,7 +3,7 @@
 use super::Decoded;
 use super::dispatch::wrong_type;
 use super::register::each_number;
-use crate::isa::{Mnemonic, Operation, Rejection, Type};
+use crate::isa::{Factors, Fusion, Mnemonic, Operation, Precision, Rejection, Type};
 use crate::numeric::approximate;
 
 pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
@@ -20,7 +20,10 @@ pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         };
     }
     Ok(match (opcode, ty) {
-        ("div", Type::F32) => vector!(|a: f32, b: f32| approximate::div(a, b, full, flush)),
+        ("div", Type::F32) => {
+            let fusion = Fusion::Product(Precision { ty, flush }, Factors::Reciprocal { full });
+            vector!(|a: f32, b: f32| approximate::div(a, b, full, flush)).fusing(Some(fusion))
+        }
         ("rcp", Type::F32) => vector!(|a: f32| approximate::rcp(a, flush)),
         ("sqrt", Type::F32) => vector!(|a: f32| approximate::sqrt(a, flush)),
         ("rsqrt", Type::F32) => vector!(|a: f32| approximate::rsqrt(a, flush)),

@@ -2,7 +2,7 @@
 
 use super::Decoded;
 use super::register::{Register, each_number};
-use crate::isa::{Mnemonic, Operation, Rejection, Spread, Type};
+use crate::isa::{Factors, Fusion, Mnemonic, Operation, Precision, Rejection, Spread, Type};
 use crate::numeric::{Clamp, Float, Format, Mode, Rounding};
 
 pub(crate) const ROUNDINGS: &[(&str, Rounding)] = &[
@@ -44,8 +44,8 @@ pub(super) fn arithmetic(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let roundings = if half { &ROUNDINGS[..1] } else { ROUNDINGS };
     let rounding = match opcode {
         "mad" if half => return Err(super::dispatch::wrong_type(ty)),
-        "fma" | "mad" => mnemonic.require(roundings)?,
-        _ => mnemonic.pick(roundings).unwrap_or_default(),
+        "fma" | "mad" => Some(mnemonic.require(roundings)?),
+        _ => mnemonic.pick(roundings),
     };
     let half_fma = half && opcode == "fma";
     let zero_outside = half_fma && mnemonic.take("oob");
@@ -56,9 +56,15 @@ pub(super) fn arithmetic(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     } else {
         Clamp::None
     };
-    let mode =
-        Mode { rounding, flush: can_flush(ty) && !zero_outside && mnemonic.take("ftz"), clamp };
-    Ok(for_float!(ty, |R| arithmetic_on::<R>(opcode, mode, zero_outside)))
+    let flush = can_flush(ty) && !zero_outside && mnemonic.take("ftz");
+    let mode = Mode { rounding: rounding.unwrap_or_default(), flush, clamp };
+    let (precision, saturates) = (Precision { ty, flush }, clamp == Clamp::Unit);
+    let fusion = match opcode {
+        _ if rounding.is_some() => None,
+        "mul" => (!saturates).then_some(Fusion::Product(precision, Factors::Arguments)),
+        _ => Some(Fusion::Sum { precision, subtracts: opcode == "sub", saturates }),
+    };
+    Ok(for_float!(ty, |R| arithmetic_on::<R>(opcode, mode, zero_outside)).fusing(fusion))
 }
 
 fn arithmetic_on<R: Register>(opcode: &str, mode: Mode, zero_outside: bool) -> Operation {
@@ -95,21 +101,23 @@ pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
             }
         };
     }
-    Ok(for_type!(ty, [F32, F64], |R| match opcode {
+    let operation = for_type!(ty, [F32, F64], |R| match opcode {
         "div" => nearest_or_directed!(R, div(a, b)),
         "rcp" => nearest_or_directed!(R, rcp(a)),
         _ => nearest_or_directed!(R, sqrt(a)),
-    }))
+    });
+    Ok(operation.fusing(Some(Fusion::Branches)))
 }
 
 /// `abs` and `neg`.
 pub(super) fn sign(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (negate, ty) = (mnemonic.opcode == "neg", mnemonic.take_type()?);
     let flush = can_flush(ty) && mnemonic.take("ftz");
-    Ok(for_float!(ty, |R| each_number!(vector, R, |a| {
+    let operation = for_float!(ty, |R| each_number!(vector, R, |a| {
         let a = a.flushed_if(flush);
         if negate { a.negated() } else { a.with_sign(0) }
-    })))
+    }));
+    Ok(operation.fusing(negate.then_some(Fusion::Negation(Precision { ty, flush }))))
 }
 
 /// `min` and `max`.

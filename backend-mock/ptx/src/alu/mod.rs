@@ -14,6 +14,7 @@ mod carry;
 mod compare;
 mod convert;
 mod float;
+pub(crate) mod fused;
 mod integer;
 mod register;
 mod video;

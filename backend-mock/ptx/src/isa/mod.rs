@@ -4,11 +4,13 @@
 //! on each lane, or for the tensor cores a [`WarpOperation`] or a [`MatrixTransfer`]. Operands,
 //! predication, memory and checks are the engine's business, not the family's.
 
+mod fusion;
 mod matrix;
 mod mnemonic;
 mod operation;
 mod types;
 
+pub(crate) use fusion::{Factors, Fusion, Precision};
 pub(crate) use matrix::{ElementPlace, MatrixInstruction, MatrixTransfer, WarpOperation};
 pub(crate) use mnemonic::{Mnemonic, Rejection, Selector};
 pub(crate) use operation::{LaneResults, Operands, Operation, Spread};

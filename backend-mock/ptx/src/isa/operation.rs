@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Fusion;
 use crate::lanes::simd::Wide;
 use crate::lanes::{Column, Frame, Lane, LaneMask, Shape, Slot, WARP};
 
@@ -46,6 +47,7 @@ pub(crate) struct Operation {
     pub results: &'static [Shape],
     pub arguments: &'static [Shape],
     pub spread: Spread,
+    pub fusion: Option<Fusion>,
     run: Box<Run>,
 }
 
@@ -74,12 +76,16 @@ impl Operation {
     }
 
     fn of<A, F: LaneFunction<A>>(run: Box<Run>) -> Self {
-        Self { results: F::RESULTS, arguments: F::ARGUMENTS, spread: Spread::Everywhere, run }
+        Self { results: F::RESULTS, arguments: F::ARGUMENTS, spread: Spread::Everywhere, fusion: None, run }
     }
 
     /// Replaces the default rule, [`Spread::Everywhere`].
     pub(crate) fn spreading(self, spread: Spread) -> Self {
         Self { spread, ..self }
+    }
+
+    pub(crate) fn fusing(self, fusion: Option<Fusion>) -> Self {
+        Self { fusion, ..self }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::hint::select_unpredictable as select;
 
 use super::half::narrow;
 use super::special_function as unit;
-use super::{Float, Half, Mode, Rounding};
+use super::{Divide, Float, Half, Mode, Rounding};
 
 /// Lifts every subnormal number into the normal range.
 const LIFT: f32 = (1 << 24) as f32;
@@ -84,7 +84,13 @@ pub(crate) fn tanh(value: f32) -> f32 {
 /// `div.approx`, or `div.full`, which also copes with a divisor whose reciprocal is subnormal.
 #[inline(always)]
 pub(crate) fn div(a: f32, b: f32, full: bool, flush: bool) -> f32 {
-    let mode = Mode { flush, ..Mode::IEEE };
+    let (dividend, reciprocal) = quotient_factors(a, b, full, flush);
+    Mode { flush, ..Mode::IEEE }.mul([dividend, reciprocal])
+}
+
+/// The numbers whose product is [`div`].
+#[inline(always)]
+pub(crate) fn quotient_factors(a: f32, b: f32, full: bool, flush: bool) -> (f32, f32) {
     let scale = if needs_lift(b, flush) {
         LIFT
     } else if full & (b.abs() > HUGE) {
@@ -92,7 +98,7 @@ pub(crate) fn div(a: f32, b: f32, full: bool, flush: bool) -> f32 {
     } else {
         1.0
     };
-    mode.mul([mode.mul([a, scale]), unit::rcp(b * scale)])
+    (Mode { flush, ..Mode::IEEE }.mul([a, scale]), unit::rcp(b * scale))
 }
 
 /// The `bf16` form always flushes, and the `f16` form never does.
@@ -120,7 +126,6 @@ pub(crate) fn coarse_rsqrt(value: f64) -> f64 {
 
 /// `rsqrt.approx.f64`: one third-order step from the coarse result.
 pub(crate) fn refined_rsqrt(value: f64) -> f64 {
-    use super::Divide;
     if value.is_subnormal() && value > 0.0 {
         return refined_rsqrt(value * (1_u64 << 54) as f64) * f64::from(1 << 27);
     }
