@@ -288,9 +288,10 @@ fn between_pairs(mnemonic: &mut Mnemonic<'_>, types: Types, to: Format, from: Fo
         return Err(types.refusal());
     }
     let (narrowing, width) = (Narrowing::take(mnemonic, to, from)?, from.width());
-    Ok(types
-        .general(move |a| narrowing.apply_to_pair(a >> width, a & ((1 << width) - 1)))
-        .spreading(Spread::ByHalves))
+    let operation =
+        types.general(move |a| narrowing.apply_to_pair(a >> width, a & ((1 << width) - 1)));
+    let sources = if width == 8 { [0b01, 0b01, 0b10, 0b10] } else { [0b0011, 0b1100, 0, 0] };
+    Ok(operation.spreading(Spread::Bytes(sources.map(|bytes| [bytes, 0, 0]))))
 }
 
 /// `cvt.pack`.
@@ -310,7 +311,12 @@ fn pack(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         return Ok(Operation::scalar(pair).spreading(Spread::Packed));
     }
     mnemonic.require(&[("b32", ())])?;
-    Ok(Operation::scalar(move |high: i32, low: i32, rest: u32| {
+    let operation = Operation::scalar(move |high: i32, low: i32, rest: u32| {
         rest << (2 * to.bits) | pair(high, low)
-    }))
+    });
+    Ok(operation.spreading(Spread::Bytes(match to.bits {
+        8 => [[0, 0b1111, 0], [0b1111, 0, 0], [0, 0, 0b0001], [0, 0, 0b0010]],
+        4 => [[0b1111, 0b1111, 0], [0, 0, 0b0001], [0, 0, 0b0010], [0, 0, 0b0100]],
+        _ => [[0b1111, 0b1111, 0b0001], [0, 0, 0b0011], [0, 0, 0b0110], [0, 0, 0b1100]],
+    })))
 }

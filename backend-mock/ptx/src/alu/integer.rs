@@ -119,12 +119,13 @@ pub(super) fn product24(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let shift = if part == Part::High { 16 } else { 0 };
     let product =
         move |a: u32, b: u32| ((field(a, 0, 24, signed) * field(b, 0, 24, signed)) >> shift) as i32;
+    let spread = Spread::Bytes([[0b0111, 0b0111, 0b1111]; 4]);
     if mnemonic.opcode == "mul24" {
-        return Ok(Operation::scalar(product));
+        return Ok(Operation::scalar(product).spreading(spread));
     }
     let saturate = signed && part == Part::High && mnemonic.take("sat");
     let add = if saturate { i32::saturating_add } else { i32::wrapping_add };
-    Ok(Operation::scalar(move |a: u32, b: u32, c: i32| add(product(a, b), c)))
+    Ok(Operation::scalar(move |a: u32, b: u32, c: i32| add(product(a, b), c)).spreading(spread))
 }
 
 /// `div` and `rem`. The ISA leaves division by zero open, and the GPU sets every bit.
@@ -203,6 +204,8 @@ pub(super) fn dot_product(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         }));
     }
     let start = if mnemonic.require(HALVES)? == Part::High { 16 } else { 0 };
-    Ok(vector!(|a: u32, b: u32, c: i32| c
-        .wrapping_add(term(a, 0, 16, b, start) + term(a, 16, 16, b, start + 8))))
+    let operation = vector!(|a: u32, b: u32, c: i32| {
+        c.wrapping_add(term(a, 0, 16, b, start) + term(a, 16, 16, b, start + 8))
+    });
+    Ok(operation.spreading(Spread::Bytes([[0b1111, 0b11 << (start / 8), 0b1111]; 4])))
 }

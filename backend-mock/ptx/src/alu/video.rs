@@ -120,8 +120,13 @@ impl Part {
         })
     }
 
-    fn read(self, word: u32) -> i64 {
-        field(word, self.start, self.integer.bits, self.integer.signed)
+    fn read(self, words: impl Into<u64>) -> i64 {
+        field((words.into() >> self.start) as u32, 0, self.integer.bits, self.integer.signed)
+    }
+
+    /// The set of its bytes.
+    fn bytes(self) -> u8 {
+        ((1 << (self.integer.bits / 8)) - 1) << (self.start / 8)
     }
 
     /// `word` with `value` in this part.
@@ -194,47 +199,52 @@ fn multiply_add(mnemonic: &mut Mnemonic<'_>, operands: &Operands<'_>) -> Decoded
     }))
 }
 
+/// The parts that an operand's selector lists, lowest first, when a word has `count` of them.
+///
+/// The sources choose among the parts of both, numbered from the first's lowest to the second's
+/// highest.
+fn listed(operands: &Operands<'_>, index: usize, count: u32) -> Result<Vec<Part>, Rejection> {
+    let suffix = operands.selectors[index].suffix;
+    let (first, limit) = [(0, count), (0, 2 * count), (count, 2 * count)][index];
+    let places = match suffix.strip_prefix(if count == 2 { 'h' } else { 'b' }) {
+        _ if suffix.is_empty() => Some((first..first + count).collect()),
+        Some(digits) => digits.chars().rev().map(|digit| digit.to_digit(limit)).collect(),
+        None => None,
+    };
+    let fits = |places: &Vec<u32>| match index {
+        0 => !places.is_empty() && places.is_sorted_by(|a, b| a < b),
+        _ => places.len() == count as usize,
+    };
+    let integer = Integer { bits: 32 / count, signed: operands.signed[index] };
+    let places = places.filter(fits).ok_or_else(|| wrong_selector(suffix))?;
+    Ok(places.iter().map(|place| Part { start: place * integer.bits, integer }).collect())
+}
+
 fn on_all_parts(
     mnemonic: &mut Mnemonic<'_>,
     operands: &Operands<'_>,
     function: Function,
     count: u32,
 ) -> Decoded {
-    let bits = 32 / count;
-    // The parts that a selector lists, lowest first. Numbers from `count` on are parts of the
-    // second operand.
-    let listed = |index: usize, first: u32, limit: u32| {
-        let suffix = operands.selectors[index].suffix;
-        let digits = match suffix.strip_prefix(if count == 2 { 'h' } else { 'b' }) {
-            _ if suffix.is_empty() => Some((first..first + count).collect()),
-            Some(digits) => {
-                digits.chars().rev().map(|digit| digit.to_digit(limit)).collect::<Option<Vec<_>>>()
-            }
-            None => None,
-        };
-        let fits = |parts: &Vec<u32>| match index {
-            0 => !parts.is_empty() && parts.is_sorted_by(|a, b| a < b),
-            _ => parts.len() == count as usize,
-        };
-        digits.filter(fits).ok_or_else(|| wrong_selector(suffix))
+    let (from_a, from_b) = (listed(operands, 1, count)?, listed(operands, 2, count)?);
+    let with_sources = |d: Part| {
+        let place = (d.start / d.integer.bits) as usize;
+        [d, from_a[place], from_b[place]]
     };
-    let (written, from_a, from_b) =
-        (listed(0, 0, count)?, listed(1, 0, 2 * count)?, listed(2, count, 2 * count)?);
-    let (signed, saturate) = (operands.signed, operands.saturate);
+    let steps: Vec<_> = listed(operands, 0, count)?.into_iter().map(with_sources).collect();
+    let saturate = operands.saturate;
     let accumulate = !saturate && mnemonic.take("add");
-    let part = move |operand: usize, place: u32| Part {
-        start: place % count * bits,
-        integer: Integer { bits, signed: signed[operand] },
-    };
-    let plain = !accumulate && operands.selectors.iter().all(|selector| selector.suffix.is_empty());
-    let operation = Operation::scalar(move |a: u32, b: u32, c: u32| {
-        written.iter().fold(c, |word, &place| {
-            let read = |operand, source: u32| {
-                part(operand, source).read(if source < count { a } else { b })
-            };
-            let value =
-                function.apply(read(1, from_a[place as usize]), read(2, from_b[place as usize]));
-            let d = part(0, place);
+
+    let sources = [1, 2, 4, 8].map(|byte| {
+        let feeding = steps.iter().filter(|[d, ..]| accumulate || d.bytes() & byte != 0);
+        let read = feeding.fold(0, |read, [_, a, b]| read | a.bytes() | b.bytes());
+        let kept = if read == 0 { byte } else { 0 };
+        [read & 0b1111, read >> 4, if accumulate { 0b1111 } else { kept }]
+    });
+    let operation = Operation::scalar(move |x: u32, y: u32, c: u32| {
+        let both = u64::from(y) << 32 | u64::from(x);
+        steps.iter().fold(c, |word, [d, a, b]| {
+            let value = function.apply(a.read(both), b.read(both));
             if accumulate {
                 word.wrapping_add(value as u32)
             } else {
@@ -242,5 +252,5 @@ fn on_all_parts(
             }
         })
     });
-    Ok(operation.spreading(if plain { Spread::ByHalves } else { Spread::Everywhere }))
+    Ok(operation.spreading(Spread::Bytes(sources)))
 }

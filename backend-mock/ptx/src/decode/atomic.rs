@@ -13,6 +13,7 @@ use crate::program::{Access, Atomic, AtomicKind, Op, Ordering, Scope, Strength, 
 use crate::report::Space;
 use crate::syntax::Operand;
 
+/// `red` lacks the last two.
 const OPERATORS: [&str; 10] =
     ["add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas"];
 
@@ -32,7 +33,9 @@ impl Decoder<'_, '_> {
         if !matches!(space, None | Some(Space::Global | Space::Shared)) {
             return Err(Rejection::invalid("atomics are for global and shared memory"));
         }
-        let operator = mnemonic.require(&OPERATORS.map(|name| (name, name)))?;
+        let operators = OPERATORS.map(|name| (name, name));
+        let operator =
+            mnemonic.require(&operators[..if mnemonic.opcode == "atom" { 10 } else { 8 }])?;
         mnemonic.take("noftz");
         let element = mnemonic.take_type()?;
         let update = update(operator, element)
@@ -54,7 +57,11 @@ impl Decoder<'_, '_> {
             access: Access { ordering: Ordering { strength, acquires, releases }, ..access },
             kind,
             update,
-            update_in_shared: if element == Type::F32 { add::<f32> } else { update },
+            update_in_shared: match element {
+                Type::F32 => add::<f32>,
+                Type::F64 => |old, value, _| add::<f64>(value, old, 0),
+                _ => update,
+            },
             operands: [[self.word(0); WIDEST]; 2],
             results: None,
         };
@@ -85,7 +92,7 @@ fn update(operator: &str, element: Type) -> Option<Update> {
         ("cas", B16 | B32 | B64 | B128) => {
             |old, expected, new| if old == expected { new } else { old }
         }
-        ("add", U32 | S32 | U64 | S64) => |old, value, _| old.wrapping_add(value),
+        ("add", U32 | S32 | U64) => |old, value, _| old.wrapping_add(value),
         ("inc", U32) => |old, limit, _| if old >= limit { 0 } else { old + 1 },
         ("dec", U32) => |old, limit, _| if old == 0 || old > limit { limit } else { old - 1 },
         ("min", U32 | U64) => |old, value, _| old.min(value),
@@ -97,7 +104,11 @@ fn update(operator: &str, element: Type) -> Option<Update> {
         ("add", F32) => {
             |old, value, _| elementwise::<f32>(old, value, |a, b| Mode::FLUSH.add([a, b]))
         }
-        ("add", F64) => add::<f64>,
+        // The memory system passes a NaN on as it is, without making it quiet.
+        ("add", F64) => |old, value, _| {
+            let nan = [value, old].into_iter().find(|&bits| f64::from_raw(bits as u64).is_nan());
+            nan.unwrap_or_else(|| add::<f64>(old, value, 0))
+        },
         ("add", Type::F16 | F16x2) => add::<F16>,
         ("add", Type::Bf16 | Bf16x2) => add::<Bf16>,
         ("min", Type::F16 | F16x2) => extreme::<F16, false>,

@@ -74,7 +74,9 @@ impl Decoder<'_, '_> {
                 (Callee::Indirect(self.source(target, 64)?), Vec::new())
             }
             _ => {
-                return Err(Rejection::invalid("expected a function, or a pointer and a prototype"));
+                return Err(Rejection::invalid(
+                    "expected a function, or a pointer and a prototype",
+                ));
             }
         };
         let arguments = (arguments.iter().enumerate())

@@ -51,6 +51,10 @@ impl<'a> Decoder<'_, 'a> {
         }
         let paired = matches!(operands.first(), Some(Operand::Pair(_)));
         let mnemonic = &mut Mnemonic::new(text, operands.len(), paired);
+        let oldest = mnemonic.oldest_target();
+        if oldest > self.module.architecture {
+            return Err(Rejection::invalid(format!("it needs `.target sm_{oldest}` or later")));
+        }
         let family: fn(&mut Self, &mut Mnemonic<'_>, &[Operand<'_>]) -> Decoded =
             match mnemonic.opcode {
                 "mov" => Self::mov,

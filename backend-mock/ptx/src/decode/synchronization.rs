@@ -161,17 +161,22 @@ fn collective_form(mnemonic: &mut Mnemonic<'_>) -> Decoded<CollectiveForm> {
         }
         "redux" => {
             use Reduction::{Add, And, Max, Min, Or, Xor};
-            let signed = match mnemonic.take_type()? {
+            let reduction = match mnemonic.take_type()? {
                 Type::F32 => {
                     return Err(Rejection::unsupported("the `.f32` form is not simulated"));
                 }
-                element @ (Type::S32 | Type::U32 | Type::B32) => element.is_signed(),
+                Type::B32 => mnemonic.require(&[("and", And), ("or", Or), ("xor", Xor)])?,
+                element @ (Type::S32 | Type::U32) => {
+                    let signed = element.is_signed();
+                    mnemonic.require(&[
+                        ("add", Add),
+                        ("min", Min { signed }),
+                        ("max", Max { signed }),
+                    ])?
+                }
                 _ => return Err(Rejection::invalid("it does not take this type")),
             };
-            let (min, max) = (Min { signed }, Max { signed });
-            let reductions =
-                [("add", Add), ("min", min), ("max", max), ("and", And), ("or", Or), ("xor", Xor)];
-            (Reduce(mnemonic.require(&reductions)?), &[32], &[32])
+            (Reduce(reduction), &[32], &[32])
         }
         "elect" => (Elect, &[32, 1], &[]),
         _ => (Sync, &[], &[]),

@@ -74,8 +74,8 @@ impl Turn<'_, '_, '_> {
             .map(|taint| taint.sources[taint.lanes(u32::MAX).lowest()]);
         let mut undefined = Vec::new();
         if source.is_some() {
-            let inputs: Vec<_> =
-                taints.map(|taint| taint.map_or(Column::ZERO, |taint| taint.bits)).collect();
+            let masks = taints.map(|taint| taint.map_or(Column::ZERO, |taint| taint.bits));
+            let inputs: Vec<_> = masks.chain(inputs).collect();
             undefined.resize(results.len(), Column::ZERO);
             (operation.spread)(&inputs, &mut undefined);
         }

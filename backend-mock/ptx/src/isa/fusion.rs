@@ -13,7 +13,11 @@ pub(crate) struct Precision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fusion {
     Product(Precision, Factors),
-    Sum { precision: Precision, subtracts: bool, saturates: bool },
+    Sum {
+        precision: Precision,
+        subtracts: bool,
+        saturates: bool,
+    },
     Negation(Precision),
     /// The machine code has a branch in it, across which nothing is fused.
     Branches,
@@ -24,5 +28,7 @@ pub(crate) enum Fusion {
 pub(crate) enum Factors {
     Arguments,
     /// The dividend and the divisor's reciprocal, in `div.approx`, or else in `div.full`.
-    Reciprocal { full: bool },
+    Reciprocal {
+        full: bool,
+    },
 }

@@ -22,7 +22,8 @@ pub(crate) struct WarpOperation {
     /// The number of columns in each operand, the result first.
     pub columns: Vec<usize>,
     pub run: WarpFunction,
-    /// Like `run`, on masks of undefined bits. It is called only if some argument has any.
+    /// Like `run`, on masks of undefined bits, which are followed by the arguments themselves. It is
+    /// called only if some argument has any.
     pub spread: WarpFunction,
 }
 

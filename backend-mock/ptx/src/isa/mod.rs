@@ -8,6 +8,7 @@ mod fusion;
 mod matrix;
 mod mnemonic;
 mod operation;
+mod target;
 mod types;
 
 pub(crate) use fusion::{Factors, Fusion, Precision};

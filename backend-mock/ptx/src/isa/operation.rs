@@ -27,6 +27,9 @@ pub(crate) enum Spread {
     /// bits, tells where they land: selects, shifts, permutes, bit fields, integer conversions.
     /// Bit `i` of `steering` marks argument `i` as choosing the movement rather than being moved.
     Moved { steering: u8 },
+    /// For each byte of the result, and each of the first three arguments, the set of that argument's
+    /// bytes that it depends on.
+    Bytes([[u8; 3]; 4]),
 }
 
 /// Where an operation's results go and its arguments come from.
@@ -76,7 +79,13 @@ impl Operation {
     }
 
     fn of<A, F: LaneFunction<A>>(run: Box<Run>) -> Self {
-        Self { results: F::RESULTS, arguments: F::ARGUMENTS, spread: Spread::Everywhere, fusion: None, run }
+        Self {
+            results: F::RESULTS,
+            arguments: F::ARGUMENTS,
+            spread: Spread::Everywhere,
+            fusion: None,
+            run,
+        }
     }
 
     /// Replaces the default rule, [`Spread::Everywhere`].

@@ -1,5 +1,6 @@
 //! Gathers what one kernel can reach into a single run of code, made compact and analyzed.
 
+mod contract;
 mod flow;
 mod fold;
 mod provenance;
@@ -95,6 +96,7 @@ impl Linked {
 
     fn append(&mut self, function: usize, mut body: Body) {
         fold::propagate_constants(&mut body);
+        contract::fuse_products(&mut body);
         let (entry, constants) = (self.code.len() as Pc, self.constants.len());
         self.add_sites(&mut body, entry);
         let columns = registers::allocate(&mut body);

@@ -187,8 +187,8 @@ impl Literal {
     /// Its bits as a value `bits` wide, or `None` for a float of a width that has no literals.
     pub(crate) fn encode(self, bits: u32) -> Option<u64> {
         match (self, bits) {
-            (Self::Single(value), 32) => Some(value.into()),
-            (Self::Single(value), 64) => Some(f64::from(f32::from_bits(value)).to_bits()),
+            // `ptxas` does not convert a `0f` literal to double precision: it keeps the bits.
+            (Self::Single(value), 32 | 64) => Some(value.into()),
             (Self::Double(value), 32) => Some((value as f32).to_bits().into()),
             (Self::Double(value), 64) => Some(value.to_bits()),
             (_, 1) => self.integer().map(|value| u64::from(value != 0)),

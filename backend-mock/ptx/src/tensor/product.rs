@@ -112,20 +112,26 @@ impl Product {
         self.d.scatter(d, |index| sums[index]);
     }
 
-    /// An element of `D` is undefined if its element of `C` is, or anything in its row of `A` or
-    /// its column of `B`, or the metadata in all the lanes that may hold its row's.
+    /// An element of `D` is undefined if its element of `C` is, or anything in its row of `A`, in
+    /// that row's metadata, or in the part of its column of `B` that the row meets.
     fn spread(&self, arguments: &[Column], d: &mut [Column]) {
-        let ([a, b, c, metadata], [a_length, b_length]) = (self.split(arguments), self.lengths);
-        let [a, b, c] = [(&self.a, a), (&self.b, b), (&self.c, c)]
-            .map(|(fragment, masks)| fragment.gather(masks, |mask| mask != 0));
+        let (masks, values) = arguments.split_at(arguments.len() / 2);
+        let ([a, b, c, unplaced], [.., metadata]) = (self.split(masks), self.split(values));
+        let undefined = |fragment: &Fragment, masks| fragment.gather(masks, |mask| mask != 0);
+        let (a, b, c) = (undefined(&self.a, a), undefined(&self.b, b), undefined(&self.c, c));
+        let [a_length, b_length] = self.lengths;
         self.d.scatter(d, |index| {
             let ((row, group), n) = (self.strips[index / SIDE_BY_SIDE], index % SIDE_BY_SIDE);
-            let column = &b.as_chunks::<SIDE_BY_SIDE>().0[group * b_length..][..b_length];
-            let undefined = c[index]
-                || a[row * a_length..][..a_length].contains(&true)
-                || column.iter().any(|elements| elements[n])
-                || metadata.first().is_some_and(|masks| !masks.0[row % 8 * 4..][..4].contains(&0));
-            if undefined { u64::MAX } else { 0 }
+            let in_b = |k: usize| b[(group * b_length + k) * SIDE_BY_SIDE + n];
+            let term = |kept: usize| match self.sparsity {
+                _ if a[row * a_length + kept] => true,
+                None => in_b(kept),
+                Some(sparsity) => {
+                    sparsity.code(&unplaced[0], &metadata[1], row, kept) != 0
+                        || in_b(sparsity.place(metadata, row, kept))
+                }
+            };
+            if c[index] || (0..a_length).any(term) { u64::MAX } else { 0 }
         });
     }
 }
@@ -140,20 +146,27 @@ struct Sparsity {
 }
 
 impl Sparsity {
+    fn unit_bits(self) -> usize {
+        self.element_bits.clamp(8, 16)
+    }
+
+    /// The code for the `kept`th element of `row`.
+    fn code(self, metadata: &Column, selector: &Column, row: usize, kept: usize) -> usize {
+        let unit = kept * self.element_bits / self.unit_bits();
+        // Rows `r` and `r + 8` share a group of four lanes: half a word each, or a word each.
+        let (word, field) = match self.unit_bits() {
+            16 => (unit / 8, row / 8 * 8 + unit % 8),
+            _ => (unit / 16 * 2 + row / 8, unit % 16),
+        };
+        let words = self.length * self.element_bits / self.unit_bits() / 8;
+        let lane = row % 8 * 4 + (selector.0[0] as usize % 4 * words + word) % 4;
+        (metadata.0[lane] >> (2 * field) & 3) as usize
+    }
+
     /// The column of the `kept`th element of `row`, given the metadata and selector operands.
     fn place(self, operands: &[Column], row: usize, kept: usize) -> usize {
-        let unit_bits = self.element_bits.clamp(8, 16);
-        let (unit, within) =
-            (kept * self.element_bits / unit_bits, kept * self.element_bits % unit_bits);
-        // Rows `r` and `r + 8` share a group of four lanes: half a word each, or a word each.
-        let (word, code) = if unit_bits == 16 {
-            (unit / 8, row / 8 * 8 + unit % 8)
-        } else {
-            (unit / 16 * 2 + row / 8, unit % 16)
-        };
-        let words = self.length * self.element_bits / unit_bits / 8;
-        let lane = row % 8 * 4 + (operands[1].0[0] as usize % 4 * words + word) % 4;
-        let offset = (operands[0].0[lane] >> (2 * code) & 3) as usize;
-        ((unit / 2 * 4 + offset) * unit_bits + within) / self.element_bits
+        let (start, unit_bits) = (kept * self.element_bits, self.unit_bits());
+        let unit = start / unit_bits / 2 * 4 + self.code(&operands[0], &operands[1], row, kept);
+        (unit * unit_bits + start % unit_bits) / self.element_bits
     }
 }

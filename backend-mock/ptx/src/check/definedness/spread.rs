@@ -112,6 +112,13 @@ impl Arguments<'_> {
                 let counted = if is_zero(0) || is_zero(1) { 2 } else { 0 };
                 upward(self.undefined[counted..].iter().fold(0, |all, bits| all | bits[lane]))
             }),
+            Spread::Bytes(sources) => self.combine(|index, undefined| {
+                let bytes = (0..4).fold(0, |set, byte| {
+                    set | u8::from(undefined >> (8 * byte) & 0xff != 0) << byte
+                });
+                u32::from_le_bytes(sources.map(|of| all_if((of[index] & bytes).into()) as u8))
+                    .into()
+            }),
             Spread::Bitwise => self.unsettled_bits(),
             Spread::Moved { steering } => self.moved_bits(steering),
         };
