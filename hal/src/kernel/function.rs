@@ -38,18 +38,19 @@ impl Function {
         then: impl FnOnce(&Work<'_>) -> Result<R>,
     ) -> Result<R> {
         this.check(&launch)?;
-        let mut packer = Packer::new(this, S::PARAMETER_NAMES);
-        let facts = arguments.pack(&mut packer).map_err(|error| this.blame(error))?;
-        S::requires(facts, &launch)
-            .map_err(|unmet| this.blame(Error::new(ErrorKind::RequirementUnmet, unmet)))?;
-        extra.iter().for_each(|&operand| packer.extra(operand));
-        let command = Command::Launch(KernelLaunch {
-            kernel: Cow::Borrowed(&this.handle),
-            launch,
-            arguments: Cow::Borrowed(&packer.bytes),
-            operands: Cow::Borrowed(&packer.operands),
-        });
-        then(&Work { command, claims: &packer.claims, function: Some(this) })
+        Packer::with(this, S::PARAMETER_NAMES, |packer| {
+            let facts = arguments.pack(packer).map_err(|error| this.blame(error))?;
+            S::requires(facts, &launch)
+                .map_err(|unmet| this.blame(Error::new(ErrorKind::RequirementUnmet, unmet)))?;
+            extra.iter().for_each(|&operand| packer.extra(operand));
+            let command = Command::Launch(KernelLaunch {
+                kernel: Cow::Borrowed(&this.handle),
+                launch,
+                arguments: Cow::Borrowed(&packer.bytes),
+                operands: Cow::Borrowed(&packer.operands),
+            });
+            then(&Work { command, claims: &packer.claims, function: Some(this) })
+        })
     }
 
     fn check(&self, launch: &Launch) -> Result<()> {

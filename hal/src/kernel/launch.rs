@@ -117,6 +117,7 @@ impl Launch {
         self.grid.count().saturating_mul(self.block.count())
     }
 
+    #[inline]
     pub(super) fn check(&self, limits: &Limits, kernel: &KernelInfo) -> Result<()> {
         let Self { grid, block, shared_bytes, .. } = *self;
         let threads = limits.threads_per_block.min(kernel.max_threads_per_block);

@@ -20,22 +20,34 @@ pub struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
+    /// Lends `body` an empty packer, which is too large to be returned without a slow copy.
     #[inline]
-    pub(super) fn new(function: &'a Function, names: &'static [&'static str]) -> Self {
-        let (bytes, operands, claims) = Default::default();
-        let mut packer = Self { function, names, next: 0, bytes, operands, claims };
-        let size = function.info.parameters.last().map_or(0, |last| last.offset + last.size);
-        packer.bytes.resize(size, 0);
+    pub(super) fn with<R>(
+        function: &'a Function,
+        names: &'static [&'static str],
+        body: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let mut packer = Self {
+            function,
+            names,
+            next: 0,
+            bytes: SmallVec::new(),
+            operands: SmallVec::new(),
+            claims: SmallVec::new(),
+        };
         // Launches may share the module's variables, but are ordered with other access to them.
         packer.claims.push(Claim::sharing(&function.module));
-        packer
+        body(&mut packer)
     }
 
     /// Adds the next argument, whose size has been checked. Returns its offset.
     #[inline]
     pub(super) fn value(&mut self, bytes: &[u8]) -> usize {
         let offset = self.function.info.parameters[self.next].offset;
-        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        if self.bytes.len() != offset {
+            self.bytes.resize(offset, 0);
+        }
+        self.bytes.extend_from_slice(bytes);
         self.next += 1;
         offset
     }

@@ -41,6 +41,7 @@ impl<L> History<L> {
     }
 
     /// Whether an access at `point` is ordered after all that it conflicts with.
+    #[inline]
     pub(crate) fn check(
         &self,
         range: ByteRange,
@@ -68,6 +69,7 @@ impl<L> History<L> {
     }
 
     /// Remembers an access that has passed [`check`](Self::check).
+    #[inline]
     pub(crate) fn record(&mut self, range: ByteRange, access: Access, when: &When<'_, L>) {
         if range == self.extent {
             record::add(&mut self.whole, access, when);

@@ -123,6 +123,7 @@ pub(super) struct Record<L> {
 }
 
 /// Whether two accesses to the same bytes need an order.
+#[inline]
 pub(super) fn conflict(a: Access, b: Access) -> bool {
     a != b || a == Access::Write
 }
@@ -136,6 +137,7 @@ impl<L> Record<L> {
         Self { access, time }
     }
 
+    #[inline]
     pub(super) fn with_stamp<R>(&self, look: impl FnOnce(&Stamp<L>) -> R) -> R {
         match &self.time {
             Time::Once(stamp) => look(stamp),
@@ -208,23 +210,26 @@ pub(super) fn meet<L>(records: &mut Records<L>, access: Access, when: &When<'_, 
 }
 
 /// Adds an access to all the bytes of `records`.
+#[inline]
 pub(super) fn add<L>(records: &mut Records<L>, access: Access, when: &When<'_, L>) {
     // A loop on one stream repeats its last access, and moving that record allocates nothing.
-    let mut moved = false;
-    records.retain(|record| match &mut record.time {
-        Time::Once(stamp)
-            if !moved
-                && when.repeat.is_none()
-                && record.access == access
-                && stamp.point.shares_timeline(when.point) =>
-        {
-            stamp.set(when.point, when.call);
-            moved = true;
-            true
+    let repeated =
+        records.iter_mut().enumerate().find_map(|(index, record)| match &mut record.time {
+            Time::Once(stamp)
+                if record.access == access && stamp.point.shares_timeline(when.point) =>
+            {
+                Some((index, stamp))
+            }
+            _ => None,
+        });
+    let Some((moved, stamp)) = repeated.filter(|_| when.repeat.is_none()) else {
+        meet(records, access, when, true);
+        return records.push(Record::new(access, when));
+    };
+    stamp.set(when.point, when.call);
+    for index in (0..records.len()).rev().filter(|&index| index != moved) {
+        if !records[index].survives(access, when, true) {
+            records.remove(index);
         }
-        _ => record.survives(access, when, true),
-    });
-    if !moved {
-        records.push(Record::new(access, when));
     }
 }
