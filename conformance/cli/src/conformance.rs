@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use twinhal::{Error, ErrorKind, Platform, Result};
-use twinhal_conformance::{Backend, Suite, is_required};
+use twinhal::{Error, ErrorKind, Result};
+use twinhal_conformance::{Backend, Suite};
 use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
 
-use crate::backend::{BackendName, ProfileOption};
+use crate::backend::{BackendName, ProfileOption, Selection};
 use crate::exit::{Exit, say};
 use crate::{doctor, file};
 
@@ -17,9 +17,8 @@ pub(crate) struct Conformance {
     /// Runs only the cases whose names contain this
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
-    /// The only backend to run on
-    #[arg(long)]
-    backend: Option<BackendName>,
+    #[command(flatten)]
+    backends: Selection,
     /// Writes the results as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -47,17 +46,13 @@ impl Conformance {
             suite.cases().iter().try_for_each(|case| say(case.name()))?;
             return Ok(Exit::Success);
         }
-        if self.backend != Some(BackendName::Cuda) {
-            let simulator = Simulator::builder().seed(self.seed).profile(self.profile.load()?);
-            suite = suite.on(Backend::new(simulator.build()));
-        }
-        let mut absence = None;
-        if self.backend != Some(BackendName::Mock) {
-            match Cuda::new().availability() {
-                Err(error) if !is_required("cuda") && self.backend.is_some() => return Err(error),
-                Err(error) if !is_required("cuda") => absence = Some(error),
-                _ => suite = suite.on(Backend::new(Cuda::new())),
-            }
+        let (backends, absence) = self.backends.resolve()?;
+        let simulator = Simulator::builder().seed(self.seed).profile(self.profile.load()?).build();
+        for backend in backends {
+            suite = suite.on(match backend {
+                BackendName::Mock => Backend::new(simulator.clone()),
+                BackendName::Cuda => Backend::new(Cuda::new()),
+            });
         }
 
         // A failure to print shows again below.
@@ -65,7 +60,7 @@ impl Conformance {
         for run in &mut report.runs {
             run.libraries.extend(doctor::library_versions(&run.backend));
         }
-        absence.iter().try_for_each(|why| say(format_args!("cuda: not run: {}", why.message())))?;
+        absence.iter().try_for_each(say)?;
         say(format_args!("\n{report}"))?;
         self.json.iter().try_for_each(|path| file::write(path, report.to_json()))?;
         self.junit.iter().try_for_each(|path| file::write(path, report.to_junit()))?;

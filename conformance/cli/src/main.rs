@@ -7,6 +7,7 @@ mod conformance;
 mod doctor;
 mod exit;
 mod file;
+mod fuzz;
 mod program;
 mod run;
 
@@ -27,6 +28,7 @@ enum Command {
     Run(Box<run::Run>),
     Conformance(conformance::Conformance),
     Compare(compare::Compare),
+    Fuzz(fuzz::Fuzz),
 }
 
 fn main() -> ExitCode {
@@ -36,5 +38,6 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run(),
         Command::Conformance(command) => command.run(),
         Command::Compare(command) => command.run(),
+        Command::Fuzz(command) => command.run(),
     })
 }
