@@ -1,0 +1,48 @@
+use crate::shell::Shell;
+
+const HEADER: &str = ".version 7.0\n.target sm_80\n.address_size 64\n";
+
+#[test]
+fn it_lists_the_kernels_of_ptx_and_cubins() {
+    let listing = Shell::new().twinhal("check basic.ptx basic.sm_90.cubin").succeeds();
+    let expected = [
+        "basic.ptx: add: parameters of 8, 8, 8, 4 bytes",
+        "basic.ptx: increment: parameters of 8, 4 bytes",
+        "basic.ptx: multiply: parameters of 8, 4 bytes",
+        "basic.sm_90.cubin: add: machine code",
+        "basic.sm_90.cubin: increment: machine code",
+        "basic.sm_90.cubin: multiply: machine code",
+    ];
+    assert_eq!(Vec::from_iter(listing.lines()), expected);
+}
+
+#[test]
+fn a_bad_instruction_is_reported_as_file_and_line_and_later_files_are_still_checked() {
+    let shell = Shell::new();
+    shell.write("bad.ptx", format!("{HEADER}.entry k() {{\nfrobnicate;\n}}\n"));
+    let output = shell.twinhal("check bad.ptx basic.ptx").complains(2, "bad.ptx:5: ");
+    assert!(output.stdout.contains("increment"));
+}
+
+#[test]
+fn a_file_that_is_no_program_is_refused_with_the_cause() {
+    let shell = Shell::new();
+    shell.write("empty.ptx", "");
+    shell.write("cut.cubin", &shell.read("basic.sm_80.cubin").unwrap()[..2000]);
+    shell.twinhal("check empty.ptx").complains(2, "empty.ptx: the image is empty");
+    shell.twinhal("check cut.cubin").complains(2, "truncated");
+    shell.twinhal("check absent.ptx").complains(2, "absent.ptx");
+    shell.twinhal("check").complains(2, "FILE");
+}
+
+#[test]
+fn the_profile_decides_which_targets_are_accepted() {
+    let shell = Shell::new();
+    shell.write("ampere.ptx", HEADER);
+    assert_eq!(
+        shell.twinhal("check ampere.ptx --profile a100").succeeds(),
+        "ampere.ptx: no kernels\n"
+    );
+    shell.twinhal("check ampere.ptx --profile t4").complains(2, "the device is sm_75");
+    shell.twinhal("check ampere.ptx --profile h101").complains(2, "name one of h100");
+}
