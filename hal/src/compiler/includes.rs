@@ -26,13 +26,13 @@ const OPAQUE_OPTIONS: &[&str] = &[
     "--compiler-bindir",
 ];
 
-/// Calls `visit` with each file's path and contents, in a repeatable order. Returns `None` if the
+/// Calls `visit` with each file's name as included, path and contents, in a repeatable order. Returns `None` if the
 /// files cannot be known, as when a macro holds a header's name.
 pub(super) fn walk(
     source: &Source,
     stand_ins: &[Header],
     toolkit: &[PathBuf],
-    mut visit: impl FnMut(&Path, &[u8]),
+    mut visit: impl FnMut(&str, &Path, &[u8]),
 ) -> Option<()> {
     if source.has_option(OPAQUE_OPTIONS) {
         return None;
@@ -50,13 +50,13 @@ pub(super) fn walk(
         known &= search.follow(&header.text, Path::new(&header.name).parent()?);
     }
     let mut seen = HashSet::new();
-    while let Some(path) = search.pending.pop().filter(|_| known) {
+    while let Some((spelling, path)) = search.pending.pop().filter(|_| known) {
         let (directory, name) = (path.parent()?, path.file_name()?);
         // `..` can spell one file in endless ways. A linked file is not resolved, since its own
         // includes start from where the link is.
         if seen.insert(directory.canonicalize().ok()?.join(name)) {
             let text = read_file(&path, MOST_BYTES).ok()?;
-            visit(&path, &text);
+            visit(&spelling, &path, &text);
             // The toolkit's computed includes choose among its own headers, which change together.
             known = search.follow(&text, directory) || toolkit.iter().any(|d| path.starts_with(d));
         }
@@ -69,7 +69,7 @@ struct Search<'a> {
     stand_ins: &'a [Header],
     /// The names that have been looked for in all of `directories`.
     names: HashSet<String>,
-    pending: Vec<PathBuf>,
+    pending: Vec<(String, PathBuf)>,
 }
 
 impl Search<'_> {
@@ -81,12 +81,15 @@ impl Search<'_> {
                 complete = false;
                 continue;
             };
+            let existing = |directory: &Path| {
+                let path = directory.join(name);
+                path.is_file().then(|| (name.to_owned(), path))
+            };
             if matches!(include, Include::Quoted(_)) {
-                self.pending.extend(Some(directory.join(name)).filter(|path| path.is_file()));
+                self.pending.extend(existing(directory));
             }
             if self.names.insert(name.to_owned()) {
-                let paths = self.directories.iter().map(|directory| directory.join(name));
-                self.pending.extend(paths.filter(|path| path.is_file()));
+                self.pending.extend(self.directories.iter().copied().filter_map(existing));
                 if let Some(header) = self.stand_ins.iter().find(|header| header.name == name) {
                     self.follow(&header.text, Path::new("."));
                 }

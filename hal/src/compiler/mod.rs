@@ -128,7 +128,9 @@ impl Compiler {
             key.add(std::env::current_dir().ok());
         }
         let Installation { stand_ins, include_directories, .. } = installation;
-        includes::walk(source, stand_ins, include_directories, |path, text| key.add((path, text)))?;
+        includes::walk(source, stand_ins, include_directories, |_, path, text| {
+            key.add((path, text))
+        })?;
         Some(key.build())
     }
 }

@@ -7,6 +7,7 @@ use crate::{Error, Result};
 
 /// The largest source or header, far above the megabyte of a large real one.
 pub(super) const MOST_BYTES: u64 = 256 << 20;
+pub(super) const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// A CUDA C++ translation unit, with its headers, macros and options.
 ///
@@ -135,5 +136,5 @@ impl Source {
 }
 
 fn without_mark(text: &[u8]) -> Vec<u8> {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).to_vec()
+    text.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(text).to_vec()
 }
