@@ -7,6 +7,7 @@ use twinhal::{Device, KernelInfo, Platform, Result};
 use twinhal_mock::Simulator;
 
 use crate::backend::ProfileOption;
+use crate::compilation::Compilation;
 use crate::exit::{Exit, complain_of, say};
 use crate::program;
 
@@ -18,6 +19,8 @@ pub(crate) struct Check {
     files: Vec<PathBuf>,
     #[command(flatten)]
     profile: ProfileOption,
+    #[command(flatten)]
+    compilation: Compilation,
 }
 
 impl Check {
@@ -40,7 +43,7 @@ impl Check {
 
     /// A line about each kernel in `path`, or why the simulator cannot run it.
     fn describe(&self, device: &impl Device, path: &Path) -> Result<Vec<Result<String>>> {
-        let image = program::image(path)?;
+        let image = program::image(device, path, &self.compilation)?;
         let locate = |error| program::locate(path, error);
         let lines: Vec<_> = if image.starts_with(b"\x7fELF") {
             let mut names = cubin_kernels(&image).map_err(locate)?;

@@ -1,8 +1,10 @@
 //! The `twinhal` command. Each subcommand has its own file.
 
 mod backend;
+mod build;
 mod check;
 mod compare;
+mod compilation;
 mod conformance;
 mod doctor;
 mod exit;
@@ -26,6 +28,7 @@ enum Command {
     Doctor(doctor::Doctor),
     Check(check::Check),
     Run(Box<run::Run>),
+    Build(build::Build),
     Conformance(conformance::Conformance),
     Compare(compare::Compare),
     Fuzz(fuzz::Fuzz),
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Command::Doctor(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Run(command) => command.run(),
+        Command::Build(command) => command.run(),
         Command::Conformance(command) => command.run(),
         Command::Compare(command) => command.run(),
         Command::Fuzz(command) => command.run(),

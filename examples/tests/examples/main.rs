@@ -2,6 +2,7 @@
 
 mod grep;
 mod quickstart;
+mod shipped;
 mod solver;
 
 use std::process::ExitCode;
@@ -11,6 +12,6 @@ use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
 
 fn main() -> ExitCode {
-    let cases = [quickstart::CASES, grep::CASES, solver::CASES].concat();
+    let cases = [quickstart::CASES, grep::CASES, shipped::CASES, solver::CASES].concat();
     Suite::of(&cases).on(Backend::new(Simulator::new())).on(Backend::new(Cuda::new())).main()
 }

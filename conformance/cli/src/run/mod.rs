@@ -11,6 +11,7 @@ use twinhal::{Device, Dim3, Launch, Platform, Result, Stream};
 use twinhal_cuda::Cuda;
 
 use crate::backend::BackendName;
+use crate::compilation::Compilation;
 use crate::exit::{Exit, complain, complain_of, say};
 use crate::program;
 use operand::Loaded;
@@ -50,6 +51,8 @@ pub(crate) struct Run {
     time: bool,
     #[command(flatten)]
     simulation: Simulation,
+    #[command(flatten)]
+    compilation: Compilation,
 }
 
 impl Run {
@@ -90,9 +93,7 @@ impl Run {
 
     /// Runs the kernel to its end, and returns its arguments.
     fn launch(&self, stream: &Stream) -> Result<Vec<Loaded<'_>>> {
-        let image = program::image(&self.file)?;
-        let kernel = stream.device().load(image).and_then(|module| module.untyped(&self.kernel));
-        let kernel = kernel.map_err(|error| program::locate(&self.file, error))?;
+        let kernel = program::kernel(stream.device(), &self.file, &self.compilation, &self.kernel)?;
         let operands = self.arguments.iter().map(|spec| Loaded::new(stream, spec));
         let operands = operands.collect::<Result<Vec<_>>>()?;
         let arguments: Vec<_> = operands.iter().map(Loaded::argument).collect();

@@ -27,7 +27,9 @@ impl Shell {
     }
 
     pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), contents).unwrap();
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
     }
 
     pub(crate) fn read(&self, name: &str) -> Option<Vec<u8>> {
@@ -43,7 +45,10 @@ impl Shell {
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_twinhal"));
         command.args(line.split_whitespace()).current_dir(&self.0);
-        command.env("CUDA_VISIBLE_DEVICES", "-1").env_remove("TWINHAL_REQUIRE");
+        command
+            .env("CUDA_VISIBLE_DEVICES", "-1")
+            .env("TWINHAL_CACHE_DIR", "cache")
+            .env_remove("TWINHAL_REQUIRE");
         command
     }
 

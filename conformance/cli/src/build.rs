@@ -1,0 +1,112 @@
+//! `twinhal build`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use twinhal::compiler::Target;
+use twinhal::{ComputeCapability, Error, ErrorKind, Result};
+
+use crate::compilation::{Compilation, show_warnings};
+use crate::exit::{Exit, complain, say};
+use crate::file;
+
+/// Compiles kernels for shipping: a cubin for each architecture, and PTX for the oldest
+#[derive(Debug, clap::Args)]
+pub(crate) struct Build {
+    /// A .cu file. Its name without the extension is the module's
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The architectures, such as 80,90
+    #[arg(long, required = true, value_delimiter = ',', value_name = "LIST", value_parser = architecture)]
+    arch: Vec<ComputeCapability>,
+    /// Where to write NAME.sm_XX.cubin and NAME.portable.ptx
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Makes no cubins
+    #[arg(long)]
+    ptx_only: bool,
+    /// Records source lines, so that the simulator's findings name them
+    #[arg(long)]
+    line_info: bool,
+    /// Writes nothing, and exits with 1 if a file in DIR is missing or out of date
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    compilation: Compilation,
+}
+
+fn architecture(text: &str) -> Result<ComputeCapability, &'static str> {
+    let number = text.strip_prefix("sm_").unwrap_or(text).parse();
+    number.map(ComputeCapability::from_sm).map_err(|_| "expected a number such as 80 or 90")
+}
+
+impl Build {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let modules = self.modules()?;
+        let compiler = self.compilation.compiler()?;
+        // Nothing is written until all has compiled, so that a failure leaves no mixed set.
+        let mut images = BTreeMap::new();
+        for (name, path) in &modules {
+            let source = self.compilation.source(path)?.line_info(self.line_info);
+            for target in self.targets() {
+                let compiled = compiler.compile(&source, target)?;
+                if matches!(target, Target::Ptx(_)) {
+                    show_warnings(&compiled);
+                }
+                images.insert(self.out.join(target.file_name(name)), compiled);
+            }
+        }
+        for path in modules.keys().flat_map(|name| self.cubins_of(name)) {
+            if !images.contains_key(&path) {
+                let risk = "is left from another build, and a GPU may load it in place of this one";
+                complain("warning", format_args!("{} {risk}", path.display()));
+            }
+        }
+
+        if self.check {
+            images.retain(|path, new| !fs::read(path).is_ok_and(|old| old == new.image()));
+            for path in images.keys() {
+                complain("error", format_args!("{} is missing or out of date", path.display()));
+            }
+            return Ok(Exit::finding_if(!images.is_empty()));
+        }
+        fs::create_dir_all(&self.out).map_err(|error| file::failure("make", &self.out, error))?;
+        for (path, compiled) in images {
+            file::write(&path, compiled)?;
+            say(path.display())?;
+        }
+        Ok(Exit::Success)
+    }
+
+    /// The files, by the names of their modules.
+    fn modules(&self) -> Result<BTreeMap<&str, &Path>> {
+        let invalid = |message| Error::new(ErrorKind::InvalidArgument, message);
+        let mut modules = BTreeMap::new();
+        for path in &self.files {
+            let name = path.file_stem().and_then(|stem| stem.to_str());
+            let name = name.ok_or_else(|| invalid(format!("{path:?} has no name in UTF-8")))?;
+            if let Some(other) = modules.insert(name, path.as_path()).filter(|other| other != path)
+            {
+                let (a, b) = (other.display(), path.display());
+                return Err(invalid(format!("{a} and {b} would both be the module `{name}`")));
+            }
+        }
+        Ok(modules)
+    }
+
+    fn targets(&self) -> impl Iterator<Item = Target> {
+        let cubins = self.arch.iter().copied().map(Target::Cubin).filter(|_| !self.ptx_only);
+        self.arch.iter().copied().min().map(Target::Ptx).into_iter().chain(cubins)
+    }
+
+    /// The cubins of the module `name` that are in the output directory now.
+    fn cubins_of(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        let start = format!("{name}.sm_");
+        let entries = fs::read_dir(&self.out).into_iter().flatten().flatten();
+        entries.filter_map(move |entry| {
+            let file = entry.file_name().into_string().ok()?;
+            (file.starts_with(&start) && file.ends_with(".cubin")).then(|| entry.path())
+        })
+    }
+}
