@@ -1,0 +1,25 @@
+//! Real kernels give an H100's results, and buggy ones are caught. See docs/real-kernels.md.
+
+mod candle;
+mod element;
+mod job;
+mod recording;
+mod triton;
+mod written;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use twinhal_conformance::{Backend, Case, Suite};
+use twinhal_cuda::Cuda;
+use twinhal_mock::Simulator;
+
+fn main() -> ExitCode {
+    let only_simulated =
+        |gpu: Backend, case: &Case| gpu.unsupported(case.name(), "a GPU has no checks");
+    Suite::of(&[candle::CASES, triton::CASES, written::CASES, written::VERDICTS].concat())
+        .time_limit(Duration::from_secs(600))
+        .on(Backend::new(Simulator::new()))
+        .on(written::VERDICTS.iter().fold(Backend::new(Cuda::new()), only_simulated))
+        .main()
+}
