@@ -15,6 +15,7 @@
 //! ```
 
 mod device;
+mod diagnostics;
 mod driver;
 mod graph;
 mod kernel;

@@ -23,6 +23,7 @@
 //! fault injection and tracing.
 
 mod device;
+mod diagnostics;
 mod graph;
 mod kernel;
 mod memory;
@@ -33,4 +34,6 @@ pub mod testing;
 pub use device::{Builder, Hold, Profile, SimulatedDevice, Simulator};
 pub use kernel::twin;
 pub use storage::{Disk, DiskFault};
-pub use twinhal_ptx::{Allow, Checks, Event, Finding, FindingKind, Location, Place, Space};
+pub use twinhal_ptx::{
+    Allow, Checks, Event, Finding, FindingKind, Location, Place, Register, Space,
+};

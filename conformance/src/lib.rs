@@ -24,6 +24,7 @@ mod harness;
 pub mod report;
 
 mod device;
+mod diagnostics;
 mod graph;
 mod kernel;
 mod memory;
@@ -44,6 +45,7 @@ impl Suite {
             kernel::cases(),
             graph::cases(),
             toolchain::cases(),
+            diagnostics::cases(),
         ];
         Self::of(&areas.concat())
     }

@@ -28,6 +28,7 @@
 //! | shipping and compiling kernels | [`artifact`], and `compiler` with the feature of that name |
 //! | graphs | [`Stream::capture`], [`graph`] |
 //! | files | [`storage`] |
+//! | crashes | [`diagnostics`] |
 //! | new backends | [`backend`] |
 //!
 //! Three rules hold throughout:
@@ -42,6 +43,7 @@ pub mod backend;
 #[cfg(feature = "compiler")]
 pub mod compiler;
 mod device;
+pub mod diagnostics;
 mod error;
 pub mod graph;
 #[cfg(test)]

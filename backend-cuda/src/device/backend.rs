@@ -6,9 +6,11 @@ use std::time::Duration;
 use twinhal::backend::{
     ByteRange, DeviceBackend, GraphBackend, GraphNode, Handle, Image, PinnedBlock, StreamBackend,
 };
+use twinhal::diagnostics::{RdmaScope, RdmaTarget};
 use twinhal::{DeviceInfo, KernelInfo, Result};
 
 use super::Context;
+use crate::diagnostics;
 use crate::graph::CudaGraph;
 use crate::kernel::{Kernel, Module};
 use crate::memory::{Pinned, Pool};
@@ -92,6 +94,10 @@ impl DeviceBackend for Backend {
 
     fn storage(&self) -> Result<Arc<dyn twinhal::backend::StorageBackend>> {
         Ok(Arc::new(crate::storage::Storage::new(self.context)))
+    }
+
+    fn flush_rdma_writes(&self, target: RdmaTarget, scope: RdmaScope) -> Result<()> {
+        diagnostics::flush_rdma_writes(self.context, target, scope)
     }
 
     unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {

@@ -10,6 +10,7 @@ use twinhal::{DeviceInfo, Result};
 
 use super::info;
 use super::lull::Lull;
+use crate::diagnostics;
 use crate::driver::sys::{CUcontext, CUdevice};
 use crate::driver::{Driver, Object};
 use crate::kernel::Builtins;
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) driver: &'static Driver,
     pub(crate) device: CUdevice,
     pub(crate) info: DeviceInfo,
+    pub(crate) writes_dumps: bool,
     pub(crate) builtins: Builtins,
     pub(crate) events: EventPool,
     pub(crate) pinned: PinnedCache,
@@ -43,12 +45,13 @@ impl Context {
         let device = info::handle(driver, ordinal)?;
         // SAFETY: the driver writes one pointer.
         let raw = driver.fetch(|raw| unsafe { driver.cuDevicePrimaryCtxRetain(raw, device) })?;
-        let builtins = Builtins::load(&Entered::new(driver, raw)?)?;
+        let cuda = Entered::new(driver, raw)?;
         let context = Box::leak(Box::new(Self {
             driver,
             device,
             info: info::describe(driver, ordinal)?,
-            builtins,
+            writes_dumps: diagnostics::dumps_are_on(&cuda),
+            builtins: Builtins::load(&cuda)?,
             events: EventPool::default(),
             pinned: PinnedCache::default(),
             lull: Lull::default(),

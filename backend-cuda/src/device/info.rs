@@ -7,21 +7,18 @@ use twinhal::{ComputeCapability, DeviceInfo, Dim3, Result, Version};
 use crate::driver::Driver;
 use crate::driver::sys::CUdevice;
 use crate::driver::sys::CUdevice_attribute::{self, *};
+use crate::driver::sys::CUflushGPUDirectRDMAWritesOptions::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
 
 /// Only a context can tell how many stream priorities there are, and making one takes a third of a
 /// second. Every GPU since Volta has six; on one with fewer, the driver takes the nearest.
 const HIGHEST_PRIORITY: u32 = 5;
 
-pub(super) fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice> {
+pub(crate) fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice> {
     // SAFETY: the driver writes one integer.
     driver.fetch(|device| unsafe { driver.cuDeviceGet(device, ordinal as c_int) })
 }
 
-pub(super) fn attribute(
-    driver: &Driver,
-    device: CUdevice,
-    which: CUdevice_attribute,
-) -> Result<u32> {
+fn attribute(driver: &Driver, device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
     // SAFETY: the driver writes one integer.
     let value =
         driver.fetch(|value| unsafe { driver.cuDeviceGetAttribute(value, which, device) })?;
@@ -47,6 +44,9 @@ pub(super) fn describe(driver: &Driver, ordinal: usize) -> Result<DeviceInfo> {
     info.ordinal = ordinal;
     info.driver_version = driver.version;
     info.runs_cubins = true;
+    info.flushes_rdma_writes = get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)?
+        & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST as u32
+        != 0;
     info.ptx_version = newest_ptx(driver.version);
     let limits = &mut info.limits;
     limits.multiprocessors = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;

@@ -83,6 +83,6 @@ impl Context {
         let busy = streams.iter().map(|s| unsafe { cuda.cuStreamQuery(s.0) }).find(|s| s.code != 0);
         // An error may drop host functions, and with them streams.
         drop(streams);
-        busy.map_or(Ok(true), |status| cuda.finished(|| status))
+        busy.map_or(Ok(true), |status| cuda.finished(status))
     }
 }

@@ -2,13 +2,15 @@
 
 mod backend;
 mod context;
-mod info;
+pub(crate) mod info;
 mod lull;
 
 use std::path::PathBuf;
 
+use twinhal::diagnostics::{CoreDumps, Scope};
 use twinhal::{AnyDevice, Device, DeviceInfo, Error, ErrorKind, Platform, Result, Version};
 
+use crate::diagnostics;
 use crate::driver::Driver;
 use backend::Backend;
 pub(crate) use context::{Context, Entered};
@@ -57,6 +59,17 @@ impl Cuda {
     pub(crate) fn load(&self) -> Result<&'static Driver> {
         Driver::load(&self.directories)
     }
+
+    /// The initialized driver, if it has the device `ordinal`.
+    fn driver_of(&self, ordinal: usize) -> Result<&'static Driver> {
+        let driver = self.load()?;
+        let count = driver.device_count()?;
+        if ordinal >= count {
+            let message = format!("there is no CUDA device {ordinal}: the driver finds {count}");
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        Ok(driver)
+    }
 }
 
 impl Platform for Cuda {
@@ -72,15 +85,15 @@ impl Platform for Cuda {
     }
 
     fn open(&self, ordinal: usize) -> Result<CudaDevice> {
-        let driver = self.load()?;
-        let count = driver.device_count()?;
-        if ordinal >= count {
-            let message = format!("there is no CUDA device {ordinal}: the driver finds {count}");
-            return Err(Error::new(ErrorKind::NotFound, message));
-        }
-        let backend = Backend::new(Context::of(driver, ordinal)?)?;
+        let backend = Backend::new(Context::of(self.driver_of(ordinal)?, ordinal)?)?;
         // SAFETY: this crate keeps the contracts, as the conformance suite checks.
         Ok(CudaDevice(unsafe { AnyDevice::from_backend(backend) }))
+    }
+
+    fn core_dumps(&self, scope: Scope) -> Result<CoreDumps> {
+        let driver =
+            self.driver_of(if let Scope::Device(ordinal) = scope { ordinal } else { 0 })?;
+        Ok(CoreDumps::from_backend(diagnostics::Settings(driver), scope))
     }
 }
 

@@ -88,10 +88,9 @@ impl Driver {
         self.check(call(&raw mut output)).map(|()| output)
     }
 
-    /// Makes a call that waits for work, or asks after it, and returns whether it has finished.
+    /// Whether work has finished, from the status of a query.
     #[inline]
-    pub(crate) fn finished(&self, ask: impl Fn() -> Status) -> Result<bool> {
-        let status = ask();
+    pub(crate) fn finished(&self, status: Status) -> Result<bool> {
         if is(status, CUDA_ERROR_NOT_READY) { Ok(false) } else { self.check(status).map(|()| true) }
     }
 

@@ -7,7 +7,7 @@ use twinhal::backend::library::entry_points;
 use super::sys::*;
 
 entry_points! {
-    /// What CUDA 12.2 and older had is required. A driver may lack the rest.
+    /// A driver may lack the optional ones, which only the feature that needs them minds.
     pub(crate) struct Table {
         required {
             fn cuInit(flags: c_uint);
@@ -20,6 +20,8 @@ entry_points! {
             fn cuDeviceGetAttribute(value: *mut c_int, which: CUdevice_attribute, device: CUdevice);
             fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
             fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+            fn cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, exists: *mut c_int);
+            fn cuDevicePrimaryCtxSetFlags_v2(device: CUdevice, flags: c_uint);
             fn cuCtxGetCurrent(context: *mut CUcontext);
             fn cuCtxSetCurrent(context: CUcontext);
 
@@ -92,6 +94,11 @@ entry_points! {
             fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
         }
         optional {
+            fn cuCoredumpGetAttribute(which: c_uint, value: *mut c_void, size: *mut usize);
+            fn cuCoredumpGetAttributeGlobal(which: c_uint, value: *mut c_void, size: *mut usize);
+            fn cuCoredumpSetAttribute(which: c_uint, value: *mut c_void, size: *mut usize);
+            fn cuCoredumpSetAttributeGlobal(which: c_uint, value: *mut c_void, size: *mut usize);
+            fn cuFlushGPUDirectRDMAWrites(target: CUflushGPUDirectRDMAWritesTarget, scope: CUflushGPUDirectRDMAWritesScope);
             fn cuModuleGetFunctionCount(count: *mut c_uint, module: CUmodule);
             fn cuModuleEnumerateFunctions(functions: *mut CUfunction, room: c_uint, module: CUmodule);
             fn cuFuncLoad(function: CUfunction);

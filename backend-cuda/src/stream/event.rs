@@ -36,6 +36,7 @@ pub(crate) struct Event {
 
 impl Event {
     pub(crate) fn record(stream: &CudaStream, timed: bool) -> Result<Self> {
+        stream.expose_faults()?;
         let context = stream.context();
         let cuda = context.enter()?;
         let spare = context.events.spares(timed).lock().pop();
@@ -58,13 +59,13 @@ impl Event {
     pub(crate) fn query(&self) -> Result<bool> {
         let cuda = self.context.enter()?;
         // SAFETY: the event is live.
-        cuda.finished(|| unsafe { cuda.cuEventQuery(self.raw.0) })
+        cuda.finished(unsafe { cuda.cuEventQuery(self.raw.0) })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
         let cuda = self.context.enter()?;
         // SAFETY: the event is live.
-        cuda.finished(|| unsafe { cuda.cuEventSynchronize(self.raw.0) }).map(drop)
+        cuda.check(unsafe { cuda.cuEventSynchronize(self.raw.0) })
     }
 
     pub(crate) fn since(&self, start: &Self) -> Result<Duration> {

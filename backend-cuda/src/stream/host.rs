@@ -81,6 +81,7 @@ unsafe extern "C" fn call(number: *mut c_void) {
 
 /// Queues one call of `function`.
 pub(super) fn enqueue(stream: &CudaStream, function: &HostFunction) -> Result<()> {
+    stream.expose_faults()?;
     let cuda = stream.context().enter()?;
     let registered = Registered::new(Entry { function: function.clone(), once: true });
     let CUDA_HOST_NODE_PARAMS { fn_, userData } = registered.callback();

@@ -13,6 +13,7 @@ use twinhal::backend::{ByteRange, Command, Handle, Place, StreamBackend};
 use twinhal::{Error, ErrorKind, Result};
 
 use crate::device::Context;
+use crate::diagnostics::Witness;
 use crate::driver::Object;
 use crate::driver::sys::{CUstream, CUstream_flags};
 use crate::graph::CudaGraph;
@@ -26,6 +27,8 @@ pub(crate) struct CudaStream {
     context: &'static Context,
     raw: Object<CUstream>,
     pool: Arc<Pool>,
+    /// Only where the context writes core dumps.
+    witness: Option<Witness>,
 }
 
 impl CudaStream {
@@ -43,7 +46,8 @@ impl CudaStream {
         let raw = cuda.fetch(|raw| unsafe {
             cuda.cuStreamCreateWithPriority(raw, flags, -(priority as c_int))
         })?;
-        Ok(Self { context: pool.context, raw: Object(raw), pool: Arc::clone(pool) })
+        let witness = pool.context.writes_dumps.then(Witness::default);
+        Ok(Self { context: pool.context, raw: Object(raw), pool: Arc::clone(pool), witness })
     }
 
     #[inline]
@@ -54,6 +58,12 @@ impl CudaStream {
     #[inline]
     pub(crate) fn raw(&self) -> CUstream {
         self.raw.0
+    }
+
+    /// Comes before anything that can tell the host that the work queued so far has finished.
+    #[inline]
+    fn expose_faults(&self) -> Result<()> {
+        self.witness.as_ref().map_or(Ok(()), |witness| witness.testify(self))
     }
 
     /// Queues `command`. A graph calls this under capture for the commands that have no node of
@@ -101,7 +111,9 @@ impl StreamBackend for CudaStream {
 
     unsafe fn submit(&self, command: &Command<'_>) -> Result<()> {
         // SAFETY: the conditions are the same.
-        unsafe { self.enqueue(command) }
+        let queued = unsafe { self.enqueue(command) };
+        self.witness.iter().for_each(|witness| witness.note(command));
+        queued
     }
 
     fn record(&self, timed: bool) -> Result<Handle> {
@@ -113,15 +125,17 @@ impl StreamBackend for CudaStream {
     }
 
     fn query(&self) -> Result<bool> {
+        self.expose_faults()?;
         let cuda = self.context.enter()?;
         // SAFETY: the stream is live.
-        cuda.finished(|| unsafe { cuda.cuStreamQuery(self.raw()) })
+        cuda.finished(unsafe { cuda.cuStreamQuery(self.raw()) })
     }
 
     fn synchronize(&self) -> Result<()> {
+        self.expose_faults()?;
         let cuda = self.context.enter()?;
         // SAFETY: the stream is live.
-        cuda.finished(|| unsafe { cuda.cuStreamSynchronize(self.raw()) })?;
+        cuda.check(unsafe { cuda.cuStreamSynchronize(self.raw()) })?;
         self.context.use_any_lull();
         Ok(())
     }

@@ -13,7 +13,7 @@ fn a_cubin_runs_from_any_address(device: &impl Device) -> Outcome {
     let stream = device.stream()?;
     let mut value = stream.zeros::<u32>(1)?;
     let cubin = Raw::load().assemble(PTX);
-    assert_eq!(device.load(&cubin)?.kernel_names()?, ["add"]);
+    assert_eq!(device.load(&cubin)?.kernel_names()?, ["add", "stray"]);
     for offset in 0..4 {
         let shifted = [&[0; 4][..offset], &cubin].concat();
         stream.launch(&add(device, &shifted[offset..])?, one(), (&mut value, 5))?;

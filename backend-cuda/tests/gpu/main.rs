@@ -9,6 +9,7 @@ use twinhal_cuda::Cuda;
 
 mod context;
 mod cubin;
+mod dump;
 mod graph;
 mod kernels;
 mod memory;
@@ -16,6 +17,12 @@ mod raw;
 mod stall;
 
 fn main() -> ExitCode {
-    let cases = [context::CASES, cubin::CASES, graph::CASES, memory::CASES, stall::CASES].concat();
+    if let Some(file) = std::env::var_os(dump::FAULT) {
+        dump::fault(file.as_ref()).unwrap();
+        return ExitCode::SUCCESS;
+    }
+    let cases =
+        [context::CASES, cubin::CASES, dump::CASES, graph::CASES, memory::CASES, stall::CASES]
+            .concat();
     Suite::of(&cases).time_limit(Duration::from_secs(20)).on(Backend::new(Cuda::new())).main()
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use twinhal::backend::{
     ByteRange, DeviceBackend, GraphBackend, GraphNode, Handle, Image, PinnedBlock, StreamBackend,
 };
+use twinhal::diagnostics::{RdmaScope, RdmaTarget};
 use twinhal::{DeviceInfo, KernelInfo, Result};
 
 use super::Machine;
@@ -97,6 +98,11 @@ impl DeviceBackend for Backend {
 
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {
         module.get::<Module>()?.variable(name)
+    }
+
+    fn flush_rdma_writes(&self, _: RdmaTarget, _: RdmaScope) -> Result<()> {
+        // No other hardware writes to simulated memory, so there is never a write to wait for.
+        self.machine.health()
     }
 
     fn storage(&self) -> Result<Arc<dyn twinhal::backend::StorageBackend>> {

@@ -138,8 +138,10 @@ impl Builder {
 
     /// Makes the simulator. It starts no thread and takes next to no memory until it is used.
     pub fn build(self) -> Simulator {
-        let disk = crate::Disk::new();
-        let machine = |ordinal| Arc::new(Machine::new(self.0.clone(), ordinal, disk.clone()));
+        let (disk, dumps) = (crate::Disk::new(), Arc::default());
+        let machine = |ordinal| {
+            Arc::new(Machine::new(self.0.clone(), ordinal, disk.clone(), Arc::clone(&dumps)))
+        };
         Simulator { machines: (0..self.0.devices).map(machine).collect() }
     }
 }

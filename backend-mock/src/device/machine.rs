@@ -1,6 +1,7 @@
 //! One simulated GPU, shared by every device that is opened on it.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -10,6 +11,7 @@ use twinhal_ptx::Memory;
 
 use super::{Profile, Settings};
 use crate::Disk;
+use crate::diagnostics::{DumpStore, Recorder};
 use crate::kernel::{Reports, twin};
 use crate::stream::Schedule;
 
@@ -26,10 +28,17 @@ pub(crate) struct Machine {
     pub(crate) reserved: AtomicU64,
     pub(crate) reports: Mutex<Reports>,
     pub(crate) disk: Disk,
+    pub(crate) dumps: Arc<DumpStore>,
+    pub(crate) recorder: Recorder,
 }
 
 impl Machine {
-    pub(super) fn new(mut settings: Settings, ordinal: usize, disk: Disk) -> Self {
+    pub(super) fn new(
+        mut settings: Settings,
+        ordinal: usize,
+        disk: Disk,
+        dumps: Arc<DumpStore>,
+    ) -> Self {
         let mut info = settings.profile.info().clone();
         info.name += " (simulated)";
         info.ordinal = ordinal;
@@ -55,6 +64,8 @@ impl Machine {
             reserved: AtomicU64::new(0),
             reports: Mutex::default(),
             disk,
+            dumps,
+            recorder: Recorder::default(),
             settings,
         }
     }

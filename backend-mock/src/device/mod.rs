@@ -8,8 +8,10 @@ mod profile;
 
 use std::sync::Arc;
 
+use twinhal::diagnostics::{CoreDumps, Scope};
 use twinhal::{AnyDevice, Device, DeviceInfo, Error, ErrorKind, Platform, Result};
 
+use crate::diagnostics;
 pub use builder::Builder;
 pub(crate) use builder::Settings;
 pub use control::Hold;
@@ -20,7 +22,7 @@ pub use profile::Profile;
 /// that each make their own can run in parallel. Clones are handles to the same one.
 #[derive(Clone, Debug)]
 pub struct Simulator {
-    machines: Arc<[Arc<Machine>]>,
+    pub(crate) machines: Arc<[Arc<Machine>]>,
 }
 
 impl Simulator {
@@ -37,6 +39,15 @@ impl Simulator {
     /// The storage that its devices share.
     pub fn disk(&self) -> &crate::Disk {
         &self.machines[0].disk
+    }
+
+    fn machine(&self, ordinal: usize) -> Result<&Arc<Machine>> {
+        let machine = self.machines.get(ordinal).ok_or_else(|| {
+            let count = self.machines.len();
+            let message = format!("there is no device {ordinal}: the simulator has {count}");
+            Error::new(ErrorKind::NotFound, message)
+        })?;
+        machine.health().map(|()| machine)
     }
 }
 
@@ -58,15 +69,16 @@ impl Platform for Simulator {
     }
 
     fn open(&self, ordinal: usize) -> Result<SimulatedDevice> {
-        let machine = self.machines.get(ordinal).ok_or_else(|| {
-            let count = self.machines.len();
-            let message = format!("there is no device {ordinal}: the simulator has {count}");
-            Error::new(ErrorKind::NotFound, message)
-        })?;
-        machine.health()?;
+        let machine = self.machine(ordinal)?;
+        machine.dumps.start(machine);
         // SAFETY: this crate keeps the contracts, as the conformance suite shows.
         let device = unsafe { AnyDevice::from_backend(backend::Backend::new(machine)) };
         Ok(SimulatedDevice { device, machine: Arc::clone(machine) })
+    }
+
+    fn core_dumps(&self, scope: Scope) -> Result<CoreDumps> {
+        self.machine(if let Scope::Device(ordinal) = scope { ordinal } else { 0 })?;
+        Ok(CoreDumps::from_backend(diagnostics::Backend(self.clone()), scope))
     }
 }
 

@@ -62,6 +62,7 @@ impl Profile {
             shared_kib: 228,
         });
         profile.device.limits.highest_priority = 5;
+        profile.device.flushes_rdma_writes = true;
         profile
     }
 

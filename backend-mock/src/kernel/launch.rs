@@ -29,6 +29,13 @@ impl Reports {
 }
 
 impl Kernel {
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Ptx(kernel, _) => &kernel.signature().name,
+            Self::Twin(twin) => &twin.symbol,
+        }
+    }
+
     pub(crate) fn occupancy(&self, machine: &Machine, threads: u32, shared_bytes: u32) -> u32 {
         let declared = match self {
             Self::Ptx(kernel, _) => kernel.static_shared_bytes(),

@@ -124,6 +124,7 @@ impl Machine {
     pub(super) fn step(&self, schedule: &mut Schedule) -> bool {
         self.settle(schedule);
         let Some((ticket, job)) = schedule.pick() else { return false };
+        self.recorder.note(ticket.stream, &job);
         if let Job::Command(Command::Host(function)) = job {
             schedule.host.give(ticket, function);
             self.changed.notify_all();
@@ -143,7 +144,7 @@ impl Machine {
         });
         match finished {
             Ok(()) => self.settle(schedule),
-            Err(error) if error.kind() == ErrorKind::DeviceLost => schedule.lose(error),
+            Err(error) if error.kind() == ErrorKind::DeviceLost => schedule.lose(self.dump(error)),
             Err(error) => {
                 schedule
                     .lose(Error::new(ErrorKind::DeviceLost, error.to_string()).with_cause(error));

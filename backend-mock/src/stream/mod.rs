@@ -18,7 +18,7 @@ use twinhal::backend::{ByteRange, Command, Handle, Place, StreamBackend};
 use twinhal::{Error, ErrorKind, Result};
 
 use schedule::Item;
-pub(crate) use schedule::{Schedule, StreamId};
+pub(crate) use schedule::{Job, Schedule, StreamId};
 
 use crate::device::Machine;
 use crate::graph::Graph;

@@ -15,6 +15,13 @@ use crate::storage::QueuedTransfer;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StreamId(u64);
 
+impl StreamId {
+    /// A device's streams are numbered from 1, in the order of their creation.
+    pub(crate) fn number(self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Item {
     Command(Command<'static>),
@@ -44,7 +51,7 @@ impl Item {
 
 /// One step's worth of work.
 #[derive(Debug)]
-pub(super) enum Job {
+pub(crate) enum Job {
     Command(Command<'static>),
     Upload { to: u64, data: Vec<u8> },
     Transfer(QueuedTransfer),
@@ -53,7 +60,7 @@ pub(super) enum Job {
 /// The place of a job that has been picked, to report its end to.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ticket {
-    stream: StreamId,
+    pub(super) stream: StreamId,
     node: Option<usize>,
 }
 

@@ -20,12 +20,12 @@ pub(super) const CASES: &[Case] = cases![
 ];
 
 // The store is aimed where no memory is, so it faults before it can change anything.
-kernel!(StoreAt(base: &mut [u8], offset: u64) requires offset == FAR || offset < 4 && base.len() >= 8);
+kernel!(pub(crate) StoreAt(base: &mut [u8], offset: u64) requires offset == FAR || offset < 4 && base.len() >= 8);
 kernel!(Halt());
 kernel!(Insist(condition: i32));
 
 /// An offset that leaves the memory of any device.
-const FAR: u64 = 1 << 45;
+pub(crate) const FAR: u64 = 1 << 45;
 
 /// Queues a store at `offset` bytes from the start of a buffer.
 fn store_at(stream: &Stream, offset: u64) -> Result<()> {

@@ -8,6 +8,7 @@ mod platform;
 mod sharing;
 
 use crate::Case;
+pub(crate) use loss::{FAR, StoreAt};
 
 pub(crate) fn cases() -> Vec<Case> {
     [

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use twinhal::diagnostics::{CoreDumps, Scope};
 use twinhal::{AnyDevice, Device, DeviceInfo, Platform, Result};
 
 pub(super) type AnyPlatform = Arc<dyn Platform<Device = AnyDevice> + Send + Sync>;
@@ -27,6 +28,10 @@ impl<P: Platform> Platform for Erased<P> {
 
     fn availability(&self) -> Result<()> {
         self.0.availability()
+    }
+
+    fn core_dumps(&self, scope: Scope) -> Result<CoreDumps> {
+        self.0.core_dumps(scope)
     }
 }
 
@@ -66,6 +71,10 @@ impl Platform for Subject {
 
     fn availability(&self) -> Result<()> {
         self.platform.availability()
+    }
+
+    fn core_dumps(&self, scope: Scope) -> Result<CoreDumps> {
+        self.platform.core_dumps(scope)
     }
 }
 

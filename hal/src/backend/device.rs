@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ByteRange, GraphBackend, GraphNode, Handle, StreamBackend};
+use crate::diagnostics::{RdmaScope, RdmaTarget};
 use crate::{DeviceInfo, KernelInfo, Result};
 
 /// The contents of a module.
@@ -104,6 +105,13 @@ pub trait DeviceBackend: Debug + Send + Sync {
     /// The device memory of the module's global or constant variable with this symbol, which has
     /// no NUL. Fails with `NotFound`.
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange>;
+
+    /// Waits until the GPUDirect RDMA writes that have reached `target` are visible to `scope`. It
+    /// is called only if the device [can](DeviceInfo::flushes_rdma_writes).
+    fn flush_rdma_writes(&self, target: RdmaTarget, scope: RdmaScope) -> Result<()> {
+        let message = format!("this backend cannot flush writes to {target:?} for {scope:?}");
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, message))
+    }
 
     /// The device's access to files. Asked at the first use.
     fn storage(&self) -> Result<Arc<dyn super::StorageBackend>> {

@@ -9,6 +9,7 @@
 //! | [`StreamBackend`] | a queue of [`Command`]s |
 //! | [`GraphBackend`] | a graph that is ready to replay |
 //! | [`StorageBackend`] | a device's access to files |
+//! | [`CoreDumpBackend`] | a platform's core-dump settings |
 //!
 //! # What every backend owes
 //!
@@ -24,6 +25,7 @@
 
 mod command;
 mod device;
+mod diagnostics;
 mod graph;
 mod handle;
 pub mod intercept;
@@ -36,6 +38,7 @@ mod stream;
 
 pub use command::{Access, ByteRange, Command, KernelLaunch, Operand, Place};
 pub use device::{DeviceBackend, Image, PinnedBlock};
+pub use diagnostics::CoreDumpBackend;
 pub use graph::{GraphBackend, GraphNode, Update};
 pub use handle::Handle;
 pub use storage::{FileBackend, FileTransfer, StorageBackend, TransferOutcome};
@@ -49,6 +52,7 @@ pub use crate::stream::HostFunction;
 #[cfg(any(test, feature = "mockall-0-15"))]
 pub mod mocks {
     pub use super::device::MockDeviceBackend;
+    pub use super::diagnostics::MockCoreDumpBackend;
     pub use super::graph::MockGraphBackend;
     pub use super::storage::{MockFileBackend, MockStorageBackend};
     pub use super::stream::MockStreamBackend;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use crate::backend::DeviceBackend;
-use crate::lifetime::{Deferred, Graveyard, Ledger, in_host_function};
+use crate::lifetime::{Deferred, Graveyard, Ledger, forbid_in_host_function};
 use crate::memory::PoolAccount;
 use crate::order::Call;
 use crate::stream::{Completions, HostOutcomes};
@@ -82,11 +82,7 @@ impl AnyDevice {
     #[inline]
     pub(crate) fn usable(&self) -> Result<()> {
         Deferred::process(&self.0).check()?;
-        if in_host_function() {
-            let message = "a host function cannot use a device";
-            return Err(Error::new(ErrorKind::InHostFunction, message)
-                .with_help("send a message to a thread that makes the call"));
-        }
+        forbid_in_host_function()?;
         self.0.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
     }
 

@@ -77,6 +77,9 @@ pub struct DeviceInfo {
     /// Whether it runs machine code. The simulator runs only PTX.
     #[serde(default)]
     pub runs_cubins: bool,
+    /// Whether it can [flush](crate::Device::flush_rdma_writes) GPUDirect RDMA writes.
+    #[serde(default)]
+    pub flushes_rdma_writes: bool,
     /// Its memory, in bytes.
     pub total_memory: u64,
     /// What a launch or a stream may ask for.
@@ -94,6 +97,7 @@ impl DeviceInfo {
             driver_version: Version::new(12, 4),
             ptx_version: Version::new(8, 4),
             runs_cubins: false,
+            flushes_rdma_writes: false,
             total_memory,
             limits: Limits::default(),
         }

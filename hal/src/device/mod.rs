@@ -9,6 +9,7 @@ pub(crate) use any::Core;
 pub use info::{ComputeCapability, DeviceInfo, Limits, Version};
 pub use platform::Platform;
 
+use crate::diagnostics::{self, RdmaScope, RdmaTarget};
 use crate::storage::Storage;
 use crate::{Allocation, Module, Pinned, Pod, Pool, Result, Stream};
 
@@ -39,6 +40,15 @@ pub trait Device: Send + Sync {
     fn free_memory(&self) -> Result<u64> {
         let device = self.as_any();
         device.call("Device::free_memory", |_| device.backend().free_memory())
+    }
+
+    /// Waits until the GPUDirect RDMA writes that have reached `target` are visible to `scope`.
+    ///
+    /// Call it between learning that a network card's write is complete and launching the kernel
+    /// that reads it. It is unsupported unless [`DeviceInfo::flushes_rdma_writes`].
+    fn flush_rdma_writes(&self, target: RdmaTarget, scope: RdmaScope) -> Result<()> {
+        let device = self.as_any();
+        device.call("Device::flush_rdma_writes", |_| diagnostics::flush(device, target, scope))
     }
 
     /// The pool that its streams allocate from.

@@ -1,6 +1,7 @@
 //! Where devices come from.
 
-use crate::{Device, DeviceInfo, Result};
+use crate::diagnostics::{CoreDumps, Scope};
+use crate::{Device, DeviceInfo, Error, ErrorKind, Result};
 
 /// A source of devices: the CUDA driver, or one simulator.
 ///
@@ -26,5 +27,12 @@ pub trait Platform {
     /// Succeeds if there is a device to open, and otherwise says why there is none.
     fn availability(&self) -> Result<()> {
         self.devices().map(drop)
+    }
+
+    /// The settings of core dumps for `scope`. Dumps have to be switched on before a device is
+    /// opened, so this opens none. It fails as [`open`](Self::open) does for an unknown ordinal.
+    fn core_dumps(&self, scope: Scope) -> Result<CoreDumps> {
+        let message = format!("the {} platform has no core dumps for {scope:?}", self.name());
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 }

@@ -5,6 +5,7 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::Deref;
 
 use super::Process;
+use crate::{Error, ErrorKind, Result};
 
 type Postponed = Vec<Box<dyn Send>>;
 
@@ -55,8 +56,17 @@ impl<T: Send> Drop for Deferred<T> {
 }
 
 #[inline]
-pub(crate) fn in_host_function() -> bool {
+fn in_host_function() -> bool {
     IN_HOST_FUNCTION.get()
+}
+
+#[inline]
+pub(crate) fn forbid_in_host_function() -> Result<()> {
+    if in_host_function() {
+        return Err(Error::new(ErrorKind::InHostFunction, "a host function cannot use a device")
+            .with_help("send a message to a thread that makes the call"));
+    }
+    Ok(())
 }
 
 /// Runs `body`, which must not unwind, as a host function. Returns the drops that it postponed.

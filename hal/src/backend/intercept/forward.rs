@@ -12,6 +12,7 @@ use crate::backend::{
     ByteRange, Command, DeviceBackend, GraphBackend, GraphNode, Handle, Image, PinnedBlock,
     StorageBackend, StreamBackend, Update,
 };
+use crate::diagnostics::{RdmaScope, RdmaTarget};
 use crate::{AnyDevice, DeviceInfo, Error, ErrorKind, KernelInfo, Result};
 
 /// One of a backend's objects, behind an interceptor.
@@ -122,6 +123,10 @@ impl DeviceBackend for Wrapped<AnyDevice> {
 
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {
         forward!(self, Variable { module, name } => self.inner.backend().variable(module, name))
+    }
+
+    fn flush_rdma_writes(&self, target: RdmaTarget, scope: RdmaScope) -> Result<()> {
+        forward!(self, FlushRdmaWrites { target, scope } => self.inner.backend().flush_rdma_writes(target, scope))
     }
 
     fn storage(&self) -> Result<Arc<dyn StorageBackend>> {

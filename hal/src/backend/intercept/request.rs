@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::backend::{ByteRange, Command, FileBackend, FileTransfer, GraphNode, Handle, Image};
+use crate::diagnostics::{RdmaScope, RdmaTarget};
 use crate::storage::{Mode, Route};
 
 /// A call of the backend method of the same name, with its arguments. `stream` numbers the streams
@@ -26,6 +27,7 @@ pub enum Request<'a> {
     Kernel { module: &'a Handle, name: &'a str },
     Occupancy { kernel: &'a Handle, threads: u32, shared_bytes: u32 },
     Variable { module: &'a Handle, name: &'a str },
+    FlushRdmaWrites { target: RdmaTarget, scope: RdmaScope },
     CreateGraph { nodes: &'a [GraphNode<'a>] },
     UpdateGraph { index: usize, command: &'a Command<'a> },
     Allocate { stream: usize, bytes: u64 },
