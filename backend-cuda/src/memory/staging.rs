@@ -17,10 +17,8 @@ use crate::stream::{CudaStream, Event};
 /// The driver puts a pageable source of up to this size in the queue itself, without waiting.
 const INLINE_BYTES: usize = 64 << 10;
 
-const CHUNK_BYTES: usize = 2 << 20;
-
-/// Starting a thread costs about as much as copying a quarter of a chunk.
-const CHUNKS_FOR_A_THREAD: usize = 2;
+/// Copying this much takes far longer than starting a thread.
+const BYTES_FOR_A_THREAD: usize = 4 << 20;
 static MOST_THREADS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).min(8));
 
@@ -57,16 +55,16 @@ unsafe fn upload_inline<const ROOM: usize>(
 }
 
 unsafe fn upload_staged(stream: &CudaStream, from: &[u8], to: u64) -> Result<()> {
-    let chunks = from.chunks(CHUNK_BYTES).enumerate();
-    in_parallel(chunks, |next| {
+    let size = chunk_size(from.len());
+    in_parallel(from.len(), from.chunks(size).enumerate(), |next| {
         let cuda = stream.context().enter()?;
         let (mut front, mut back) = (Slot::new(stream), Slot::new(stream));
         while let Some((index, chunk)) = next() {
             front.wait()?;
             // SAFETY: the slot has room for the chunk and is idle, and the caller vouches for `to`.
-            front.queue(from.len(), |staged| unsafe {
+            front.queue(size, |staged| unsafe {
                 ptr::copy_nonoverlapping(chunk.as_ptr(), staged, chunk.len());
-                let to = to + (index * CHUNK_BYTES) as u64;
+                let to = to + (index * size) as u64;
                 cuda.check(cuda.cuMemcpyHtoDAsync_v2(to, staged.cast(), chunk.len(), stream.raw()))
             })?;
             (front, back) = (back, front);
@@ -80,14 +78,14 @@ unsafe fn upload_staged(stream: &CudaStream, from: &[u8], to: u64) -> Result<()>
 /// # Safety
 /// `from` starts as many bytes of device memory, which this stream may read now.
 pub(crate) unsafe fn download(stream: &CudaStream, from: u64, to: &mut [u8]) -> Result<()> {
-    let total = to.len();
-    in_parallel(to.chunks_mut(CHUNK_BYTES).enumerate(), |next| {
+    let size = chunk_size(to.len());
+    in_parallel(to.len(), to.chunks_mut(size).enumerate(), |next| {
         let cuda = stream.context().enter()?;
         let request = |slot: &mut Slot<'_>| -> Result<Option<&mut [u8]>> {
             let Some((index, chunk)) = next() else { return Ok(None) };
-            let from = from + (index * CHUNK_BYTES) as u64;
+            let from = from + (index * size) as u64;
             // SAFETY: the slot has room for the chunk and is idle, and the caller vouches for `from`.
-            slot.queue(total, |staged| unsafe {
+            slot.queue(size, |staged| unsafe {
                 cuda.check(cuda.cuMemcpyDtoHAsync_v2(
                     staged.cast(),
                     from,
@@ -110,12 +108,19 @@ pub(crate) unsafe fn download(stream: &CudaStream, from: u64, to: &mut [u8]) -> 
     })
 }
 
+/// Several chunks let the host copy one while the bus carries another. Powers of two keep the number
+/// of different blocks in the cache small.
+fn chunk_size(bytes: usize) -> usize {
+    (bytes / 4).clamp(256 << 10, 2 << 20).min(bytes).next_power_of_two()
+}
+
 /// Runs `worker` on this thread and on as many more as pay off. Each takes chunks until none is left.
-fn in_parallel<I: ExactSizeIterator + Send>(
+fn in_parallel<I: Iterator + Send>(
+    bytes: usize,
     chunks: I,
     worker: impl Fn(&dyn Fn() -> Option<I::Item>) -> Result<()> + Sync,
 ) -> Result<()> {
-    let wanted = chunks.len() / CHUNKS_FOR_A_THREAD;
+    let wanted = bytes / BYTES_FOR_A_THREAD;
     let chunks = Mutex::new(chunks);
     let work = || worker(&|| chunks.lock().next());
     if wanted <= 1 {
@@ -147,15 +152,11 @@ impl<'a> Slot<'a> {
         Self { stream, room: None, copy: None, busy: false }
     }
 
-    /// Has `copy` queue work on the room, which holds any chunk of a transfer of `total` bytes.
-    fn queue(&mut self, total: usize, copy: impl FnOnce(*mut u8) -> Result<()>) -> Result<()> {
+    /// Has `copy` queue work on the room, which has the same `size` each time.
+    fn queue(&mut self, size: usize, copy: impl FnOnce(*mut u8) -> Result<()>) -> Result<()> {
         let room = match &mut self.room {
             Some(room) => room,
-            // Powers of two keep the number of different blocks in the cache small.
-            none => none.insert(Pinned::new(
-                self.stream.context(),
-                total.min(CHUNK_BYTES).next_power_of_two(),
-            )?),
+            none => none.insert(Pinned::new(self.stream.context(), size)?),
         };
         copy(room.start().as_ptr())?;
         self.busy = true;

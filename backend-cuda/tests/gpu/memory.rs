@@ -18,7 +18,7 @@ fn noise(len: usize) -> Vec<u8> {
 
 fn slices_round_trip_on_both_sides_of_every_staging_size(device: &impl Device) -> Outcome {
     let stream = device.stream()?;
-    for size in [1 << 10, 64 << 10, 2 << 20, 6 << 20, 40 << 20] {
+    for size in [1 << 10, 64 << 10, 256 << 10, 2 << 20, 8 << 20, 40 << 20] {
         for len in [size - 1, size, size + 1] {
             let data = noise(len);
             let (buffer, witness) = (stream.upload(&data)?, device.pinned(len)?);

@@ -15,7 +15,7 @@
 //!
 //! 1. Every method works from any thread, at the same time as any other, and never panics.
 //! 2. Every object that it returns stays valid after the object that made it is dropped.
-//! 3. Dropping an object does not wait for unrelated work.
+//! 3. Dropping an object does not wait for unrelated work. Loading a module or making a stream may.
 //! 4. A failure other than [`DeviceLost`](crate::ErrorKind::DeviceLost) leaves it usable. Once it
 //!    has returned that kind, no copy touches host memory again, and host functions that have not
 //!    started are dropped without being run.
