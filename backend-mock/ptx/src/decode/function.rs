@@ -61,6 +61,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
             frame_top: 0,
             sources: FxHashMap::default(),
         };
+        decoder.body.code.reserve(statements.len());
         decoder.body.refusal =
             function.clusters.map(|line| unsupported(line, "clusters are not simulated"));
         decoder.module.names.open();
@@ -84,7 +85,6 @@ impl<'m, 'a> Decoder<'m, 'a> {
                 *target = self.labels[*target as usize];
             }
         }
-        self.body.code.shrink_to_fit();
         self.body
     }
 

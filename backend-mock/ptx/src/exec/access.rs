@@ -8,7 +8,7 @@ use super::turn::Turn;
 use super::warp::Activation;
 use crate::check::bounds::{Mutability, Request, distance};
 use crate::check::races::{Effect, Observation};
-use crate::lanes::{Column, LaneMask, WARP};
+use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::memory::Span;
 use crate::program::{Access, FRAME, STACK, window};
 use crate::report::{FindingKind, Incident, Place, Space};
@@ -44,14 +44,23 @@ pub(super) struct Admitted {
     pub mutability: Mutability,
 }
 
+impl Admitted {
+    pub(super) const BLANK: Self = Self { span: Span::BLANK, mutability: Mutability::Mutable };
+}
+
 impl Turn<'_, '_, '_> {
     #[inline(always)]
-    pub(super) fn addresses(&mut self, access: &Access, lanes: LaneMask) -> Flow<Addresses> {
+    pub(super) fn require_address(&mut self, access: &Access, lanes: LaneMask) -> Flow {
         if !self.warp.registers.taints.is_empty() {
             for column in 0..=usize::from(access.wide) {
                 self.require_defined(access.base.plus(column), u32::MAX, lanes, "address")?;
             }
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn addresses(&self, access: &Access, lanes: LaneMask) -> Addresses {
         let (base, offset) = (self.read(access.base), access.offset as u32);
         let low = Column::from_fn(|lane| base.0[lane].wrapping_add(offset));
         let mut high = Column::ZERO;
@@ -63,19 +72,39 @@ impl Turn<'_, '_, '_> {
                 upper.0[lane].wrapping_add(upper_offset).wrapping_add(carry(lane))
             });
         }
-        Ok(Addresses { low, high, lanes })
+        Addresses { low, high, lanes }
     }
 
-    /// Takes from `addresses` some lanes that are in one state space, and checks their access.
-    /// Those that are reported, and that the GPU would fault on, are left out.
+    /// Moves from `addresses` to `into` some lanes that are in one state space, and checks their
+    /// access. Those that are reported, and that the GPU would fault on, are left out. Says whether
+    /// there were any.
     #[inline(always)]
     pub(super) fn admit(
         &mut self,
         access: &Access,
         addresses: &mut Addresses,
         effect: Effect,
-    ) -> Flow<Option<Admitted>> {
+        into: &mut Admitted,
+    ) -> Flow<bool> {
         while !addresses.lanes.is_empty() {
+            if self.admit_next(access, addresses, effect, into)
+                || self.admit_each(access, into, effect)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline(never)]
+    fn admit_next(
+        &self,
+        access: &Access,
+        addresses: &mut Addresses,
+        effect: Effect,
+        into: &mut Admitted,
+    ) -> bool {
+        widest!({
             let upper = addresses.high.0[addresses.lanes.lowest()];
             let mut lanes = addresses.lanes;
             if access.wide {
@@ -91,17 +120,11 @@ impl Turn<'_, '_, '_> {
                 }
                 (Some(space), _) => (space, 0),
             };
-            let span = Span::new(space, base, &addresses.low, lanes, access.bytes.into());
-            if let Some(mutability) =
-                self.admit_whole(access, &span, effect).filter(|_| span.aligned)
-            {
-                return Ok(Some(Admitted { span, mutability }));
-            }
-            if let Some(span) = self.admit_each(access, &span, effect)? {
-                return Ok(Some(Admitted { span, mutability: Mutability::Mutable }));
-            }
-        }
-        Ok(None)
+            into.span.set(space, base, &addresses.low, lanes, access.bytes.into());
+            let verdict = self.admit_whole(access, &into.span, effect);
+            into.mutability = verdict.unwrap_or(Mutability::Mutable);
+            verdict.is_some() && into.span.aligned
+        })
     }
 
     #[inline(always)]
@@ -130,7 +153,8 @@ impl Turn<'_, '_, '_> {
 
     /// The lanes of an access may each be in a different view, or some may be wrong.
     #[cold]
-    fn admit_each(&mut self, access: &Access, span: &Span, effect: Effect) -> Flow<Option<Span>> {
+    fn admit_each(&mut self, access: &Access, whole: &mut Admitted, effect: Effect) -> Flow<bool> {
+        let span = &whole.span;
         let mut admitted = span.lanes;
         let mut reported = false;
         for (lane, own) in
@@ -155,7 +179,7 @@ impl Turn<'_, '_, '_> {
                 admitted -= own.lanes;
             }
         }
-        Ok(span.only(admitted))
+        Ok(span.only(admitted).map(|rest| whole.span = rest).is_some())
     }
 
     fn diagnose(&self, own: &Span, request: &Request, effect: Effect) -> FindingKind {
@@ -179,33 +203,35 @@ impl Turn<'_, '_, '_> {
     }
 
     /// The lanes of `span` that stay inside a local variable or, if not `checked`, inside the stack.
-    #[inline(always)]
+    #[inline(never)]
     fn lanes_inside_locals(&self, span: &Span, checked: bool) -> LaneMask {
-        let between = |start: &Column, from: u32, end: &Column, to: u32| {
-            LaneMask::from_fn(|lane| {
-                let offset = span.offsets.0[lane];
-                (offset >= start.0[lane].wrapping_add(from))
-                    & (offset.wrapping_add(span.bytes) <= end.0[lane].wrapping_add(to))
-            })
-        };
-        if !checked {
-            return between(&Column::ZERO, 0, self.read(STACK), 1024);
-        }
-        let mut inside = LaneMask::NONE;
-        for Activation { routine, base } in self.activations() {
-            let (layout, registers) =
-                (&self.context.kernel.routines[routine].frame, &self.warp.registers.columns);
-            let (frame, stack) =
-                (&registers[base + FRAME.index()], &registers[base + STACK.index()]);
-            for variable in &layout.variables {
-                inside |= between(frame, variable.range.start, frame, variable.range.end);
-                if inside.includes(span.lanes) {
-                    return inside;
-                }
+        widest!({
+            let between = |start: &Column, from: u32, end: &Column, to: u32| {
+                LaneMask::from_fn(|lane| {
+                    let offset = span.offsets.0[lane];
+                    (offset >= start.0[lane].wrapping_add(from))
+                        & (offset.wrapping_add(span.bytes) <= end.0[lane].wrapping_add(to))
+                })
+            };
+            if !checked {
+                return between(&Column::ZERO, 0, self.read(STACK), 1024);
             }
-            inside |= between(frame, layout.bytes, stack, 0);
-        }
-        inside
+            let mut inside = LaneMask::NONE;
+            for Activation { routine, base } in self.activations() {
+                let (layout, registers) =
+                    (&self.context.kernel.routines[routine].frame, &self.warp.registers.columns);
+                let (frame, stack) =
+                    (&registers[base + FRAME.index()], &registers[base + STACK.index()]);
+                for variable in &layout.variables {
+                    inside |= between(frame, variable.range.start, frame, variable.range.end);
+                    if inside.includes(span.lanes) {
+                        return inside;
+                    }
+                }
+                inside |= between(frame, layout.bytes, stack, 0);
+            }
+            inside
+        })
     }
 
     /// Names a lane's local variable that is nearest to `address`.
@@ -308,7 +334,15 @@ impl Turn<'_, '_, '_> {
             &observation,
             &mut scratch.conflicts,
         );
-        races.exchange_messages(&mut self.machine.messages, &observation);
+        if let Some(scope) = access.ordering.strength.scope() {
+            races.exchange_messages(&mut self.machine.messages, &observation, scope);
+        }
+        if scratch.conflicts.is_empty() { Ok(()) } else { self.report_races() }
+    }
+
+    #[cold]
+    fn report_races(&mut self) -> Flow {
+        let scratch = &mut self.machine.scratch;
         // The other lanes nearly always repeat the first one's race.
         scratch.conflicts.dedup_by_key(|conflict| conflict.earlier.site);
         for conflict in std::mem::take(&mut scratch.conflicts) {

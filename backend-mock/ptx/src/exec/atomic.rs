@@ -1,33 +1,38 @@
 //! Atomic updates.
 
 use super::Flow;
+use super::access::Admitted;
 use super::turn::Turn;
 use crate::check::definedness::Source;
 use crate::check::races::Effect;
-use crate::lanes::LaneMask;
+use crate::lanes::{LaneMask, widest};
 use crate::memory::Span;
 use crate::program::{Atomic, AtomicKind};
 use crate::report::Space;
 
 impl Turn<'_, '_, '_> {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn atomic(&mut self, atomic: &Atomic, lanes: LaneMask) -> Flow {
-        let (access, effect) =
-            (&atomic.access, Effect::Modify { returns: atomic.results.is_some() });
-        let mut addresses = self.addresses(access, lanes)?;
-        while let Some(admitted) = self.admit(access, &mut addresses, effect)? {
-            let span = &admitted.span;
-            self.observe(access, &admitted, effect, None)?;
-            self.fetch(span);
-            self.check_atomic(atomic, span)?;
-            self.apply_in_turn(atomic, span);
-            self.deposit(span)?;
-            if let Some(results) = &atomic.results {
-                self.note_poll(span);
-                self.deliver(access.site, span, results);
+        widest!({
+            let (access, effect) =
+                (&atomic.access, Effect::Modify { returns: atomic.results.is_some() });
+            self.require_address(access, lanes)?;
+            let mut addresses = self.addresses(access, lanes);
+            let mut admitted = Admitted::BLANK;
+            while self.admit(access, &mut addresses, effect, &mut admitted)? {
+                let span = &admitted.span;
+                self.observe(access, &admitted, effect, None)?;
+                self.fetch(span);
+                self.check_atomic(atomic, span)?;
+                self.apply_in_turn(atomic, span);
+                self.deposit(span)?;
+                if let Some(results) = &atomic.results {
+                    self.note_poll(span);
+                    self.deliver(access.site, span, results);
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Updating unwritten memory is reported at once, as nothing could mask the result out later.

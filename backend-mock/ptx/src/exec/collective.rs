@@ -9,7 +9,7 @@ use super::Flow;
 use super::turn::{Next, Turn};
 use super::warp::{Path, State};
 use crate::check::definedness::{Source, Taint};
-use crate::lanes::{Column, LaneMask, WARP};
+use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::program::{Collective, CollectiveKind, Op, Pc, Reduction, Shuffle, Tally};
 use crate::report::{Actor, FindingKind, Incident};
 
@@ -33,36 +33,38 @@ struct Meeting {
 }
 
 impl<'m> Turn<'_, 'm, '_> {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn collective(&mut self, collective: &Collective, lanes: LaneMask) -> Flow<Next> {
-        let share = Share { collective, base: self.path.activation.base, lanes };
-        if !self.warp.registers.taints.is_empty() {
-            let steering = collective
-                .arguments
-                .iter()
-                .skip(1)
-                .filter(|_| matches!(collective.kind, CollectiveKind::Shuffle(_)));
-            for &slot in collective.members.iter().chain(steering) {
-                self.require_defined(slot, u32::MAX, lanes, "choice of lanes")?;
+        widest!({
+            let share = Share { collective, base: self.path.activation.base, lanes };
+            if !self.warp.registers.taints.is_empty() {
+                let steering = collective
+                    .arguments
+                    .iter()
+                    .skip(1)
+                    .filter(|_| matches!(collective.kind, CollectiveKind::Shuffle(_)));
+                for &slot in collective.members.iter().chain(steering) {
+                    self.require_defined(slot, u32::MAX, lanes, "choice of lanes")?;
+                }
             }
-        }
-        let members = self.members(share);
-        let first = members.0[lanes.lowest()];
-        let mut named = LaneMask(first);
-        if !LaneMask::from_fn(|lane| members.0[lane] == first).includes(lanes)
-            || !named.includes(lanes)
-        {
-            self.check_masks(&members, lanes)?;
-            named = LaneMask(lanes.fold(0, |named, lane| named | members.0[lane]));
-        }
-        if lanes.includes(named & self.warp.live) {
-            if !(named & self.warp.exited).is_empty() {
-                self.check_absent_lanes(named, self.path.clone())?;
+            let members = self.members(share);
+            let first = members.0[lanes.lowest()];
+            let mut named = LaneMask(first);
+            if !LaneMask::from_fn(|lane| members.0[lane] == first).includes(lanes)
+                || !named.includes(lanes)
+            {
+                self.check_masks(&members, lanes)?;
+                named = LaneMask(lanes.fold(0, |named, lane| named | members.0[lane]));
             }
-            self.perform(&[share], self.path.pc, &members);
-            return Ok(Next::Advance);
-        }
-        self.wait_for_lanes(lanes)
+            if lanes.includes(named & self.warp.live) {
+                if !(named & self.warp.exited).is_empty() {
+                    self.check_absent_lanes(named, self.path.clone())?;
+                }
+                self.perform(&[share], self.path.pc, &members);
+                return Ok(Next::Advance);
+            }
+            self.wait_for_lanes(lanes)
+        })
     }
 
     /// Parks `lanes` at this instruction until the others that it needs have come.
@@ -195,54 +197,65 @@ impl<'m> Turn<'_, 'm, '_> {
         example
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn perform(&mut self, shares: &[Share<'_>], pc: Pc, members: &Column) {
-        let kind = shares[0].collective.kind;
-        let mut meeting = Meeting {
-            pc,
-            lanes: LaneMask::NONE,
-            members: *members,
-            arguments: Default::default(),
-            taint: None,
-        };
-        for &Share { collective, base, lanes } in shares {
-            meeting.lanes |= lanes;
-            for (index, &slot) in collective.arguments.iter().enumerate() {
-                meeting.arguments[index]
-                    .blend(self.warp.registers.read(base, &self.context.constants, slot), lanes);
-                if let Some(taint) = self.warp.registers.taints.get(base, slot) {
-                    let (all, mask) = (
-                        meeting.taint.get_or_insert_default(),
-                        if matches!(kind, CollectiveKind::Vote(_)) { 1 } else { u32::MAX },
+        widest!({
+            let kind = shares[0].collective.kind;
+            let mut meeting = Meeting {
+                pc,
+                lanes: LaneMask::NONE,
+                members: *members,
+                arguments: Default::default(),
+                taint: None,
+            };
+            for &Share { collective, base, lanes } in shares {
+                meeting.lanes |= lanes;
+                for (index, &slot) in collective.arguments.iter().enumerate() {
+                    meeting.arguments[index].blend(
+                        self.warp.registers.read(base, &self.context.constants, slot),
+                        lanes,
                     );
-                    (taint.lanes(mask) & lanes).for_each(|lane| {
-                        all.set(lane, all.bits.0[lane] | taint.bits.0[lane], taint.sources[lane])
-                    });
+                    if let Some(taint) = self.warp.registers.taints.get(base, slot) {
+                        let (all, mask) = (
+                            meeting.taint.get_or_insert_default(),
+                            if matches!(kind, CollectiveKind::Vote(_)) { 1 } else { u32::MAX },
+                        );
+                        (taint.lanes(mask) & lanes).for_each(|lane| {
+                            all.set(
+                                lane,
+                                all.bits.0[lane] | taint.bits.0[lane],
+                                taint.sources[lane],
+                            )
+                        });
+                    }
                 }
             }
-        }
-        let (results, taint) = match kind {
-            CollectiveKind::Shuffle(mode) => {
-                meeting.shuffle(mode, self.context.options.checks.synchronization)
+            let (results, taint) = match kind {
+                CollectiveKind::Shuffle(mode) => {
+                    meeting.shuffle(mode, self.context.options.checks.synchronization)
+                }
+                _ => meeting.combine(kind),
+            };
+            for &Share { collective, base, lanes } in shares {
+                // Whether a shuffle's source was in range does not depend on the value.
+                let taints = [
+                    taint.as_deref(),
+                    taint.as_deref().filter(|_| kind == CollectiveKind::MatchAll),
+                ];
+                for ((&slot, value), taint) in collective.results.iter().zip(&results).zip(taints) {
+                    self.warp.registers.write(base, slot, value, taint, lanes);
+                }
             }
-            _ => meeting.combine(kind),
-        };
-        for &Share { collective, base, lanes } in shares {
-            // Whether a shuffle's source was in range does not depend on the value.
-            let taints =
-                [taint.as_deref(), taint.as_deref().filter(|_| kind == CollectiveKind::MatchAll)];
-            for ((&slot, value), taint) in collective.results.iter().zip(&results).zip(taints) {
-                self.warp.registers.write(base, slot, value, taint, lanes);
-            }
-        }
-        // PTX promises an order only for `bar.warp.sync`, but real code leans on the others too: it
-        // reads a value, reduces it by shuffles, and has one lane overwrite it.
-        let live = self.warp.live;
-        self.ordering(|order, warp| {
-            for group in meeting.groups() {
-                order.meet_lanes(warp, if group.includes(live) { LaneMask::ALL } else { group });
-            }
-        });
+            // PTX promises an order only for `bar.warp.sync`, but real code leans on the others too: it
+            // reads a value, reduces it by shuffles, and has one lane overwrite it.
+            let live = self.warp.live;
+            self.ordering(|order, warp| {
+                for group in meeting.groups() {
+                    order
+                        .meet_lanes(warp, if group.includes(live) { LaneMask::ALL } else { group });
+                }
+            });
+        })
     }
 }
 

@@ -43,13 +43,16 @@ impl Copies {
 impl Turn<'_, '_, '_> {
     pub(super) fn start_copy(&mut self, copy: &CopyAsync, lanes: LaneMask) -> Flow {
         let payload = self.read_source(copy, lanes)?;
-        let mut addresses = self.addresses(&copy.to, lanes)?;
-        while let Some(target) = self.admit(&copy.to, &mut addresses, Effect::StartCopy)? {
+        self.require_address(&copy.to, lanes)?;
+        let mut addresses = self.addresses(&copy.to, lanes);
+        let mut target = Admitted::BLANK;
+        while self.admit(&copy.to, &mut addresses, Effect::StartCopy, &mut target)? {
             self.machine.scratch.stored.clone_from(&payload);
             self.fetch(&target.span);
             let unchanged = payload.same_as(&self.machine.scratch.loaded, &target.span);
             self.observe(&copy.to, &target, Effect::StartCopy, Some(unchanged))?;
-            let (payload, groups) = (payload.clone(), self.warp.copies.committed());
+            let (target, payload, groups) =
+                (target.clone(), payload.clone(), self.warp.copies.committed());
             self.warp.copies.in_flight.push(Copy { access: copy.to, target, payload, groups });
         }
         if self.warp.copies.in_flight.len() > MOST_IN_FLIGHT {
@@ -68,7 +71,8 @@ impl Turn<'_, '_, '_> {
             let detail = format!("a copy of {whole} bytes is told to read {}", sizes.0[lane]);
             self.report(Incident::new(FindingKind::OutOfBounds, self.actor("read", lane), detail))?;
         }
-        let start = self.addresses(&copy.from, reading(1))?;
+        self.require_address(&copy.from, reading(1))?;
+        let start = self.addresses(&copy.from, reading(1));
         let mut payload = Payload::default();
         // The lanes that read only a part do so byte by byte, as the rest may be out of bounds.
         let parts = (0..whole).map(|offset| (offset, 1, reading(offset + 1) - reading(whole)));
@@ -81,7 +85,8 @@ impl Turn<'_, '_, '_> {
             let access = Access { bytes, ..copy.from };
             let mut addresses =
                 Addresses::from_fn(lanes, |lane| start.get(lane).wrapping_add(offset.into()));
-            while let Some(source) = self.admit(&access, &mut addresses, Effect::Read)? {
+            let mut source = Admitted::BLANK;
+            while self.admit(&access, &mut addresses, Effect::Read, &mut source)? {
                 self.read_admitted(&access, &source)?;
                 payload.insert(&self.machine.scratch.loaded, &source.span, offset);
             }

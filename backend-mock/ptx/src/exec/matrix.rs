@@ -1,14 +1,14 @@
 //! Tensor-core instructions, which the whole warp runs together.
 
 use super::Flow;
-use super::access::Addresses;
+use super::access::{Addresses, Admitted};
 use super::transfer::loaded_taint;
 use super::turn::{Next, Turn};
 use super::warp::State;
 use crate::check::definedness::Taint;
 use crate::check::races::Effect;
 use crate::isa::{ElementPlace, MatrixTransfer, WarpOperation};
-use crate::lanes::{Column, LaneMask, Slot, WARP, simd};
+use crate::lanes::{Column, LaneMask, Slot, WARP, widest};
 use crate::program::{Access, Matrix, Op};
 use crate::report::{FindingKind, Incident, Space};
 
@@ -33,10 +33,7 @@ impl Turn<'_, '_, '_> {
             Matrix::Transfer { layout, access, fragment, stride } => {
                 // The warp acts as one, so which lane touches which element is not a kernel's concern.
                 self.ordering(|order, warp| order.meet_lanes(warp, LaneMask::ALL));
-                simd::widest(
-                    #[inline(always)]
-                    || self.transfer(layout, access, fragment, *stride, lanes),
-                )?;
+                self.transfer(layout, access, fragment, *stride, lanes)?;
                 self.ordering(|order, warp| order.meet_lanes(warp, LaneMask::ALL));
             }
         }
@@ -86,7 +83,7 @@ impl Turn<'_, '_, '_> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn transfer(
         &mut self,
         layout: &MatrixTransfer,
@@ -95,48 +92,57 @@ impl Turn<'_, '_, '_> {
         stride: Slot,
         lanes: LaneMask,
     ) -> Flow {
-        let suppliers =
-            layout.places.iter().flatten().map(|place| place.address_lane).collect::<LaneMask>()
+        widest!({
+            let suppliers = layout
+                .places
+                .iter()
+                .flatten()
+                .map(|place| place.address_lane)
+                .collect::<LaneMask>()
                 & lanes;
-        let given = self.addresses(access, suppliers)?;
-        self.require_defined(stride, u32::MAX, lanes, "address")?;
-        let stride_bits = u64::from(self.read(stride).0[lanes.lowest()])
-            * layout.stride.map_or(0, |(unit, _)| u64::from(unit));
-        if let Some(lane) =
-            suppliers.into_iter().find(|&lane| !given.low.0[lane].is_multiple_of(layout.alignment))
-        {
-            let detail =
-                format!("the address of a matrix is not a multiple of {}", layout.alignment);
-            let place = self.place(
-                access.site,
-                access.space.unwrap_or(Space::Global),
-                given.get(lane),
-                lane,
-            );
-            return self.fault(
-                Incident::new(
-                    FindingKind::Misaligned,
-                    self.actor("matrix instruction", lane),
-                    detail,
-                )
-                .at(place),
-            );
-        }
-        for (offset, places) in (0..).step_by(layout.element_bytes as usize).zip(&layout.places) {
-            let mut addresses = Addresses::from_fn(lanes, |lane| {
-                let ElementPlace { address_lane, row, offset } = places[lane];
-                given
-                    .get(address_lane)
-                    .wrapping_add(u64::from(row) * stride_bits / 8 + u64::from(offset))
-            });
-            let (words, shift) = (&fragment[offset / 4..][..access.words()], 8 * (offset % 4));
-            if layout.stores {
-                self.store_piece(access, &mut addresses, words, shift)?;
-            } else {
-                self.load_piece(access, &mut addresses, words, shift)?;
+            self.require_address(access, suppliers)?;
+            let given = self.addresses(access, suppliers);
+            self.require_defined(stride, u32::MAX, lanes, "address")?;
+            let stride_bits = u64::from(self.read(stride).0[lanes.lowest()])
+                * layout.stride.map_or(0, |(unit, _)| u64::from(unit));
+            if let Some(lane) = suppliers
+                .into_iter()
+                .find(|&lane| !given.low.0[lane].is_multiple_of(layout.alignment))
+            {
+                let detail =
+                    format!("the address of a matrix is not a multiple of {}", layout.alignment);
+                let place = self.place(
+                    access.site,
+                    access.space.unwrap_or(Space::Global),
+                    given.get(lane),
+                    lane,
+                );
+                return self.fault(
+                    Incident::new(
+                        FindingKind::Misaligned,
+                        self.actor("matrix instruction", lane),
+                        detail,
+                    )
+                    .at(place),
+                );
             }
-        }
-        Ok(())
+            for (offset, places) in (0..).step_by(layout.element_bytes as usize).zip(&layout.places)
+            {
+                let mut addresses = Addresses::from_fn(lanes, |lane| {
+                    let ElementPlace { address_lane, row, offset } = places[lane];
+                    given
+                        .get(address_lane)
+                        .wrapping_add(u64::from(row) * stride_bits / 8 + u64::from(offset))
+                });
+                let (words, shift) = (&fragment[offset / 4..][..access.words()], 8 * (offset % 4));
+                if layout.stores {
+                    self.store_piece(access, &mut addresses, words, shift)?;
+                } else {
+                    self.load_piece(access, &mut addresses, words, shift)?;
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Stores the part of `words` that starts `shift` bits up.
@@ -153,7 +159,8 @@ impl Turn<'_, '_, '_> {
         for column in [&mut stored.words[0], &mut stored.undefined[0]] {
             *column = Column::from_fn(|lane| column.0[lane] >> shift);
         }
-        while let Some(admitted) = self.admit(access, addresses, Effect::Write)? {
+        let mut admitted = Admitted::BLANK;
+        while self.admit(access, addresses, Effect::Write, &mut admitted)? {
             self.write_admitted(access, &admitted, Effect::Write)?;
         }
         Ok(())
@@ -168,7 +175,8 @@ impl Turn<'_, '_, '_> {
         words: &[Slot],
         shift: usize,
     ) -> Flow {
-        while let Some(admitted) = self.admit(access, addresses, Effect::Read)? {
+        let mut admitted = Admitted::BLANK;
+        while self.admit(access, addresses, Effect::Read, &mut admitted)? {
             let span = &admitted.span;
             self.read_admitted(access, &admitted)?;
             if shift == 0 {

@@ -4,6 +4,7 @@
 //! accessed, which lets the checks see a barrier that is out of bounds or used before it is ready.
 
 use super::Flow;
+use super::access::Admitted;
 use super::turn::Turn;
 use crate::check::races::{Effect, Knowledge};
 use crate::lanes::{Column, LaneMask};
@@ -46,8 +47,10 @@ impl Turn<'_, '_, '_> {
             MbarrierAction::ArriveAfterCopies { .. } => self.finish_copies(lanes, None)?,
             _ => {}
         }
-        let mut addresses = self.addresses(&access, lanes)?;
-        while let Some(admitted) = self.admit(&access, &mut addresses, effect)? {
+        self.require_address(&access, lanes)?;
+        let mut addresses = self.addresses(&access, lanes);
+        let mut admitted = Admitted::BLANK;
+        while self.admit(&access, &mut addresses, effect, &mut admitted)? {
             if effect == Effect::Write {
                 self.write_admitted(&access, &admitted, effect)?;
             } else {

@@ -18,10 +18,13 @@ use crate::launch::Outcome;
 use crate::memory::{Draft, Global, LINE, Line, Pages};
 
 /// The instructions in a chunk: some hundred microseconds' worth, far more than starting one costs.
-const CHUNK_INSTRUCTIONS: u64 = 20_000;
+const CHUNK_INSTRUCTIONS: u64 = 10_000;
 const MOST_CHUNKS: u64 = 256;
-/// The host memory that the chunks of a wave may take between them.
-const WAVE_BYTES: u64 = 4 << 20;
+/// The host memory that the chunks of an early wave may take between them: what a cache holds.
+const WAVE_BYTES: u64 = 1 << 20;
+
+/// Past so many bytes kept aside for each instruction, committing costs more than the cores save.
+const SCATTERED_BYTES: u64 = 128;
 
 static CORES: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
@@ -44,17 +47,17 @@ fn run_grid<'a>(context: &'a Context<'a>, pages: &mut Pages, record: &mut Record
     let mut next = if context.kernel.communicates { blocks } else { 1 };
     let mut machine = Machine::new(context, Global::Exclusive(pages));
     machine.run(0..next, record)?;
-    if record.instructions.saturating_mul((blocks - next).into()) < 4 * CHUNK_INSTRUCTIONS {
+    if record.instructions.saturating_mul((blocks - next).into()) < 8 * CHUNK_INSTRUCTIONS {
         return machine.run(next..blocks, record);
     }
     drop(machine);
 
     let mut drafts = Vec::new();
-    let mut chunks = 4;
+    let (mut chunks, mut committed_bytes) = (8, 0);
     while next < blocks {
         let chunk_blocks = (CHUNK_INSTRUCTIONS * u64::from(next) / record.instructions).max(1);
         let end = u64::from(blocks).min(u64::from(next) + chunks * chunk_blocks) as u32;
-        let mut wave_bytes = 0;
+        let (mut wave_bytes, before) = (0, record.instructions);
         let wave = run_wave(context, pages, next..end, chunk_blocks as u32, &mut drafts);
         let chunks_run = wave.len() as u64;
         for mut chunk in wave {
@@ -63,8 +66,11 @@ fn run_grid<'a>(context: &'a Context<'a>, pages: &mut Pages, record: &mut Record
             committed.and(chunk.ending)?;
             drafts.push(chunk.draft);
         }
-        // Chunks that scatter their accesses all pay for the same memory, so few may exist at once.
-        let allowance = WAVE_BYTES.max(record.history.host_bytes() / 4);
+        if wave_bytes > SCATTERED_BYTES * (record.instructions - before) {
+            return Machine::new(context, Global::Exclusive(pages)).run(end..blocks, record);
+        }
+        committed_bytes += wave_bytes;
+        let allowance = WAVE_BYTES.max(committed_bytes / 16);
         chunks = (chunks_run * allowance / wave_bytes.max(1)).clamp(2, MOST_CHUNKS);
         next = end;
     }

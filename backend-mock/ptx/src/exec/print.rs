@@ -1,7 +1,7 @@
 //! Device `printf` and `assert`.
 
 use super::Flow;
-use super::access::Addresses;
+use super::access::{Addresses, Admitted};
 use super::format::{self, Arguments};
 use super::turn::{Next, Turn};
 use crate::check::definedness::Source;
@@ -100,9 +100,10 @@ impl Turn<'_, '_, '_> {
     fn peek(&mut self, site: u32, lane: usize, address: u64, bytes: u8) -> Flow<u64> {
         let access = Access { site, ..Access::generic(bytes) };
         let mut addresses = Addresses::from_fn(LaneMask::only(lane), |_| address);
-        let Some(admitted) = self.admit(&access, &mut addresses, Effect::Read)? else {
+        let mut admitted = Admitted::BLANK;
+        if !self.admit(&access, &mut addresses, Effect::Read, &mut admitted)? {
             return Ok(0);
-        };
+        }
         self.read_admitted(&access, &admitted)?;
         let (span, loaded) = (&admitted.span, &self.machine.scratch.loaded);
         let value = loaded.value(lane, span.words()) as u64;

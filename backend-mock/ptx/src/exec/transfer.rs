@@ -6,34 +6,42 @@ use super::turn::Turn;
 use crate::check::bounds::Mutability;
 use crate::check::definedness::{Source, Taint};
 use crate::check::races::Effect;
-use crate::lanes::{Column, LaneMask, Slot};
+use crate::lanes::{Column, LaneMask, Slot, widest};
 use crate::memory::Span;
 use crate::program::Access;
 use crate::report::Space;
 
 impl Turn<'_, '_, '_> {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn load(&mut self, access: &Access, words: &[Slot], lanes: LaneMask) -> Flow {
-        let mut addresses = self.addresses(access, lanes)?;
-        while let Some(admitted) = self.admit(access, &mut addresses, Effect::Read)? {
-            self.read_admitted(access, &admitted)?;
-            self.deliver(access.site, &admitted.span, words);
-        }
-        Ok(())
+        widest!({
+            self.require_address(access, lanes)?;
+            let mut addresses = self.addresses(access, lanes);
+            let mut admitted = Admitted::BLANK;
+            while self.admit(access, &mut addresses, Effect::Read, &mut admitted)? {
+                self.read_admitted(access, &admitted)?;
+                self.deliver(access.site, &admitted.span, words);
+            }
+            Ok(())
+        })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn store(&mut self, access: &Access, words: &[Slot], lanes: LaneMask) -> Flow {
-        let mut addresses = self.addresses(access, lanes)?;
-        let words = &words[..access.words()];
-        self.stage(words);
-        while let Some(admitted) = self.admit(access, &mut addresses, Effect::Write)? {
-            if self.machine.scratch.stored.tainted {
-                self.refuse_absent_lanes(&admitted.span, words)?;
+        widest!({
+            self.require_address(access, lanes)?;
+            let mut addresses = self.addresses(access, lanes);
+            let words = &words[..access.words()];
+            self.stage(words);
+            let mut admitted = Admitted::BLANK;
+            while self.admit(access, &mut addresses, Effect::Write, &mut admitted)? {
+                if self.machine.scratch.stored.tainted {
+                    self.refuse_absent_lanes(&admitted.span, words)?;
+                }
+                self.write_admitted(access, &admitted, Effect::Write)?;
             }
-            self.write_admitted(access, &admitted, Effect::Write)?;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Reads into the scratch buffer for loads, in view of the checks.
@@ -48,25 +56,27 @@ impl Turn<'_, '_, '_> {
     }
 
     /// Writes from the scratch buffer for stores, in view of the checks.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn write_admitted(
         &mut self,
         access: &Access,
         admitted: &Admitted,
         effect: Effect,
     ) -> Flow {
-        let span = &admitted.span;
-        let mut unchanged = None;
-        if (self.block.races.is_some() || self.context.kernel.polls)
-            && admitted.mutability == Mutability::Mutable
-        {
-            self.fetch(span);
-            let same = self.machine.scratch.stored.same_as(&self.machine.scratch.loaded, span);
-            self.machine.progress += u64::from(same != span.lanes);
-            unchanged = Some(same);
-        }
-        self.observe(access, admitted, effect, unchanged)?;
-        self.deposit(span)
+        widest!({
+            let span = &admitted.span;
+            let mut unchanged = None;
+            if (self.block.races.is_some() || self.context.kernel.polls)
+                && admitted.mutability == Mutability::Mutable
+            {
+                self.fetch(span);
+                let same = self.machine.scratch.stored.same_as(&self.machine.scratch.loaded, span);
+                self.machine.progress += u64::from(same != span.lanes);
+                unchanged = Some(same);
+            }
+            self.observe(access, admitted, effect, unchanged)?;
+            self.deposit(span)
+        })
     }
 
     /// Copies registers into the scratch buffer for stores.

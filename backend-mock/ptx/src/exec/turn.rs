@@ -6,7 +6,7 @@ use super::context::Context;
 use super::machine::{Machine, Record};
 use super::warp::{Path, State, Warp};
 use crate::isa::{Operands, Operation};
-use crate::lanes::{Column, Frame, LaneMask, Slot, simd};
+use crate::lanes::{Column, Frame, LaneMask, Slot, widest};
 use crate::program::{Guard, Instruction, Op, Pc};
 use crate::report::{FindingKind, Incident};
 use crate::seed::arbitrary;
@@ -64,30 +64,16 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
             meeting: 0,
             deadline,
         };
-        simd::widest(
-            #[inline(always)]
-            || turn.run(),
-        )?;
+        widest!({ turn.run() })?;
         let waits = turn.warp.paths.iter().any(|path| path.state == State::Yielded);
         Ok(turn.warp.polls.reach.filter(|_| waits))
     }
 
     #[inline(always)]
     fn run(&mut self) -> Flow {
-        let code = &self.context.kernel.code[..];
-        while let Some(next) = self.warp.next_path() {
-            (self.path, self.meeting) = next;
-            let next = loop {
-                self.warp.instructions += 1;
-                match self.execute(&code[self.path.pc as usize])? {
-                    Next::Advance => self.path.pc += 1,
-                    Next::Continue => {}
-                    leave => break leave,
-                }
-                if self.path.pc >= self.meeting {
-                    break Next::Reschedule;
-                }
-            };
+        while let Some(meeting) = self.warp.next_path(&mut self.path) {
+            self.meeting = meeting;
+            let next = self.run_path()?;
             if !self.path.lanes.is_empty() {
                 self.warp.paths.push(std::mem::take(&mut self.path));
             }
@@ -99,12 +85,54 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
     }
 
     #[inline(always)]
+    fn run_path(&mut self) -> Flow<Next> {
+        let code = &self.context.kernel.code[..];
+        loop {
+            if self.warp.registers.taints.is_empty() {
+                self.run_arithmetic(code);
+            }
+            if self.path.pc >= self.meeting {
+                return Ok(Next::Reschedule);
+            }
+            self.warp.instructions += 1;
+            match self.execute(&code[self.path.pc as usize])? {
+                Next::Advance => self.path.pc += 1,
+                Next::Continue => {}
+                leave => return Ok(leave),
+            }
+        }
+    }
+
+    /// Runs on through unguarded arithmetic, which is most of any kernel and needs no checks.
+    #[inline(always)]
+    fn run_arithmetic(&mut self, code: &[Instruction]) {
+        let (start, lanes) = (self.path.pc as usize, self.path.lanes);
+        let mut frame =
+            self.warp.registers.frame(self.path.activation.base, &self.context.constants);
+        let mut done = 0;
+        for instruction in
+            code.get(start..code.len().min(self.meeting as usize)).unwrap_or_default()
+        {
+            let Instruction { guard: None, op: Op::Compute { operation, operands, .. }, .. } =
+                instruction
+            else {
+                break;
+            };
+            operation.run(&mut frame, operands, lanes);
+            done += 1;
+        }
+        self.path.pc += done;
+        self.warp.instructions += u64::from(done);
+    }
+
+    #[inline(always)]
     fn execute(&mut self, instruction: &Instruction) -> Flow<Next> {
         let Instruction { guard, op, .. } = instruction;
         let mut lanes = self.path.lanes;
         if let Some(Guard { predicate, negated }) = *guard {
             let values = self.read(predicate);
-            lanes = lanes & LaneMask::from_fn(|lane| (values.0[lane] & 1 != 0) != negated);
+            let holds = LaneMask::from_fn(|lane| values.0[lane] & 1 != 0);
+lanes = if negated { lanes - holds } else { lanes & holds };
             if !self.warp.registers.taints.is_empty() && !matches!(op, Op::Compute { .. }) {
                 self.require_defined(predicate, 1, self.path.lanes, "branch")?;
             }
@@ -128,15 +156,9 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
     #[inline(never)]
     fn execute_rarer(&mut self, op: &Op, lanes: LaneMask) -> Flow<Next> {
         match op {
-            Op::Atomic(atomic) => simd::widest(
-                #[inline(always)]
-                || self.atomic(atomic, lanes),
-            )?,
+            Op::Atomic(atomic) => self.atomic(atomic, lanes)?,
             Op::Collective(collective) => {
-                return simd::widest(
-                    #[inline(always)]
-                    || self.collective(collective, lanes),
-                );
+                return self.collective(collective, lanes);
             }
             Op::Matrix(matrix) => return self.matrix(matrix, lanes),
             Op::BranchIndexed { index, targets } => {
@@ -168,7 +190,7 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
         Ok(Next::Advance)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn compute(
         &mut self,
         operation: &Operation,

@@ -170,16 +170,18 @@ impl Warp {
         self.paths.iter().any(|path| path.state.can_run())
     }
 
-    /// Takes the ready lanes that are furthest behind, so that those ahead wait for them to catch up.
-    /// Also gives the instruction at which they will next meet others.
+    /// Moves to `path` the ready lanes that are furthest behind, so that those ahead wait for them
+    /// to catch up. Gives the instruction at which they will next meet others.
     #[inline]
-    pub(super) fn next_path(&mut self) -> Option<(Path, Pc)> {
+    pub(super) fn next_path(&mut self, path: &mut Path) -> Option<Pc> {
         if let [Path { state: State::Ready, .. }] = self.paths[..] {
-            return Some((self.paths.pop()?, Pc::MAX));
+            *path = self.paths.pop()?;
+            return Some(Pc::MAX);
         }
         let ready = self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready);
         let (index, _) = ready.min_by(|(_, a), (_, b)| a.place().cmp(b.place()))?;
-        let (mut path, mut meeting) = (self.paths.swap_remove(index), Pc::MAX);
+        let mut meeting = Pc::MAX;
+        *path = self.paths.swap_remove(index);
         self.paths.retain(|other| {
             if other.state != State::Ready || other.callers != path.callers {
                 return true;
@@ -191,7 +193,7 @@ impl Warp {
             }
             other.pc != path.pc
         });
-        Some((path, meeting))
+        Some(meeting)
     }
 
     pub(super) fn host_bytes(&self) -> u64 {

@@ -65,6 +65,8 @@ impl Operation {
                     || function.apply(frame, operands, lanes, 0..WARP),
                 );
             }),
+            // A processor that old is not worth a second vector loop in the program.
+            None if cfg!(target_arch = "x86_64") => return Self::scalar(function),
             None => Box::new(move |frame, operands, lanes| {
                 function.apply(frame, operands, lanes, 0..WARP);
             }),

@@ -2,21 +2,21 @@
 
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub, SubAssign};
 
-use super::{Column, WARP};
+use super::{Column, WARP, simd};
 
 /// A set of lanes of one warp. Iterating gives their numbers, lowest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct LaneMask(pub u32);
 
-/// Each lane's own bit. Testing against a table vectorizes on CPUs without per-lane shifts.
-const BITS: Column = {
-    let mut bits = Column::ZERO;
-    let mut lane = 0;
-    while lane < WARP {
-        bits.0[lane] = 1 << lane;
-        lane += 1;
+/// [`LaneMask::spread`] for each byte of a mask. Compilers make poor vector code of the formula.
+static SPREAD: [[u32; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut index = 0;
+    while index < 256 * 8 {
+        table[index / 8][index % 8] = (((index / 8) >> (index % 8)) as u32 & 1).wrapping_neg();
+        index += 1;
     }
-    bits
+    table
 };
 
 impl LaneMask {
@@ -36,17 +36,17 @@ impl LaneMask {
 
     #[inline(always)]
     pub(crate) fn from_fn(mut member: impl FnMut(usize) -> bool) -> Self {
-        let mut bits = 0;
-        for lane in 0..WARP {
-            bits |= BITS.0[lane] & u32::from(member(lane)).wrapping_neg();
-        }
-        Self(bits)
+        Self(simd::sign_bits(&Column::from_fn(|lane| u32::from(member(lane)).wrapping_neg())))
     }
 
     /// All ones in the lanes of this set, and zero in the others.
     #[inline(always)]
     pub(crate) fn spread(self) -> Column {
-        Column::from_fn(|lane| u32::from(self.0 & BITS.0[lane] != 0).wrapping_neg())
+        let mut column = Column::ZERO;
+        for (words, byte) in column.0.as_chunks_mut().0.iter_mut().zip(self.0.to_le_bytes()) {
+            *words = SPREAD[usize::from(byte)];
+        }
+        column
     }
 
     #[inline(always)]
@@ -73,6 +73,12 @@ impl LaneMask {
     #[inline(always)]
     pub(crate) fn lowest(self) -> usize {
         self.0.trailing_zeros() as usize % WARP
+    }
+
+    /// The highest lane of a set that is not empty.
+    #[inline(always)]
+    pub(crate) fn highest(self) -> usize {
+        (self.0 | 1).ilog2() as usize
     }
 }
 

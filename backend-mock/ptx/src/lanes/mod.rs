@@ -10,6 +10,7 @@ mod value;
 
 pub(crate) use frame::{Frame, Slot};
 pub(crate) use mask::LaneMask;
+pub(crate) use simd::with_widest as widest;
 pub(crate) use value::{Carry, Lane, Shape};
 
 /// The number of threads in a warp.

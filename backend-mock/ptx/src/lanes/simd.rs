@@ -3,6 +3,8 @@
 //! Lane loops are plain Rust that the compiler vectorizes. On x86-64 they are compiled twice, for
 //! the baseline and for AVX2 with FMA; elsewhere the baseline already has what they need.
 
+use super::Column;
+
 /// Proof that this CPU has the wider vector instructions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wide(());
@@ -45,11 +47,43 @@ impl Wide {
     }
 }
 
-/// Runs `work` with the best instructions at hand. Mark the closure `#[inline(always)]`.
+/// Runs a block with the best instructions at hand, as far as what it calls is inlined.
+macro_rules! with_widest {
+    ($work:block) => {
+        $crate::lanes::simd::widest(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(crate) use with_widest;
+
+/// Like [`with_widest`], for a closure that is marked `#[inline(always)]`.
 #[inline(always)]
 pub(crate) fn widest<R>(work: impl FnOnce() -> R) -> R {
+    /// Kept apart, so that its stack frame is not set up on the way to the other version.
+    #[inline(never)]
+    fn baseline<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
     match Wide::detect() {
         Some(wide) => wide.run(work),
-        None => work(),
+        None => baseline(work),
     }
+}
+
+/// A bit for each lane, whose word is all ones or all zeros.
+#[inline(always)]
+pub(super) fn sign_bits(column: &Column) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2, and any 128 bytes are eight valid vectors.
+    unsafe {
+        use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
+        let [a, b, c, d, e, f, g, h] = std::mem::transmute::<Column, [__m128i; 8]>(*column);
+        let low = _mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d));
+        let high = _mm_packs_epi16(_mm_packs_epi32(e, f), _mm_packs_epi32(g, h));
+        (_mm_movemask_epi8(low) | _mm_movemask_epi8(high) << 16) as u32
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    (0..).zip(column.0).fold(0, |bits, (lane, word)| bits | word & 1 << lane)
 }

@@ -3,6 +3,7 @@
 mod contract;
 mod flow;
 mod fold;
+mod layout;
 mod provenance;
 mod registers;
 mod shared;
@@ -95,6 +96,7 @@ impl Linked {
     }
 
     fn append(&mut self, function: usize, mut body: Body) {
+        layout::put_in_order(&mut body.code);
         fold::propagate_constants(&mut body);
         contract::fuse_products(&mut body);
         let (entry, constants) = (self.code.len() as Pc, self.constants.len());

@@ -4,6 +4,7 @@
 //! committed in the order of their blocks. No thread ever writes what another reads, so even a
 //! kernel full of races gives the same result every time.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -20,53 +21,68 @@ struct Edit {
     address: u64,
 }
 
+/// Lines are indexed in groups, so that neighbouring accesses look in the same place.
+const GROUP: usize = 8;
+
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
     edits: Vec<Edit>,
-    /// By the line's number.
-    index: FxHashMap<u64, u32>,
-    /// The lines' numbers are all in here, which spares most reads a lookup.
+    /// For each line of a group, where its edit is, counted from 1.
+    index: FxHashMap<u64, [Option<NonZeroU32>; GROUP]>,
+    /// The groups' numbers are all in here, which spares most reads a lookup.
     extent: Range<u64>,
+}
+
+/// The number of the group that `address` is in, and that of its line in the group.
+#[inline(always)]
+fn locate(address: u64) -> (u64, usize) {
+    (address / (LINE * GROUP) as u64, address as usize / LINE % GROUP)
 }
 
 impl Draft {
     #[inline(always)]
     pub(crate) fn line(&self, address: u64) -> Option<&Line> {
-        let number = address / LINE as u64;
-        let index = self.extent.contains(&number).then(|| self.index.get(&number))??;
-        Some(&self.edits[*index as usize].line)
+        let (group, line) = locate(address);
+        let place = self.extent.contains(&group).then(|| self.index.get(&group))??[line]?;
+        Some(&self.edits[place.get() as usize - 1].line)
     }
 
     #[inline(always)]
     pub(super) fn put(&mut self, pages: &Pages, address: u64, bytes: &[u8], undefined: u128) {
-        let (number, offset) = (address / LINE as u64, address as usize % LINE);
-        let index = *self.index.entry(number).or_insert_with(|| {
-            let start = if self.edits.is_empty() { number } else { self.extent.start.min(number) };
-            self.extent = start..self.extent.end.max(number + 1);
-            let mut line = Line::ZERO;
-            if bytes.len() < LINE {
-                line = pages.line(address, &mut line).clone();
+        let ((group, line), offset) = (locate(address), address as usize % LINE);
+        let place = match self.index.get_mut(&group) {
+            Some(places) => &mut places[line],
+            None => {
+                let start = if self.edits.is_empty() { group } else { self.extent.start.min(group) };
+                self.extent = start..self.extent.end.max(group + 1);
+                &mut self.index.entry(group).or_default()[line]
             }
-            self.edits.push(Edit { line, written: 0, address: number * LINE as u64 });
-            self.edits.len() as u32 - 1
+        };
+        let place = *place.get_or_insert_with(|| {
+            self.edits.push(Edit { line: Line::ZERO, written: 0, address: address - offset as u64 });
+            if let Some(edit) = self.edits.last_mut().filter(|_| bytes.len() < LINE) {
+                let mut spare = Line::ZERO;
+                edit.line.clone_from(pages.line(address, &mut spare));
+            }
+            NonZeroU32::MIN.saturating_add(self.edits.len() as u32 - 1)
         });
-        let edit = &mut self.edits[index as usize];
+        let edit = &mut self.edits[place.get() as usize - 1];
         edit.line.put(offset, bytes, undefined);
         edit.written |= byte_mask(offset..offset + bytes.len());
     }
 
     pub(crate) fn host_bytes(&self) -> u64 {
-        (self.edits.len() * (size_of::<Edit>() + size_of::<(u64, u32)>())) as u64
+        (self.edits.len() * size_of::<Edit>() + self.index.len() * size_of::<(u64, [u32; GROUP])>()) as u64
     }
 
     /// Writes the draft to `pages`, which leaves it empty.
     pub(crate) fn commit(&mut self, pages: &mut Pages) -> Result<()> {
         self.index.clear();
         self.extent = 0..0;
-        for Edit { line, mut written, address } in self.edits.drain(..) {
+        for &Edit { ref line, mut written, address } in &self.edits {
             let target = pages.line_mut(address)?;
             if written == u128::MAX {
-                *target = line;
+                target.clone_from(line);
                 continue;
             }
             while written != 0 {
@@ -76,6 +92,7 @@ impl Draft {
                 written &= !byte_mask(run);
             }
         }
+        self.edits.clear();
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use super::line::{LINE, Line, copy, pieces, within_line};
 use super::pages::Pages;
 use super::span::{Payload, Span};
 use crate::error::Result;
-use crate::lanes::{Column, WARP};
+use crate::lanes::{Column, WARP, widest};
 
 /// Global memory as one host thread has it.
 #[derive(Debug)]
@@ -44,14 +44,14 @@ impl Global<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn read(&self, span: &Span, into: &mut Payload) {
-        sized!(span, self.read_sized(into));
+        widest!({ sized!(span, self.read_sized(into)) });
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn write(&mut self, span: &Span, from: &Payload) -> Result<()> {
-        sized!(span, self.write_sized(from))
+        widest!({ sized!(span, self.write_sized(from)) })
     }
 
     #[inline(always)]
@@ -65,15 +65,17 @@ impl Global<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn put(&mut self, address: u64, bytes: &[u8], undefined: u128) -> Result<()> {
-        match self {
-            Self::Exclusive(pages) => {
-                pages.line_mut(address)?.put(address as usize % LINE, bytes, undefined)
+        widest!({
+            match self {
+                Self::Exclusive(pages) => {
+                    pages.line_mut(address)?.put(address as usize % LINE, bytes, undefined)
+                }
+                Self::Drafted(pages, draft) => draft.put(pages, address, bytes, undefined),
             }
-            Self::Drafted(pages, draft) => draft.put(pages, address, bytes, undefined),
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::line::{LINE, Line, pieces, within_line};
 use crate::error::{Error, ErrorKind, Result};
+use crate::lanes::widest;
 
 const PAGE: u64 = 4096;
 const LINES_PER_PAGE: usize = PAGE as usize / LINE;
@@ -23,6 +24,12 @@ enum Blank {
 }
 
 impl Blank {
+    #[inline(never)]
+    fn make(self, seed: u64, address: u64, line: &mut Line) {
+        widest!({ *line = self.line(seed, address) });
+    }
+
+    #[inline(always)]
     fn line(self, seed: u64, address: u64) -> Line {
         match self {
             Self::Unwritten => Line::garbage(seed, address / LINE as u64),
@@ -94,7 +101,7 @@ impl Pages {
         match self.page(address) {
             Ok(lines) => &lines[line_index(address)],
             Err(blank) => {
-                *spare = blank.line(self.seed, address);
+                blank.make(self.seed, address, spare);
                 spare
             }
         }

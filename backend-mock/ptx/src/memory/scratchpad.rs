@@ -1,7 +1,7 @@
 //! Small, dense memories: a block's shared memory, a warp's stacks and a launch's parameters.
 
 use super::span::{Payload, Span};
-use crate::lanes::{Column, LaneMask, WARP};
+use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::report::Space;
 use crate::seed::arbitrary;
 
@@ -30,11 +30,18 @@ impl Scratchpad {
     #[inline(always)]
     pub(crate) fn grow(&mut self, length: usize, seed: u64, tracked: bool) {
         if length > self.words.len() {
+            self.extend(length, seed, tracked);
+        }
+    }
+
+    #[inline(never)]
+    fn extend(&mut self, length: usize, seed: u64, tracked: bool) {
+        widest!({
             let noise = arbitrary(seed, 0) as u32 | 1;
             let garbage = |index: u32| (index ^ noise).wrapping_mul(0x9e37_79b1).rotate_left(15);
             self.words.extend((self.words.len() as u32..length as u32).map(garbage));
             self.undefined.resize(if tracked { length } else { 0 }, u32::MAX);
-        }
+        });
     }
 
     /// Makes one lane's local memory between two addresses unwritten again.
@@ -47,39 +54,45 @@ impl Scratchpad {
         4 * (self.words.capacity() + self.undefined.capacity()) as u64
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn read(&self, span: &Span, into: &mut Payload) {
-        let places = Places::of(span);
-        into.tainted = false;
-        for word in 0..span.words() {
-            into.words[word] = places.gather(&self.words, word);
-            if !self.undefined.is_empty() {
-                let undefined = places.gather(&self.undefined, word);
-                let lanes = LaneMask::from_fn(|lane| undefined.0[lane] != 0);
-                into.tainted |= !(lanes & span.lanes).is_empty();
-                into.undefined[word] = undefined;
+        widest!({
+            let places = Places::of(span);
+            for (word, column) in into.words.iter_mut().enumerate().take(span.words()) {
+                places.gather(&self.words, word, column);
             }
-        }
+            into.tainted = false;
+            if !self.undefined.is_empty() && places.may_find_any(&self.undefined) {
+                for (word, column) in into.undefined.iter_mut().enumerate().take(span.words()) {
+                    places.gather(&self.undefined, word, column);
+                    into.tainted |=
+                        !(span.lanes & LaneMask::from_fn(|lane| column.0[lane] != 0)).is_empty();
+                }
+            }
+        });
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn write(&mut self, span: &Span, from: &Payload) {
-        let places = Places::of(span);
-        for word in 0..span.words() {
-            places.scatter(&mut self.words, word, &from.words[word]);
-            if !self.undefined.is_empty() {
-                let undefined = if from.tainted { &from.undefined[word] } else { &Column::ZERO };
-                places.scatter(&mut self.undefined, word, undefined);
+        widest!({
+            let places = Places::of(span);
+            for word in 0..span.words() {
+                places.scatter(&mut self.words, word, &from.words[word]);
+                if !self.undefined.is_empty() {
+                    let undefined =
+                        if from.tainted { &from.undefined[word] } else { &Column::ZERO };
+                    places.scatter(&mut self.undefined, word, undefined);
+                }
             }
-        }
+        });
     }
 }
 
 /// Which words a span's lanes access.
+#[derive(Clone, Copy)]
 struct Places<'a> {
     span: &'a Span,
-    indices: Column,
-    /// The distance between one lane's successive words.
+    /// The distance between one lane's successive words: 1, or a warp's width if interleaved.
     step: usize,
     /// Where lane 0's word is or would be, if the lanes' words are side by side.
     row: Option<usize>,
@@ -88,39 +101,47 @@ struct Places<'a> {
 impl<'a> Places<'a> {
     #[inline(always)]
     fn of(span: &'a Span) -> Self {
-        let offsets = &span.offsets.0;
         let first = span.lowest as usize / 4;
         if span.space == Space::Local {
-            let indices = Column::from_fn(|lane| offsets[lane] / 4 * WARP as u32 + lane as u32);
-            Self { span, indices, step: WARP, row: span.is_uniform().then_some(first * WARP) }
-        } else {
-            let row = first
-                .checked_sub(span.lanes.lowest())
-                .filter(|_| span.contiguous && span.bytes == 4);
-            Self { span, indices: Column::from_fn(|lane| offsets[lane] / 4), step: 1, row }
+            return Self { span, step: WARP, row: span.is_uniform().then_some(first * WARP) };
         }
+        let row =
+            first.checked_sub(span.lanes.lowest()).filter(|_| span.contiguous && span.bytes == 4);
+        Self { span, step: 1, row }
     }
 
     #[inline(always)]
-    fn gather(&self, plane: &[u32], word: usize) -> Column {
-        let plane = &plane[word * self.step..];
-        let row = self.row.and_then(|row| plane.get(row..)?.first_chunk());
-        let column = match row {
-            Some(row) => Column(*row),
-            None if self.step == 1 && self.span.is_uniform() => {
-                Column::splat(plane[self.indices.0[0] as usize])
+    fn index(self, lane: usize) -> usize {
+        self.span.offsets.0[lane] as usize / 4 * self.step + (lane & (self.step - 1))
+    }
+
+    /// False if the words are surely all zero, which a short stretch shows sooner than a gather.
+    #[inline(always)]
+    fn may_find_any(self, plane: &[u32]) -> bool {
+        let (first, last) = (self.span.lowest as usize / 4, self.span.highest as usize / 4);
+        let stretch = &plane[first * self.step..(last + self.span.words()) * self.step];
+        stretch.len() > 4 * WARP || stretch.iter().fold(0, |any, word| any | word) != 0
+    }
+
+    #[inline(always)]
+    fn gather(self, plane: &[u32], word: usize, into: &mut Column) {
+        let (plane, span) = (&plane[word * self.step..], self.span);
+        match self.row.and_then(|row| plane.get(row..)?.first_chunk()) {
+            Some(row) => into.0 = *row,
+            None if self.step > 1 => {
+                (0..WARP).for_each(|lane| into.0[lane] = plane[self.index(lane)])
             }
-            None => Column::from_fn(|lane| plane[self.indices.0[lane] as usize]),
-        };
-        if self.span.bytes >= 4 {
-            return column;
+            None if span.is_uniform() => *into = Column::splat(plane[self.index(0)]),
+            None => gather(plane, &span.offsets, into),
         }
-        let mask = self.span.word_mask();
-        Column::from_fn(|lane| column.0[lane] >> (self.span.offsets.0[lane] % 4 * 8) & mask)
+        if span.bytes < 4 {
+            let mask = span.word_mask();
+            *into = Column::from_fn(|lane| into.0[lane] >> (span.offsets.0[lane] % 4 * 8) & mask);
+        }
     }
 
     #[inline(always)]
-    fn scatter(&self, plane: &mut [u32], word: usize, values: &Column) {
+    fn scatter(self, plane: &mut [u32], word: usize, values: &Column) {
         let (plane, span) = (&mut plane[word * self.step..], self.span);
         if span.bytes >= 4
             && let Some(row) = self.row.and_then(|row| plane.get_mut(row..)?.first_chunk_mut())
@@ -133,8 +154,28 @@ impl<'a> Places<'a> {
         let mask = span.word_mask();
         for lane in span.lanes {
             let shift = span.offsets.0[lane] % 4 * 8;
-            let word = &mut plane[self.indices.0[lane] as usize];
+            let word = &mut plane[self.index(lane)];
             *word = *word & !(mask << shift) | (values.0[lane] & mask) << shift;
         }
     }
 }
+
+/// Reads for each lane the word that the byte at its offset is in.
+///
+/// In a tile, each run of eight lanes tends to read either one word or eight that are side by side.
+#[inline(always)]
+fn gather(plane: &[u32], offsets: &Column, into: &mut Column) {
+    for (words, offsets) in into.0.as_chunks_mut::<8>().0.iter_mut().zip(offsets.0.as_chunks::<8>().0) {
+        let (first, stride) = (offsets[0], offsets[1].wrapping_sub(offsets[0]));
+        let steps = &RUNS[usize::from(stride != 0)];
+        let is_run = offsets.iter().zip(steps).fold(0, |strays, (offset, step)| strays | offset.wrapping_sub(*step) ^ first) == 0;
+        match plane[first as usize / 4..].first_chunk::<8>() {
+            Some(run) if is_run && stride != 0 => *words = *run,
+            Some(run) if is_run => *words = [run[0]; 8],
+            _ => words.iter_mut().zip(offsets).for_each(|(word, &offset)| *word = plane[offset as usize / 4]),
+        }
+    }
+}
+
+/// The offsets of eight lanes from the first, if they read one word, and if they read a word each.
+static RUNS: [[u32; 8]; 2] = [[0; 8], [0, 4, 8, 12, 16, 20, 24, 28]];

@@ -1,8 +1,8 @@
 //! One warp's access to one state space.
 
-use std::ops::Range;
+use std::ops::{BitOr, Range};
 
-use crate::lanes::{Column, LaneMask};
+use crate::lanes::{Column, LaneMask, WARP};
 use crate::program::WIDEST;
 use crate::report::Space;
 
@@ -24,9 +24,61 @@ pub(crate) struct Span {
     pub aligned: bool,
 }
 
+/// Where each lane's access starts, if they are side by side, for sizes of 1, 2, 4, 8 and 16 bytes.
+static RAMPS: [Column; 5] = {
+    let mut ramps = [Column::ZERO; 5];
+    let mut index = 0;
+    while index < 5 * WARP {
+        ramps[index / WARP].0[index % WARP] = ((index % WARP) << (index / WARP)) as u32;
+        index += 1;
+    }
+    ramps
+};
+
 impl Span {
+    /// A span to be [`set`](Self::set). Spans are filled in place because moving one is slow.
+    pub(crate) const BLANK: Self = Self {
+        offsets: Column::ZERO,
+        base: 0,
+        space: Space::Global,
+        lanes: LaneMask::NONE,
+        bytes: 1,
+        lowest: 0,
+        highest: 0,
+        contiguous: false,
+        aligned: false,
+    };
+
     /// `lanes` must not be empty.
     #[inline(always)]
+    pub(crate) fn set(
+        &mut self,
+        space: Space,
+        base: u64,
+        given: &Column,
+        lanes: LaneMask,
+        bytes: u32,
+    ) {
+        (self.space, self.base, self.lanes, self.bytes) = (space, base, lanes, bytes);
+        let (first, ramp) = (given.0[lanes.lowest()], &RAMPS[bytes.trailing_zeros() as usize].0);
+        let start = first.wrapping_sub(ramp[lanes.lowest()]);
+        let last = start.wrapping_add(ramp[lanes.highest()]);
+        let in_line = LaneMask::from_fn(|lane| given.0[lane].wrapping_sub(ramp[lane]) == start);
+        self.contiguous = in_line.includes(lanes) && first <= last;
+        self.offsets = *given;
+        if lanes != LaneMask::ALL {
+            self.offsets.blend(&Column::splat(first), LaneMask::ALL - lanes);
+        }
+        let all = |combine: fn(u32, u32) -> u32| self.offsets.0.into_iter().fold(first, combine);
+        let bits;
+        (self.lowest, self.highest, bits) = match self.contiguous {
+            true => (first, last, first),
+            false => (all(u32::min), all(u32::max), all(u32::bitor)),
+        };
+        self.aligned = bits & (bytes - 1) == 0;
+    }
+
+    #[inline(never)]
     pub(crate) fn new(
         space: Space,
         base: u64,
@@ -34,18 +86,9 @@ impl Span {
         lanes: LaneMask,
         bytes: u32,
     ) -> Self {
-        let first = lanes.lowest();
-        let start = given.0[first].wrapping_sub(first as u32 * bytes);
-        let (active, shift) = (lanes.spread(), bytes.trailing_zeros());
-        let offsets = Column::from_fn(|i| given.0[i] & active.0[i] | given.0[first] & !active.0[i]);
-        let (mut lowest, mut highest, mut bits, mut strays) = (u32::MAX, 0, 0, 0);
-        for (lane, (offset, active)) in (0u32..).zip(offsets.0.into_iter().zip(active.0)) {
-            (lowest, highest, bits) = (lowest.min(offset), highest.max(offset), bits | offset);
-            strays |= (offset ^ start.wrapping_add(lane << shift)) & active;
-        }
-        let contiguous = strays == 0 && lowest == given.0[first];
-        let aligned = bits & (bytes - 1) == 0;
-        Self { offsets, base, space, lanes, bytes, lowest, highest, contiguous, aligned }
+        let mut span = Self::BLANK;
+        span.set(space, base, given, lanes, bytes);
+        span
     }
 
     /// The same access by fewer lanes, if any.

@@ -29,7 +29,6 @@ impl<'a> Parser<'a> {
                 _ => return Err(self.expected("an instruction, a declaration or `}`")),
             }
         }
-        statements.shrink_to_fit();
         Ok(statements)
     }
 
@@ -75,7 +74,7 @@ impl<'a> Parser<'a> {
             }
             parser.operand()
         })?;
-        Ok(Statement::Instruction(Instruction { line, guard, mnemonic, operands: operands.into() }))
+        Ok(Statement::Instruction(Instruction { line, guard, mnemonic, operands }))
     }
 
     fn labelled(&mut self, line: u32, name: &'a str) -> Result<Statement<'a>> {

@@ -30,7 +30,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes the next token if it is `text`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn eat(&mut self, text: &str) -> Result<bool> {
         let found = self.next.text == text;
         if found {
@@ -94,6 +94,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Any number of `item`, with commas between, and then `close`.
+    #[inline]
     pub(super) fn list<T>(
         &mut self,
         close: &str,

@@ -136,7 +136,7 @@ pub(crate) struct Instruction<'a> {
     /// The predicate after `@`, and whether it is negated.
     pub guard: Option<(&'a str, bool)>,
     pub mnemonic: Cow<'a, str>,
-    pub operands: Box<[Operand<'a>]>,
+    pub operands: Vec<Operand<'a>>,
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@
 //! has. So a copy must be free, and joining two clocks must cost only as much as they differ. This
 //! is a big-endian Patricia tree, whose joins skip the subtrees that both sides share.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 /// A moment in one block's life.
@@ -42,7 +43,27 @@ struct Node {
 #[derive(Debug)]
 enum Contents {
     Leaf(Time),
-    Branch([Rc<Node>; 2]),
+    Branch([Rc<Node>; 2], Lineage),
+}
+
+/// A branch's place in a line of branches, each of which holds everything that the one before does.
+/// Two of one line are joined without a look inside.
+#[derive(Debug, Default)]
+struct Lineage {
+    /// The generation of the line's latest member.
+    latest: Rc<Cell<u64>>,
+    generation: u64,
+}
+
+impl Lineage {
+    /// A place for a branch that holds all of `node`, if that is the latest of its line.
+    fn after(node: &Node) -> Option<Self> {
+        let Contents::Branch(_, Self { latest, generation }) = &node.contents else { return None };
+        (latest.get() == *generation).then(|| {
+            latest.set(generation + 1);
+            Self { latest: Rc::clone(latest), generation: generation + 1 }
+        })
+    }
 }
 
 impl Clock {
@@ -57,7 +78,7 @@ impl Clock {
             match &node.contents {
                 Contents::Leaf(time) if node.prefix == key => return *time,
                 Contents::Leaf(_) => break,
-                Contents::Branch(children) => next = Some(&children[node.side(key)]),
+                Contents::Branch(children, _) => next = Some(&children[node.side(key)]),
             }
         }
         0
@@ -70,22 +91,40 @@ impl Clock {
         }
     }
 
-    /// Joins `other` in, keeping this clock's own nodes where the two agree.
     pub(super) fn absorb(&mut self, other: &Self) {
-        *self = Self::join(self, other);
+        self.join(other, Purpose::Learn);
     }
 
-    /// Joins `other` in, taking its nodes where the two agree, so that doing it again is free.
+    /// Like [`absorb`](Self::absorb), for a clock that many others copy as it grows.
+    pub(super) fn accumulate(&mut self, other: &Self) {
+        self.join(other, Purpose::Accumulate);
+    }
+
+    /// Like [`absorb`](Self::absorb), but takes the nodes of `other` wherever the two agree, so that
+    /// doing it again is free.
     pub(super) fn adopt(&mut self, other: &Self) {
-        *self = Self::join(other, self);
+        let own = std::mem::replace(self, other.clone());
+        self.absorb(&own);
     }
 
-    fn join(preferred: &Self, other: &Self) -> Self {
-        Self(match (&preferred.0, &other.0) {
-            (Some(a), Some(b)) => Some(join(a, b)),
-            (a, b) => a.as_ref().or(b.as_ref()).cloned(),
-        })
+    /// Whether the two are one clock. Two that are merely equal need not be.
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Rc::as_ptr) == other.0.as_ref().map(Rc::as_ptr)
     }
+
+    fn join(&mut self, other: &Self, purpose: Purpose) {
+        self.0 = match (&self.0, &other.0) {
+            (Some(a), Some(b)) => Some(join(a, b, purpose)),
+            (a, b) => a.as_ref().or(b.as_ref()).cloned(),
+        };
+    }
+}
+
+/// A line has no forks, so only the clock that the others are copies of may continue it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    Learn,
+    Accumulate,
 }
 
 impl Node {
@@ -99,7 +138,7 @@ impl Node {
     }
 
     fn has_children(&self, wanted: &[Rc<Self>; 2]) -> bool {
-        matches!(&self.contents, Contents::Branch(own)
+        matches!(&self.contents, Contents::Branch(own, _)
             if Rc::ptr_eq(&own[0], &wanted[0]) && Rc::ptr_eq(&own[1], &wanted[1]))
     }
 }
@@ -108,22 +147,25 @@ fn above(key: u64, bit: u64) -> u64 {
     key & !(bit | (bit - 1))
 }
 
-/// Returns one of its arguments if that already holds everything, and `a` if both do.
-fn join(a: &Rc<Node>, b: &Rc<Node>) -> Rc<Node> {
+/// Returns `a` itself if it already holds everything.
+fn join(a: &Rc<Node>, b: &Rc<Node>, purpose: Purpose) -> Rc<Node> {
     let same_place = (a.prefix, a.bit) == (b.prefix, b.bit);
     let (prefix, bit, children) = match (&a.contents, &b.contents) {
         _ if Rc::ptr_eq(a, b) => return Rc::clone(a),
         (Contents::Leaf(x), Contents::Leaf(y)) if same_place => {
             return Rc::clone(if x >= y { a } else { b });
         }
-        (Contents::Branch(x), Contents::Branch(y)) if same_place => {
-            (a.prefix, a.bit, [join(&x[0], &y[0]), join(&x[1], &y[1])])
+        (Contents::Branch(_, x), Contents::Branch(_, y)) if Rc::ptr_eq(&x.latest, &y.latest) => {
+            return Rc::clone(if x.generation >= y.generation { a } else { b });
         }
-        (Contents::Branch(children), _) if a.covers(b) => {
-            (a.prefix, a.bit, replaced(children, a.side(b.prefix), |child| join(child, b)))
+        (Contents::Branch(x, _), Contents::Branch(y, _)) if same_place => {
+            (a.prefix, a.bit, [join(&x[0], &y[0], purpose), join(&x[1], &y[1], purpose)])
         }
-        (_, Contents::Branch(children)) if b.covers(a) => {
-            (b.prefix, b.bit, replaced(children, b.side(a.prefix), |child| join(a, child)))
+        (Contents::Branch(children, _), _) if a.covers(b) => {
+            (a.prefix, a.bit, replaced(children, a.side(b.prefix), |child| join(child, b, purpose)))
+        }
+        (_, Contents::Branch(children, _)) if b.covers(a) => {
+            (b.prefix, b.bit, replaced(children, b.side(a.prefix), |child| join(a, child, purpose)))
         }
         _ => {
             let bit = 1 << (a.prefix ^ b.prefix).ilog2();
@@ -131,10 +173,14 @@ fn join(a: &Rc<Node>, b: &Rc<Node>) -> Rc<Node> {
             (above(a.prefix, bit), bit, children.map(Rc::clone))
         }
     };
-    match [a, b].into_iter().find(|node| node.has_children(&children)) {
-        Some(unchanged) => Rc::clone(unchanged),
-        None => Rc::new(Node { prefix, bit, contents: Contents::Branch(children) }),
+    let continues = purpose == Purpose::Accumulate && a.bit == bit;
+    if a.has_children(&children) {
+        return Rc::clone(a);
+    } else if b.has_children(&children) && !continues {
+        return Rc::clone(b);
     }
+    let lineage = continues.then(|| Lineage::after(a)).flatten().unwrap_or_default();
+    Rc::new(Node { prefix, bit, contents: Contents::Branch(children, lineage) })
 }
 
 fn replaced(
@@ -165,11 +211,7 @@ mod tests {
             clock.raise(block as u32 * 77, Party::Thread(thread as usize), time as Time);
             let mut learned = vec![((block, thread), time)];
             if step % 11 == 0 {
-                if step % 2 == 0 {
-                    clock.absorb(&other)
-                } else {
-                    clock.adopt(&other)
-                }
+                [Clock::absorb, Clock::adopt, Clock::accumulate][step as usize % 3](clock, &other);
                 learned.extend(other_model);
             }
             for (party, time) in learned {

@@ -99,7 +99,7 @@ impl Threads {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Record {
     /// A bit for each byte of the sector.
     pub bytes: u32,
@@ -113,6 +113,12 @@ impl Record {
     #[inline(always)]
     pub(super) fn moment(&self, thread: usize) -> Moment {
         Moment { block: self.block, thread, time: self.time }
+    }
+
+    #[inline(always)]
+    fn differs_only_in_bytes(&self, other: &Self) -> bool {
+        (self.kind, self.threads, self.time, self.block)
+            == (other.kind, other.threads, other.time, other.block)
     }
 
     /// Whether both were made by one warp with no synchronization between.
@@ -148,20 +154,17 @@ impl Sector {
         obsolete: impl Fn(&Record) -> bool,
         mut relate: impl FnMut(&Record) -> Relation,
     ) {
-        let (touched, records) = (new.bytes, &mut self.0[..]);
-        let (mut kept, mut witnessed) = (0, 0);
-        for index in 0..records.len() {
-            let mut old = records[index];
+        let (touched, crowded) = (new.bytes, self.0.len() > SECTOR);
+        let (mut witnessed, mut emptied) = (0, 0);
+        for old in &mut self.0 {
             let overlap = old.bytes & touched;
-            if obsolete(&old) {
-                continue;
-            }
-            if overlap != 0 {
-                let same_class = old.kind.class() == new.kind.class();
-                old.bytes &= !match relate(&old) {
-                    Relation::Sibling if kept < SECTOR => 0,
+            if obsolete(old) {
+                old.bytes = 0;
+            } else if overlap != 0 {
+                old.bytes &= !match relate(old) {
+                    Relation::Sibling if !crowded => 0,
                     _ if new.kind.is_weak_write() => overlap,
-                    _ if !same_class => 0,
+                    _ if old.kind.class() != new.kind.class() => 0,
                     Relation::Precedes => overlap,
                     _ => {
                         let needless = overlap & witnessed;
@@ -170,15 +173,20 @@ impl Sector {
                     }
                 };
             }
-            if (Record { bytes: new.bytes, ..old }) == new {
-                new.bytes |= old.bytes;
-            } else if old.bytes != 0 {
-                records[kept] = old;
-                kept += 1;
+            if old.differs_only_in_bytes(&new) {
+                new.bytes |= std::mem::take(&mut old.bytes);
+            }
+            emptied += usize::from(old.bytes == 0);
+        }
+        match &mut self.0[..] {
+            [.., last] if emptied == 1 && last.bytes == 0 => *last = new,
+            _ => {
+                if emptied > 0 {
+                    self.0.retain(|old| old.bytes != 0);
+                }
+                self.0.push(new);
             }
         }
-        self.0.truncate(kept);
-        self.0.push(new);
     }
 
     #[inline(always)]

@@ -1,14 +1,20 @@
 //! Compares one warp's access with the history, and adds it.
 
-use super::history::{IN_FLIGHT, Kind, Record, Relation, SECTOR, Sector, Threads};
+use super::history::{History, IN_FLIGHT, Kind, Record, Relation, SECTOR, Sector, Threads};
 use super::order::Order;
-use super::{Conflict, Observation, Party};
-use crate::lanes::{LaneMask, WARP};
+use super::{Conflict, Party};
+use crate::lanes::{LaneMask, WARP, widest};
 use crate::link::Site;
+use crate::memory::{Payload, Span};
 use crate::report::Space;
 
 pub(super) struct Judge<'a> {
-    pub access: &'a Observation<'a>,
+    pub span: &'a Span,
+    pub warp: usize,
+    /// Whether the access may be served by the multiprocessor's own cache.
+    pub cached: bool,
+    /// For a store, its values, and the lanes in which memory holds them already.
+    pub stored: Option<(&'a Payload, LaneMask)>,
     pub kind: Kind,
     pub time: u32,
     pub order: &'a Order,
@@ -17,13 +23,33 @@ pub(super) struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// `shared` is the history of the block's shared memory, and `global` that of the rest.
+    #[inline(never)]
+    pub(super) fn run(&mut self, shared: &mut [Sector], global: &mut History) {
+        widest!({
+            let mut lanes = self.span.lanes;
+            while let Some((address, record)) = self.next_run(&mut lanes) {
+                let is_shared = self.span.space == Space::Shared;
+                let sector = if is_shared {
+                    &mut shared[address as usize / SECTOR]
+                } else {
+                    global.sector(address)
+                };
+                let before = sector.spilled_bytes();
+                self.record(sector, record);
+                let grown = sector.spilled_bytes() - before;
+                global.spilled_bytes += if is_shared { 0 } else { grown };
+            }
+        });
+    }
+
     /// Takes from `lanes` the first run that one record can stand for, and gives its address too.
     #[inline(always)]
-    pub(super) fn next_run(&self, lanes: &mut LaneMask) -> Option<(u64, Record)> {
+    fn next_run(&self, lanes: &mut LaneMask) -> Option<(u64, Record)> {
         if lanes.is_empty() {
             return None;
         }
-        let (span, first) = (self.access.span, lanes.lowest());
+        let (span, first) = (self.span, lanes.lowest());
         let (offsets, size) = (&span.offsets.0[first..], span.bytes);
         let start = offsets[0] % SECTOR as u32;
         let neighbours = (lanes.0 >> first).trailing_ones();
@@ -46,7 +72,7 @@ impl Judge<'_> {
             }
         }
         *lanes -= LaneMask::below(first + count as usize);
-        let thread = (self.access.warp * WARP + first) as u16;
+        let thread = (self.warp * WARP + first) as u16;
         let threads = match count > 1 && stride > 0 {
             true => Threads { first: thread, stride: stride as u8, extent: start as u8 },
             false => Threads { first: thread, stride: 0, extent: count as u8 },
@@ -58,8 +84,8 @@ impl Judge<'_> {
     /// Whether two lanes store the same value, or are not storing.
     #[inline(always)]
     fn store_alike(&self, a: usize, b: usize) -> bool {
-        let span = self.access.span;
-        self.access.stored.is_none_or(|(payload, _)| {
+        let span = self.span;
+        self.stored.is_none_or(|(payload, _)| {
             payload.words[..span.words()]
                 .iter()
                 .all(|word| (word.0[a] ^ word.0[b]) & span.word_mask() == 0)
@@ -67,7 +93,7 @@ impl Judge<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn record(&mut self, sector: &mut Sector, mut new: Record) {
+    fn record(&mut self, sector: &mut Sector, mut new: Record) {
         if !new.kind.is(Kind::WRITES) {
             for old in &sector.0 {
                 if old.kind.is_weak_write() && old.is_contemporary(&new) {
@@ -79,7 +105,7 @@ impl Judge<'_> {
             }
         }
         // No other block sees this shared memory, so what is behind a barrier is gone for good.
-        let (order, shared) = (self.order, self.access.span.space == Space::Shared);
+        let (order, shared) = (self.order, self.span.space == Space::Shared);
         let obsolete = |old: &Record| shared && (old.block != order.block || old.time < order.met);
         sector.add(
             new,
@@ -93,7 +119,7 @@ impl Judge<'_> {
     fn relate(&mut self, old: &Record, new: &Record) -> Relation {
         let same_threads = old.block == new.block && old.threads.coincide(new.threads);
         if same_threads && old.time != IN_FLIGHT
-            || self.order.precedes_warp(old.moment(old.threads.first.into()), self.access.warp)
+            || self.order.precedes_warp(old.moment(old.threads.first.into()), self.warp)
         {
             return Relation::Precedes;
         }
@@ -112,7 +138,7 @@ impl Judge<'_> {
     /// if the lanes move in lockstep, which no GPU since sm_70 promises.
     #[inline(always)]
     fn may_assume_lockstep(&self, old: &Record, new: &Record) -> bool {
-        let span = self.access.span;
+        let span = self.span;
         old.kind.is(Kind::VOLATILE)
             && new.kind.is(Kind::VOLATILE)
             && span.space == Space::Shared
@@ -124,7 +150,7 @@ impl Judge<'_> {
     /// Looks for a pair of threads whose accesses are not ordered.
     #[inline(never)]
     fn examine(&mut self, old: &Record, new: &Record) {
-        let (span, cached) = (self.access.span, self.access.is_cached());
+        let (span, cached) = (self.span, self.cached);
         let mut previous = (0..0, 0..0);
         for byte in LaneMask(old.bytes & new.bytes) {
             let pair = (old.threads.at(byte as u32), new.threads.at(byte as u32));
@@ -153,7 +179,7 @@ impl Judge<'_> {
 
     /// Whether `lane` stores what the thread `other` has stored, which is no race.
     fn stores_the_same(&self, old: &Record, other: usize, lane: usize) -> bool {
-        let (span, Some((_, unchanged))) = (self.access.span, self.access.stored) else {
+        let (span, Some((_, unchanged))) = (self.span, self.stored) else {
             return false;
         };
         if !old.kind.is(Kind::WRITES) || old.kind.is(Kind::MODIFIES) {
@@ -161,7 +187,7 @@ impl Judge<'_> {
         }
         let is_this_access = (old.block, old.time, old.kind)
             == (self.order.block, self.time, self.kind)
-            && other / WARP == self.access.warp
+            && other / WARP == self.warp
             && span.lanes.has(other % WARP)
             && span.offsets.0[other % WARP] == span.offsets.0[lane];
         match old.time {

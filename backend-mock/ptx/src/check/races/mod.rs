@@ -4,11 +4,13 @@
 //! to be interleaved, so one run finds a race that the GPU would show once in a million.
 
 mod clock;
+mod deferred;
 mod history;
 mod judge;
 mod order;
 
 use clock::Clock;
+use deferred::{Deferred, Note};
 pub(crate) use history::History;
 use history::{IN_FLIGHT, Kind, Record, SECTOR, Sector};
 use judge::{Judge, cooperate};
@@ -58,11 +60,6 @@ pub(crate) struct Observation<'a> {
 }
 
 impl Observation<'_> {
-    /// Whether it may be served by the multiprocessor's own cache.
-    fn is_cached(&self) -> bool {
-        self.effect == Effect::Read && self.access.ordering.strength == Strength::Weak
-    }
-
     #[inline(always)]
     fn kind(&self, sites: &[Site]) -> Kind {
         let effect = match self.effect {
@@ -135,6 +132,7 @@ pub(crate) struct Messages(FxHashMap<u64, Message>);
 pub(crate) struct BlockRaces {
     pub order: Order,
     shared: Vec<Sector>,
+    deferred: Deferred,
     messages: Messages,
 }
 
@@ -144,6 +142,7 @@ impl BlockRaces {
         self.order.restart(block, warps);
         self.shared.resize(shared_bytes.div_ceil(SECTOR), Sector::default());
         self.messages.0.clear();
+        self.deferred.restart(shared_bytes);
     }
 
     /// Takes note of an access, and adds any races that it is part of to `conflicts`.
@@ -155,31 +154,42 @@ impl BlockRaces {
         access: &Observation<'_>,
         conflicts: &mut Vec<Conflict>,
     ) {
-        let time = if access.effect == Effect::StartCopy {
-            IN_FLIGHT
-        } else {
-            self.order.now(access.warp)
-        };
-        let mut judge =
-            Judge { access, kind: access.kind(sites), time, order: &self.order, sites, conflicts };
-        let mut lanes = access.span.lanes;
-        while let Some((address, record)) = judge.next_run(&mut lanes) {
-            let shared = access.span.space == Space::Shared;
-            let sector = match shared {
-                true => &mut self.shared[address as usize / SECTOR],
-                false => history.sector(address),
-            };
-            let before = sector.spilled_bytes();
-            judge.record(sector, record);
-            let grown = sector.spilled_bytes() - before;
-            history.spilled_bytes += if shared { 0 } else { grown };
+        let &Observation { warp, span, effect, stored, .. } = access;
+        let (kind, order) = (access.kind(sites), &self.order);
+        let time = if effect == Effect::StartCopy { IN_FLIGHT } else { order.now(warp) };
+        if span.space == Space::Shared && effect != Effect::Read {
+            self.deferred.write(span, kind, order.met, |&Note { ref span, warp, kind, time }| {
+                Judge {
+                    span,
+                    warp,
+                    cached: false,
+                    stored: None,
+                    kind,
+                    time,
+                    order,
+                    sites,
+                    conflicts,
+                }
+                .run(&mut self.shared, history);
+            });
+        } else if span.space == Space::Shared
+            && self.deferred.defer(span, warp, kind, time, order.met)
+        {
+            return;
         }
+        let cached = effect == Effect::Read && access.access.ordering.strength == Strength::Weak;
+        Judge { span, warp, cached, stored, kind, time, order, sites, conflicts }
+            .run(&mut self.shared, history);
     }
 
     /// Passes on what a strong access releases, and takes up what it acquires.
-    pub(crate) fn exchange_messages(&mut self, global: &mut Messages, access: &Observation<'_>) {
+    pub(crate) fn exchange_messages(
+        &mut self,
+        global: &mut Messages,
+        access: &Observation<'_>,
+        scope: Scope,
+    ) {
         let &Observation { warp, span, effect, access: &Access { ordering, .. }, .. } = access;
-        let Some(scope) = ordering.strength.scope() else { return };
         let Messages(messages) =
             if span.space == Space::Shared { &mut self.messages } else { global };
         let block = self.order.block;
@@ -189,7 +199,10 @@ impl BlockRaces {
                 if std::mem::replace(&mut message.block, block) != block {
                     message.released.to_block = Clock::default();
                 }
-                message.released.absorb(release);
+                message.released.to_device.accumulate(&release.to_device);
+                if !release.to_block.is(&release.to_device) {
+                    message.released.to_block.absorb(&release.to_block);
+                }
             }
         };
         if effect != Effect::Read && ordering.releases {

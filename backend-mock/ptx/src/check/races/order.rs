@@ -28,18 +28,23 @@ pub(super) struct Release {
 }
 
 impl Release {
-    pub(super) fn absorb(&mut self, other: &Self) {
-        self.to_block.absorb(&other.to_block);
-        self.to_device.absorb(&other.to_device);
+    fn absorb(&mut self, other: &Self) {
+        absorb_both([&mut self.to_block, &mut self.to_device], [&other.to_block, &other.to_device]);
     }
 }
 
 impl Knowledge {
     pub(crate) fn absorb(&mut self, other: &Self) {
-        self.acquired.absorb(&other.acquired);
-        self.observed.absorb(&other.observed);
+        absorb_both([&mut self.acquired, &mut self.observed], [&other.acquired, &other.observed]);
         self.released.absorb(&other.released);
     }
+}
+
+/// Joins two pairs of clocks. The two of a pair are usually one clock, and then stay one.
+fn absorb_both([first, second]: [&mut Clock; 2], others: [&Clock; 2]) {
+    let are_one = first.is(second) && others[0].is(others[1]);
+    first.absorb(others[0]);
+    if are_one { second.clone_from(first) } else { second.absorb(others[1]) }
 }
 
 #[derive(Debug, Default)]
@@ -185,7 +190,7 @@ impl Order {
             done.raise(self.block, Party::Warp(warp), now);
         } else {
             done.raise(self.block, Party::Warp(warp), own.met);
-            for other in 0..WARP {
+            for other in if own.pairs.is_some() { LaneMask::ALL } else { lanes } {
                 let met =
                     own.pairs.iter().flat_map(|pairs| lanes.map(|lane| pairs[lane].0[other])).max();
                 let time = if lanes.has(other) { now } else { met.unwrap_or(0) };
@@ -193,8 +198,7 @@ impl Order {
             }
         }
         let mut knowledge = own.knowledge_of(lanes);
-        knowledge.acquired.absorb(&done);
-        knowledge.observed.absorb(&done);
+        absorb_both([&mut knowledge.acquired, &mut knowledge.observed], [&done; 2]);
         knowledge
     }
 

@@ -1,0 +1,142 @@
+//! Each planted bug is found at its line, and each correct idiom passes, under several seeds.
+
+use twinhal_ptx::FindingKind;
+
+use crate::bench::{Bench, Kernels, MEMORY, RACES, SYNCHRONIZATION};
+
+const SEEDS: std::ops::Range<u64> = 0..4;
+
+fn assert_found(kernels: Kernels, kernel: &str, grid: u32, block: u32, kind: FindingKind) {
+    for seed in SEEDS {
+        let mut bench = Bench::new(kernels.ptx);
+        bench.options.seed = seed;
+        let findings = bench.launch(kernel, grid, block).findings;
+        let [finding] = &findings[..] else { panic!("seed {seed} gave {findings:#?}") };
+        assert_eq!(finding.kind, kind, "{finding}");
+        let mut lines =
+            finding.related.iter().chain([&finding.event]).map(|event| event.location.line);
+        assert!(lines.any(|line| line == kernels.marked_line(kernel)), "{finding}");
+    }
+}
+
+/// A test for each kernel, named as it is, with its grid and block.
+macro_rules! finds {
+    ($module:ident in $kernels:ident { $($kernel:ident($grid:expr, $block:expr) => $kind:ident,)* }) => {
+        mod $module {
+            use super::*;
+            $(#[test]
+            fn $kernel() {
+                assert_found($kernels, stringify!($kernel), $grid, $block, FindingKind::$kind);
+            })*
+        }
+    };
+}
+
+/// Also checks one element of the results, so that the kernel is known to have done its work.
+macro_rules! accepts {
+    ($module:ident in $kernels:ident {
+        $($kernel:ident($grid:expr, $block:expr) => $buffer:ident[$index:expr] == $value:expr,)*
+    }) => {
+        mod $module {
+            use super::*;
+            $(#[test]
+            fn $kernel() {
+                for seed in SEEDS {
+                    let mut bench = Bench::new($kernels.ptx);
+                    bench.options.seed = seed;
+                    bench.run(stringify!($kernel), $grid, $block);
+                    assert_eq!(bench.read(bench.$buffer + 4 * $index, 1), [$value]);
+                }
+            })*
+        }
+    };
+}
+
+finds!(the_race_check_finds in RACES {
+    a_missing_barrier_between_warps(1, 64) => Race,
+    a_missing_barrier_before_a_tile_is_overwritten(1, 64) => Race,
+    a_missing_syncwarp(1, 32) => Race,
+    a_syncwarp_that_leaves_out_the_writer(1, 32) => Race,
+    a_volatile_reduction_that_assumes_lockstep(1, 32) => Race,
+    lanes_that_store_different_values_to_one_word(1, 2) => Race,
+    blocks_that_store_different_values_to_one_word(2, 32) => Race,
+    two_distant_blocks_that_touch_one_word(3000, 32) => Race,
+    a_plain_increment_by_many_threads(1, 8) => Race,
+    a_counter_zeroed_without_a_barrier(1, 64) => Race,
+    a_plain_read_of_what_others_still_add_to(2, 1) => Race,
+    a_block_scoped_atomic_shared_by_blocks(2, 32) => Race,
+    a_flag_without_fences(2, 1) => Race,
+    a_flag_whose_fence_reaches_only_its_block(2, 1) => Race,
+    a_flag_whose_reader_does_not_acquire(2, 1) => Race,
+    data_written_after_its_flag(2, 1) => Race,
+    a_lock_without_fences(2, 1) => Race,
+    a_last_block_reduction_of_volatile_sums_without_a_fence(8, 1) => Race,
+    a_copy_that_is_not_waited_for(1, 32) => Race,
+});
+
+accepts!(the_race_check_accepts in RACES {
+    a_flag_with_release_and_acquire(2, 64) => out[64] == 63,
+    a_volatile_flag_with_fences(2, 1) => out[1] == 42,
+    a_shared_flag_between_warps(2, 64) => out[0] == 42,
+    a_lock_that_every_lane_takes(4, 64) => zeros[1] == 256,
+    a_last_block_reduction(16, 96) => zeros[1] == 1535 * 1536 / 2,
+    a_chain_of_blocks_that_each_wait_for_the_next(100, 1) => out[0] == 99,
+    many_threads_storing_one_value(2000, 64) => out[19] == 7 + 3,
+    a_plain_load_that_seeds_a_swap_loop(4, 64) => zeros[1] == 256,
+    neighbouring_bytes_of_one_word(4, 64) => out[0] == 0x3f3f_3f3f,
+    a_value_read_reduced_by_shuffles_and_overwritten(1, 32) => zeros[1] == 31 * 32 / 2,
+    half_warps_that_synchronize_apart(1, 32) => out[17] == 25,
+    a_producer_and_a_consumer_with_named_barriers(1, 96) => zeros[0] == 4 * 31 + 6,
+    a_pipeline_of_copies_with_a_ragged_end(1, 64) => zeros[1] == (3096..4095).sum(),
+    an_mbarrier_over_several_phases(2, 64) => out[0] == 63 + 3,
+});
+
+finds!(the_memory_checks_find in MEMORY {
+    a_write_past_the_end_of_a_view(1, 32) => OutOfBounds,
+    a_read_before_the_start_of_a_view(1, 32) => OutOfBounds,
+    a_write_from_one_view_into_the_next(1, 32) => OutOfBounds,
+    a_write_from_one_shared_array_into_the_next(1, 32) => OutOfBounds,
+    a_write_past_dynamic_shared_memory(1, 32) => OutOfBounds,
+    a_write_past_a_local_array(1, 9) => OutOfBounds,
+    a_read_past_a_constant_array(1, 5) => OutOfBounds,
+    a_write_past_the_end_inside_a_header(1, 1) => OutOfBounds,
+    a_write_through_a_read_only_argument(1, 32) => ReadOnlyWrite,
+    a_misaligned_vector(1, 32) => Misaligned,
+    a_null_pointer(1, 1) => IllegalAddress,
+    a_branch_on_unwritten_global_memory(1, 32) => UnwrittenUse,
+    an_address_from_unwritten_shared_memory(1, 32) => UnwrittenUse,
+    a_branch_on_unwritten_local_memory(1, 5) => UnwrittenUse,
+    a_branch_on_an_unwritten_value_that_was_copied_and_shuffled(1, 32) => UnwrittenUse,
+    a_histogram_whose_bins_are_not_zeroed(1, 32) => UnwrittenUse,
+});
+
+accepts!(the_memory_checks_accept in MEMORY {
+    padded_structs_copied_whole(1, 32) => zeros[9] == 9,
+    attention_over_a_part_filled_cache(1, 32) => zeros[1] == 19,
+    unwritten_bytes_masked_permuted_and_shifted_away(1, 32) => zeros[9] == 18,
+    a_pointer_chosen_between_two_views(1, 32) => out[1] == 4094,
+    unwritten_memory_that_is_only_copied(1, 32) => zeros[7] == 7,
+});
+
+finds!(the_synchronization_checks_find in SYNCHRONIZATION {
+    a_barrier_that_some_threads_skip(1, 64) => BarrierDivergence,
+    a_barrier_in_each_arm_of_a_branch(1, 64) => BarrierDivergence,
+    a_named_barrier_that_counts_too_many(1, 64) => Deadlock,
+    a_lane_that_is_not_in_its_own_mask(1, 32) => WarpMask,
+    a_mask_that_names_lanes_which_skip_it(1, 32) => WarpMask,
+    a_mask_that_names_lanes_which_wait_at_a_barrier(1, 32) => Deadlock,
+    a_result_shuffled_from_outside_the_mask(1, 32) => WarpMask,
+    a_wait_for_a_flag_that_nobody_sets(3, 64) => Deadlock,
+    a_loop_that_never_ends(1, 32) => BudgetExceeded,
+    a_failed_assertion(1, 32) => Assertion,
+    a_trap(1, 32) => Trap,
+});
+
+accepts!(the_synchronization_checks_accept in SYNCHRONIZATION {
+    threads_that_return_before_a_barrier(1, 96) => out[0] == 39,
+    lanes_that_return_before_a_full_mask_vote(1, 32) => out[0] == 0xaaaaa,
+    a_shuffle_whose_stray_results_are_discarded(1, 32) => zeros[1] == 19 * 20 / 2,
+    one_shuffle_from_both_arms_of_a_branch(1, 32) => out[5] == -4,
+    barriers_that_reduce(1, 70) => out[0] == 2401,
+    a_wait_that_gives_up(1, 1) => zeros[1] == 5000,
+});

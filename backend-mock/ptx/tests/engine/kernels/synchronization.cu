@@ -1,0 +1,138 @@
+#include "kernel.cuh"
+
+KERNEL(a_barrier_that_some_threads_skip) {
+  __shared__ int s[64];
+  s[T] = T;
+  if (T < 32) __syncthreads(); // here
+  out[T] = s[T];
+}
+
+KERNEL(a_barrier_in_each_arm_of_a_branch) {
+  if (T < 32) {
+    zeros[T] = 1;
+    __syncthreads(); // here
+    atomicAdd(zeros + 100, 1);
+  } else {
+    __syncthreads();
+    out[T] = in[T];
+  }
+}
+
+KERNEL(a_named_barrier_that_counts_too_many) {
+  asm volatile("bar.sync 1, 96;"); // here
+}
+
+KERNEL(a_lane_that_is_not_in_its_own_mask) {
+  out[T] = __ballot_sync(0xffff, T % 2); // here
+}
+
+KERNEL(a_mask_that_names_lanes_which_skip_it) {
+  int value = in[T];
+  if (T < 16) value = __shfl_xor_sync(ALL, value, 1); // here
+  out[T] = value;
+}
+
+KERNEL(a_mask_that_names_lanes_which_wait_at_a_barrier) {
+  if (T < 16) zeros[T] = __shfl_xor_sync(ALL, T, 1); // here
+  __syncthreads();
+}
+
+KERNEL(a_result_shuffled_from_outside_the_mask) {
+  if (T < 16) out[T] = __shfl_down_sync(0xffff, in[T], 4); // here
+}
+
+KERNEL(a_wait_for_a_flag_that_nobody_sets) {
+  while (!*(volatile int *)zeros) {} // here
+}
+
+KERNEL(a_wait_for_the_last_block) {
+  if (B == gridDim.x - 1) atomicExch(zeros, 1);
+  while (!*(volatile int *)zeros) {} // here
+}
+
+KERNEL(a_loop_that_never_ends) {
+  for (int i = in[1]; i; i += in[2]) out[T] = i; // here
+}
+
+KERNEL(a_failed_assertion) {
+  assert(in[T] != 5); // here
+}
+
+KERNEL(a_trap) {
+  if (in[T] == 5) __trap(); // here
+}
+
+// The rest are correct.
+
+KERNEL(threads_that_return_before_a_barrier) {
+  __shared__ int s[64];
+  if (T >= in[40]) {
+    out[T] = -1;
+    return;
+  }
+  s[T] = T;
+  __syncthreads();
+  out[T] = s[39 - T];
+}
+
+KERNEL(lanes_that_return_before_a_full_mask_vote) {
+  if (T >= in[20]) return;
+  out[T] = __ballot_sync(ALL, T % 2);
+}
+
+KERNEL(a_shuffle_whose_stray_results_are_discarded) {
+  int count = in[20], sum = T;
+  unsigned mask = __ballot_sync(ALL, T < count);
+  if (T >= count) return;
+  for (int step = 16; step; step /= 2) {
+    int other = __shfl_down_sync(mask, sum, step);
+    if (T + step < count) sum += other;
+  }
+  if (T == 0) zeros[1] = sum;
+}
+
+KERNEL(one_shuffle_from_both_arms_of_a_branch) {
+  if (T % 2) {
+    asm volatile("shfl.sync.bfly.b32 %0, %1, 1, 31, -1;" : "=r"(out[T]) : "r"(in[T]));
+  } else {
+    asm volatile("shfl.sync.bfly.b32 %0, %1, 0x1, 31, -1;" : "=r"(zeros[T]) : "r"(-T));
+  }
+}
+
+KERNEL(barriers_that_reduce) {
+  out[T] = __syncthreads_count(T % 3 == 0) * 100 + __syncthreads_and(T < 64) * 10 + __syncthreads_or(T == 69);
+}
+
+KERNEL(a_wait_that_gives_up) {
+  int tries = 0;
+  while (!*(volatile int *)zeros && tries < 5000) tries++;
+  long long start = clock64();
+  while (clock64() - start < 1000000) {}
+  zeros[1] = tries;
+}
+
+// What cooperative_groups does for `grid.sync()`.
+__device__ void synchronize_grid() {
+  unsigned high, low, before, now;
+  asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
+  unsigned *arrivals = (unsigned *)((unsigned long long)high << 32 | low) + 1;
+  __syncthreads();
+  if (T == 0) {
+    unsigned share = B == 0 ? 0x80000000 - (gridDim.x - 1) : 1;
+    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(share) : "memory");
+    do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
+    while ((int)(before ^ now) >= 0);
+  }
+  __syncthreads();
+}
+
+KERNEL(a_rotation_across_a_cooperative_grid) {
+  int value = I;
+  for (int round = 0; round < 3; round++) {
+    out[I] = value;
+    synchronize_grid();
+    value = out[(I + 100) % (gridDim.x * blockDim.x)];
+    synchronize_grid();
+  }
+  out[I] = value;
+}

@@ -1,0 +1,9 @@
+//! The engine, through its public interface.
+
+mod bench;
+mod checks;
+mod language;
+mod memory;
+mod parser;
+mod reports;
+mod scheduling;

@@ -1,0 +1,76 @@
+//! Residency, cooperative launches, and blocks that run in parallel.
+
+use twinhal_ptx::{Checks, ErrorKind, FindingKind};
+
+use crate::bench::{Bench, LANGUAGE, SYNCHRONIZATION};
+
+/// A device on which eight small blocks fit at once.
+fn small_device() -> Bench {
+    let mut bench = Bench::new(SYNCHRONIZATION.ptx);
+    (bench.options.limits.multiprocessors, bench.options.limits.blocks_per_multiprocessor) = (2, 4);
+    bench
+}
+
+#[test]
+fn blocks_can_wait_for_any_that_is_resident() {
+    let mut bench = small_device();
+    bench.run("a_wait_for_the_last_block", 8, 64);
+    assert_eq!(bench.read(bench.zeros, 1), [1]);
+}
+
+#[test]
+fn waiting_for_a_block_that_cannot_start_is_a_deadlock() {
+    let findings = small_device().launch("a_wait_for_the_last_block", 9, 64).findings;
+    assert_eq!(findings[0].kind, FindingKind::Deadlock);
+    assert!(findings[0].detail.contains("1 blocks have not started"), "{}", findings[0]);
+}
+
+#[test]
+fn a_cooperative_grid_synchronizes() {
+    let mut bench = small_device();
+    bench.cooperative = true;
+    bench.run("a_rotation_across_a_cooperative_grid", 8, 64).expect_out(512, |i| (i + 300) % 512);
+}
+
+#[test]
+fn a_cooperative_grid_must_fit_on_the_device() {
+    let mut bench = small_device();
+    bench.cooperative = true;
+    let error = bench.try_launch("a_rotation_across_a_cooperative_grid", 9, 64).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidLaunch);
+}
+
+#[test]
+fn a_large_grid_gives_every_result_and_prints_in_order() {
+    let mut bench = Bench::new(LANGUAGE.ptx);
+    let outcome = bench.launch("block_sums", 3000, 256);
+    assert_eq!((&outcome.findings[..], &*outcome.output), (&[][..], "999 1999 2999 "));
+    bench.expect_out(3000, |block| (0..256).map(|t| (block * 256 + t) % 4096).sum());
+}
+
+#[test]
+fn a_racy_kernel_gives_the_same_results_and_findings_every_time() {
+    for checks in [Checks::NONE, Checks::ALL] {
+        let attempt = || {
+            let mut bench = Bench::new(LANGUAGE.ptx);
+            (bench.options.checks, bench.options.collect) = (checks, true);
+            (bench.launch("lost_updates", 2000, 32), bench.read(bench.zeros, 32))
+        };
+        let first = attempt();
+        assert_eq!(first.0.findings.is_empty(), checks == Checks::NONE);
+        (0..4).for_each(|_| assert_eq!(attempt(), first));
+    }
+}
+
+#[test]
+fn the_history_of_the_race_check_counts_against_the_limit_on_host_memory() {
+    let attempt = |checks| {
+        let mut bench = Bench::new(LANGUAGE.ptx);
+        bench.memory.write(bench.out, &[0; 16384]).unwrap();
+        bench.memory.set_host_limit(bench.memory.host_bytes() + 24_000);
+        bench.options.checks = checks;
+        bench.try_launch("block_sums", 4096, 256).map(drop).map_err(|error| error.kind())
+    };
+    assert_eq!(attempt(Checks::NONE), Ok(()));
+    assert_eq!(attempt(Checks::ALL), Err(ErrorKind::OutOfMemory));
+}
