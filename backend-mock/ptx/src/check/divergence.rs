@@ -15,18 +15,21 @@ pub(crate) struct Trail {
     places: Column,
     /// The lanes for which that was a store that the compiler may have merged from several paths.
     merged: LaneMask,
+    /// The lanes that have used shared memory, and so are not bystanders.
+    sharing: LaneMask,
 }
 
 impl Trail {
     #[inline(always)]
-    pub(crate) fn mark(&mut self, lanes: LaneMask, pc: Pc, merged: bool) {
+    pub(crate) fn mark(&mut self, lanes: LaneMask, pc: Pc, merged: bool, shared: bool) {
+        self.sharing |= if shared { lanes } else { LaneMask::NONE };
         self.places.blend(&Column::splat(pc), lanes);
         self.merged = if merged { self.merged | lanes } else { self.merged - lanes };
     }
 
     /// The lanes whose last store does not show which path they took.
     pub(crate) fn ambiguous(&self) -> LaneMask {
-        self.merged
+        self.merged - self.sharing
     }
 }
 

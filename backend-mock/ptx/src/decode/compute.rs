@@ -7,21 +7,23 @@ use rustc_hash::FxHashMap;
 use super::Decoded;
 use super::function::Decoder;
 use super::instruction::{finish, miscounted, unknown};
-use super::operand::{Fit, Value};
+use super::operand::Fit;
 use crate::alu;
 use crate::isa::{Mnemonic, Operands, Operation, Rejection, Selector, Spread};
 use crate::lanes::{Shape, Slot};
 use crate::program::{CARRY, Op, Role};
-use crate::syntax::{Literal, Operand};
+use crate::syntax::Operand;
 
 /// The number of an instruction's operands, and whether the first is a pair.
 type Form = (usize, bool);
+
+type Known = (Arc<Operation>, Role);
 
 /// The operations made so far. A module has few distinct mnemonics, however long it is.
 #[derive(Debug)]
 pub(super) struct Operations {
     /// By mnemonic.
-    known: FxHashMap<Box<str>, Vec<(Form, Arc<Operation>)>>,
+    known: FxHashMap<Box<str>, Vec<(Form, Known)>>,
     /// The copies of one column and of two.
     copies: [Arc<Operation>; 2],
 }
@@ -35,19 +37,19 @@ impl Default for Operations {
 }
 
 impl Operations {
-    fn get(&mut self, text: &str, mnemonic: &mut Mnemonic<'_>) -> Decoded<Arc<Operation>> {
+    fn get(&mut self, text: &str, mnemonic: &mut Mnemonic<'_>) -> Decoded<Known> {
         let form = (mnemonic.operands, mnemonic.paired);
         let reusable = mnemonic.selectors.is_empty();
         let forms = self.known.get(text).filter(|_| reusable);
-        if let Some((_, operation)) = forms.into_iter().flatten().find(|known| known.0 == form) {
-            return Ok(Arc::clone(operation));
+        if let Some((_, known)) = forms.into_iter().flatten().find(|known| known.0 == form) {
+            return Ok(known.clone());
         }
         let decoded = alu::decode(mnemonic).transpose().ok_or_else(|| unknown(mnemonic.opcode))?;
-        let operation = Arc::new(finish(decoded, mnemonic)?);
+        let known = (Arc::new(finish(decoded, mnemonic)?), role(text, mnemonic.opcode));
         if reusable {
-            self.known.entry(text.into()).or_default().push((form, Arc::clone(&operation)));
+            self.known.entry(text.into()).or_default().push((form, known.clone()));
         }
-        Ok(operation)
+        Ok(known)
     }
 }
 
@@ -58,11 +60,9 @@ impl Decoder<'_, '_> {
         mnemonic: &mut Mnemonic<'t>,
         operands: &'t [Operand<'t>],
     ) -> Decoded {
-        let role = role(text, mnemonic.opcode);
         let fit = if mnemonic.opcode == "cvt" { Fit::Loose } else { Fit::Exact };
-        let takes_floats = takes_only_floats(text, mnemonic.opcode);
         let undecorated = take_selectors(mnemonic, operands);
-        let operation = self.module.operations.get(text, mnemonic)?;
+        let (operation, role) = self.module.operations.get(text, mnemonic)?;
 
         let (destinations, sources) = match undecorated.as_deref().unwrap_or(operands) {
             [Operand::Pair(pair), sources @ ..] => (&pair[..], sources),
@@ -82,9 +82,6 @@ impl Decoder<'_, '_> {
             explicit(&mut slots.arguments, operation.arguments).zip(sources)
         {
             let value = self.value(source)?;
-            if takes_floats && shape != Shape::Predicate && is_integer(value) {
-                return Err(Rejection::invalid("expected a floating-point constant"));
-            }
             *slot = self.read(value, shape.bits(), fit)?;
         }
         let mut wider = None;
@@ -105,8 +102,7 @@ impl Decoder<'_, '_> {
     /// Emits the instruction `text` as one step of a more complex one.
     pub(super) fn step(&mut self, text: &str, result: Slot, arguments: &[Slot]) -> Decoded {
         let mnemonic = &mut Mnemonic::new(text, arguments.len() + 1, false);
-        let role = role(text, mnemonic.opcode);
-        let operation = self.module.operations.get(text, mnemonic)?;
+        let (operation, role) = self.module.operations.get(text, mnemonic)?;
         self.emit_operation(operation, role, result, arguments);
         Ok(())
     }
@@ -150,14 +146,6 @@ fn role(text: &str, opcode: &str) -> Role {
         "selp" => Role::Select,
         _ => Role::Other,
     }
-}
-
-fn takes_only_floats(text: &str, opcode: &str) -> bool {
-    (text.ends_with(".f32") || text.ends_with(".f64")) && opcode != "slct"
-}
-
-pub(super) fn is_integer(value: Value) -> bool {
-    matches!(value, Value::Literal(Literal::Signed(_) | Literal::Unsigned(_)))
 }
 
 /// Moves the signs and suffixes of a video instruction's operands into its mnemonic, and gives the

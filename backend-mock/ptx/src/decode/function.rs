@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::class::Class;
 use super::names::{Extent, RegisterName, Symbol};
 use super::{ModuleScope, unsupported};
 use crate::error::{Error, Result};
@@ -29,6 +30,8 @@ pub(super) struct Decoder<'m, 'a> {
     pub body: Body,
     /// The guard of the instruction being decoded, which all of its steps share.
     pub guard: Option<Guard>,
+    /// What its operands must be.
+    pub class: Option<Class>,
     origin: Origin,
     /// Where each label is, by its number.
     labels: Vec<Pc>,
@@ -53,6 +56,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
             is_kernel: function.is_kernel,
             body: Body { owners: (0..IMPLICIT_COLUMNS as u32).collect(), ..Body::default() },
             guard: None,
+            class: None,
             origin: Origin { ptx_line: function.line, source: None },
             labels: Vec::new(),
             registers: FxHashMap::default(),
@@ -215,7 +219,12 @@ impl<'m, 'a> Decoder<'m, 'a> {
 
     fn declare_register(&mut self, variable: &Variable<'a>) -> Result<RegisterName> {
         let (bits, vector) = (variable.element.bits(), variable.vector);
-        let name = RegisterName { key: (self.declarations.len() as u32, 0), bits, vector };
+        let name = RegisterName {
+            key: (self.declarations.len() as u32, 0),
+            bits,
+            vector,
+            class: Class::of(variable.element),
+        };
         self.declarations.push((variable.name.into(), variable.family.is_some()));
         let key = (variable.name, variable.family.is_some());
         (self.module.names.declare(key, Symbol::Register(name), variable.family.unwrap_or(0)))

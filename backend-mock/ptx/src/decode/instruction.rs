@@ -1,6 +1,7 @@
 //! Sends each instruction to the decoder of its family.
 
 use super::Decoded;
+use super::class::Class;
 use super::function::Decoder;
 use crate::isa::{Mnemonic, Rejection};
 use crate::program::{Guard, Op};
@@ -45,7 +46,7 @@ const LATER_MODIFIERS: &[&str] = &[
 impl<'a> Decoder<'_, 'a> {
     pub(super) fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Decoded {
         let Instruction { guard, mnemonic: text, operands, .. } = instruction;
-        self.guard = None;
+        (self.guard, self.class) = (None, None);
         if let Some((name, negated)) = *guard {
             self.guard = Some(Guard { predicate: self.predicate(&Operand::Name(name))?, negated });
         }
@@ -55,6 +56,7 @@ impl<'a> Decoder<'_, 'a> {
         if oldest > self.module.architecture {
             return Err(Rejection::invalid(format!("it needs `.target sm_{oldest}` or later")));
         }
+        self.class = Class::of_instruction(text, mnemonic.opcode);
         let family: fn(&mut Self, &mut Mnemonic<'_>, &[Operand<'_>]) -> Decoded =
             match mnemonic.opcode {
                 "mov" => Self::mov,

@@ -1,6 +1,7 @@
 //! Loads and stores, and the modifiers and addresses that all memory instructions share.
 
 use super::Decoded;
+use super::class::Class;
 use super::function::Decoder;
 use super::instruction::{exactly, miscounted};
 use super::names::{Extent, Symbol};
@@ -198,12 +199,20 @@ impl Decoder<'_, '_> {
         }
         let space = stated.or(declared);
         let short = matches!(space, Some(Space::Shared | Space::Local | Space::Parameter));
+        // An address is an integer, whatever it points to.
+        let class = self.class.replace(Class::Integer);
         let value = if name.is_empty() {
             Value::Uniform(Uniform::Literal(0))
         } else {
             self.named(name, 0)?
         };
+        self.class = class;
         let (base, wide, offset) = match value {
+            Value::Register(Register { bits: 32, .. })
+                if self.module.wide_addresses && matches!(space, None | Some(Space::Global)) =>
+            {
+                return Err(Rejection::invalid("a global or generic address needs 64 bits"));
+            }
             Value::InFrame(start) => (FRAME, false, start.wrapping_add(offset)),
             Value::Register(Register { slot, bits: bits @ (32 | 64) }) => {
                 (slot, bits == 64 && !short, offset)

@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod atomic;
+mod class;
 mod compute;
 mod control;
 mod function;
@@ -31,6 +32,7 @@ type Decoded<T = ()> = Result<T, Rejection>;
 #[derive(Debug, Default)]
 struct ModuleScope<'a> {
     architecture: u32,
+    wide_addresses: bool,
     program: Program,
     names: Names<'a>,
     operations: Operations,
@@ -39,7 +41,11 @@ struct ModuleScope<'a> {
 }
 
 pub(crate) fn decode(module: &syntax::Module<'_>) -> Result<Program> {
-    let mut scope = ModuleScope { architecture: module.architecture, ..ModuleScope::default() };
+    let mut scope = ModuleScope {
+        architecture: module.architecture,
+        wide_addresses: module.wide_addresses,
+        ..ModuleScope::default()
+    };
     scope.program.lines.files = module.files.iter().cloned().collect();
     let indices: Vec<usize> = (module.functions.iter())
         .map(|function| scope.declare_function(function))

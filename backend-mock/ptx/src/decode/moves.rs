@@ -1,12 +1,11 @@
 //! `mov`, the packing and unpacking that it shares with memory instructions, and `cvta`.
 
 use super::Decoded;
-use super::compute::is_integer;
 use super::function::Decoder;
 use super::instruction::exactly;
 use super::memory::{take_space, take_vector};
 use super::operand::{Fit, Register, Value, columns};
-use crate::isa::{Mnemonic, Rejection, Type};
+use crate::isa::{Mnemonic, Rejection};
 use crate::lanes::Slot;
 use crate::memory::GLOBAL_START;
 use crate::program::window;
@@ -19,9 +18,6 @@ impl Decoder<'_, '_> {
         let (count, element) = (take_vector(mnemonic), mnemonic.take_type()?);
         let bits = element.bits();
         let (to, from) = (self.values(to)?, self.values(from)?);
-        if matches!(element, Type::F32 | Type::F64) && from.iter().copied().any(is_integer) {
-            return Err(Rejection::invalid("expected a floating-point constant"));
-        }
         match (count, &to[..], &from[..]) {
             (1, &[to], &[from]) => {
                 let from = self.read(from, bits, Fit::Exact)?;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::class::Class;
 use crate::program::{Item, Pc};
 
 #[derive(Clone, Debug)]
@@ -33,6 +34,7 @@ pub(super) struct RegisterName {
     pub key: (u32, u32),
     pub bits: u32,
     pub vector: u32,
+    pub class: Option<Class>,
 }
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! Turns operands into slots, checking that they have the width that the instruction needs.
 
 use super::Decoded;
+use super::class::{Class, mismatch};
 use super::function::Decoder;
 use super::names::Symbol;
 use super::special::{self, SpecialRegister};
@@ -86,6 +87,11 @@ impl Decoder<'_, '_> {
                 return Ok(Value::Uniform(Uniform::Literal(address.wrapping_add_signed(offset))));
             }
             Ok(Symbol::Register(register)) if register.vector == 1 => {
+                if let Some(found) =
+                    register.class.filter(|&found| self.class.is_some_and(|class| class != found))
+                {
+                    return Err(mismatch(found));
+                }
                 Value::Register(Register { slot: self.slot_of(register), bits: register.bits })
             }
             Ok(_) => return Err(Rejection::invalid(format!("`{name:.200}` is not a scalar"))),
@@ -160,6 +166,12 @@ impl Decoder<'_, '_> {
     pub(super) fn read(&mut self, value: Value, bits: u32, fit: Fit) -> Decoded<Slot> {
         match value {
             Value::Register(register) => fitted(register, bits, fit).map(|register| register.slot),
+            Value::Literal(literal)
+                if bits > 1
+                    && self.class.is_some_and(|class| class != Class::of_literal(literal)) =>
+            {
+                Err(mismatch(Class::of_literal(literal)))
+            }
             Value::Literal(literal) => match literal.encode(bits) {
                 Some(encoded) => Ok(self.literal(encoded, bits)),
                 None => Err(Rejection::invalid("a floating-point constant does not fit here")),

@@ -2,7 +2,7 @@
 
 use super::Decoded;
 use crate::isa::Rejection;
-use crate::program::{Special, Uniform};
+use crate::program::{RESERVED_SHARED, Special, Uniform};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum SpecialRegister {
@@ -30,6 +30,7 @@ pub(super) fn scalar(name: &str) -> Option<Decoded<SpecialRegister>> {
     let varying = |register| SpecialRegister::Varying(register, 0);
     let lanes = |below, own, above| varying(Special::LaneMask { below, own, above });
     let uniform = SpecialRegister::Uniform;
+    let reserved = |address| uniform(Uniform::ReservedShared(address));
     let numbered = |prefix: &str, count: u32| {
         name.strip_prefix(prefix).and_then(|n| n.parse().ok()).is_some_and(|n: u32| n < count)
     };
@@ -49,6 +50,11 @@ pub(super) fn scalar(name: &str) -> Option<Decoded<SpecialRegister>> {
         "%nsmid" => uniform(Uniform::Multiprocessors),
         "%dynamic_smem_size" => uniform(Uniform::DynamicSharedBytes),
         "%total_smem_size" => uniform(Uniform::TotalSharedBytes),
+        "%reserved_smem_offset_begin" | "%reserved_smem_offset_0" => {
+            reserved(RESERVED_SHARED.start)
+        }
+        "%reserved_smem_offset_1" => reserved(RESERVED_SHARED.end / 2),
+        "%reserved_smem_offset_end" | "%reserved_smem_offset_cap" => reserved(RESERVED_SHARED.end),
         "%envreg1" => uniform(Uniform::GridWorkspace { upper: true }),
         "%envreg2" => uniform(Uniform::GridWorkspace { upper: false }),
         _ if numbered("%envreg", 32) => uniform(Uniform::Literal(0)),
@@ -64,7 +70,6 @@ const NOT_SIMULATED: &[&str] = &[
     "%cluster",
     "%nclusterid",
     "%is_explicit_cluster",
-    "%reserved_smem_offset",
     "%aggr_smem_size",
     "%current_graph_exec",
     "%pm0_64",

@@ -307,7 +307,12 @@ impl Turn<'_, '_, '_> {
             span.space == Space::Shared || span.space == Space::Global && effect != Effect::Read;
         if self.context.options.checks.synchronization && is_visible {
             let merged = kernel.sites[access.site as usize].purpose.merged;
-            self.warp.trail.mark(span.lanes, self.path.outermost_pc(), merged);
+            self.warp.trail.mark(
+                span.lanes,
+                self.path.outermost_pc(),
+                merged,
+                span.space == Space::Shared,
+            );
         }
         if self.block.races.is_none() || admitted.mutability == Mutability::Fixed {
             return Ok(());

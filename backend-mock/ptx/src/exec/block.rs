@@ -58,6 +58,7 @@ impl Block {
         common.position = context.launch.grid.position(index).axes();
         common.shared.clear();
         common.shared.grow(context.shared_bytes / 4, options.seed, options.checks.unwritten);
+        common.shared.zero(context.kernel.shared.reserved.clone());
         common.mbarriers.clear();
         if options.checks.races {
             common.races.get_or_insert_default().restart(index, warps, context.shared_bytes);
@@ -123,10 +124,11 @@ impl Block {
         path.actor(action, self.common.index, warp * WARP + path.lanes.lowest())
     }
 
-    /// A thread to blame for a block that does not end: one that is not blocked, if there is any.
+    /// A thread to blame for a block that does not end: the furthest behind of those that can run.
     pub(super) fn running_thread(&self) -> Actor {
-        let (warp, path) = (self.paths().min_by_key(|(_, path)| !path.state.can_run()))
-            .expect("a resident block has a thread");
+        let (warp, path) =
+            (self.paths().min_by_key(|(_, path)| (!path.state.can_run(), path.outermost_pc())))
+                .expect("a resident block has a thread");
         self.actor(warp, path, "loop")
     }
 

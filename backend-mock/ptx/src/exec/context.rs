@@ -50,7 +50,7 @@ impl<'a> Context<'a> {
         let threads = launch.block.count() as usize;
         let shared_bytes = kernel.shared.static_bytes as u32 + launch.dynamic_shared_bytes;
         let evaluate = |value| match value {
-            Uniform::Literal(value) => value,
+            Uniform::Literal(value) | Uniform::ReservedShared(value) => value,
             Uniform::Address(Item::Function(index), offset) => {
                 function_address(index).wrapping_add_signed(offset)
             }
@@ -181,7 +181,14 @@ fn regions<'a>(
     });
     // What has been freed grants nothing.
     let live = views.chain(global).filter(|region| allocations.holds(&region.range));
-    shared.chain(live).collect()
+    let reserved = (!kernel.shared.reserved.is_empty()).then(|| Region {
+        name: "reserved",
+        space: Space::Shared,
+        range: kernel.shared.reserved.clone(),
+        writable: true,
+        root: None,
+    });
+    shared.chain(reserved).chain(live).collect()
 }
 
 fn thread_ids(launch: &Launch<'_>, threads: usize) -> Vec<[Column; 3]> {

@@ -132,7 +132,7 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
         if let Some(Guard { predicate, negated }) = *guard {
             let values = self.read(predicate);
             let holds = LaneMask::from_fn(|lane| values.0[lane] & 1 != 0);
-lanes = if negated { lanes - holds } else { lanes & holds };
+            lanes = if negated { lanes - holds } else { lanes & holds };
             if !self.warp.registers.taints.is_empty() && !matches!(op, Op::Compute { .. }) {
                 self.require_defined(predicate, 1, self.path.lanes, "branch")?;
             }

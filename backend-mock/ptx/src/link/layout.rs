@@ -21,7 +21,11 @@ pub(super) fn put_in_order(code: &mut Vec<Instruction>) {
         places[start] = ordered.len() as Pc;
         ordered.extend_from_slice(&code[start..end]);
         if code[end - 1].falls_through() && order.get(position + 1) != Some(&(block + 1)) {
-            ordered.push(Instruction { guard: None, op: Op::Branch(end as Pc), origin: code[end - 1].origin });
+            ordered.push(Instruction {
+                guard: None,
+                op: Op::Branch(end as Pc),
+                origin: code[end - 1].origin,
+            });
         }
     }
     for target in ordered.iter_mut().flat_map(|instruction| instruction.op.targets_mut()) {

@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lanes::Slot;
 use crate::program::{
     Access, AtomicKind, Body, Callee, Constant, FrameLayout, Instruction, Item, NamedRegister, Op,
-    Pc, Program, Scope, Uniform,
+    Pc, Program, RESERVED_SHARED, Scope, Uniform,
 };
 use crate::report::Space;
 
@@ -86,6 +86,13 @@ impl Linked {
                 let message = format!("the kernel has more than {MOST_INSTRUCTIONS} instructions");
                 return Err(refusal(program.functions[kernel].line, message));
             }
+        }
+        if linked
+            .constants
+            .iter()
+            .any(|constant| matches!(constant.value, Uniform::ReservedShared(_)))
+        {
+            linked.shared.reserved = RESERVED_SHARED;
         }
         let swaps =
             |op: &Op| matches!(op, Op::Atomic(atomic) if atomic.kind == AtomicKind::CompareAndSwap);

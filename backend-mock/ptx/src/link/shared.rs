@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use crate::program::Program;
-
-/// The GPU keeps the first kilobyte for itself, so no variable has a null address.
-const START: u64 = 1024;
+use crate::program::{Program, RESERVED_SHARED};
 
 /// The unused bytes between variables, so that a short overrun lands in no other.
 const GAP: u64 = 128;
@@ -15,7 +12,8 @@ pub(crate) struct SharedLayout {
     /// Each variable's index in the program and its addresses, in order of index. A dynamic array's
     /// range is empty, as its length comes with the launch.
     pub variables: Vec<(usize, Range<u64>)>,
-    pub dynamic_start: u64,
+    /// The system's part, which starts as zeros, or nothing if the kernel does not ask where it is.
+    pub reserved: Range<u64>,
     /// What the variables take on the GPU, where they have no gaps between them.
     pub static_bytes: u64,
 }
@@ -23,7 +21,7 @@ pub(crate) struct SharedLayout {
 impl SharedLayout {
     pub(super) fn new(program: &Program, indices: &[usize]) -> Self {
         let mut layout = Self::default();
-        let mut end = START;
+        let mut end = RESERVED_SHARED.end;
         let (dynamic, fixed): (Vec<usize>, Vec<usize>) =
             indices.iter().partition(|&&index| program.variables[index].external);
         for index in fixed {
@@ -36,7 +34,6 @@ impl SharedLayout {
         }
         let alignments = dynamic.iter().map(|&index| program.variables[index].alignment);
         let start = end.next_multiple_of(alignments.map(u64::from).fold(GAP, u64::max));
-        layout.dynamic_start = start;
         layout.variables.extend(dynamic.into_iter().map(|index| (index, start..start)));
         layout.variables.sort_unstable_by_key(|&(index, _)| index);
         layout

@@ -53,13 +53,18 @@ impl Draft {
         let place = match self.index.get_mut(&group) {
             Some(places) => &mut places[line],
             None => {
-                let start = if self.edits.is_empty() { group } else { self.extent.start.min(group) };
+                let start =
+                    if self.edits.is_empty() { group } else { self.extent.start.min(group) };
                 self.extent = start..self.extent.end.max(group + 1);
                 &mut self.index.entry(group).or_default()[line]
             }
         };
         let place = *place.get_or_insert_with(|| {
-            self.edits.push(Edit { line: Line::ZERO, written: 0, address: address - offset as u64 });
+            self.edits.push(Edit {
+                line: Line::ZERO,
+                written: 0,
+                address: address - offset as u64,
+            });
             if let Some(edit) = self.edits.last_mut().filter(|_| bytes.len() < LINE) {
                 let mut spare = Line::ZERO;
                 edit.line.clone_from(pages.line(address, &mut spare));
@@ -72,7 +77,8 @@ impl Draft {
     }
 
     pub(crate) fn host_bytes(&self) -> u64 {
-        (self.edits.len() * size_of::<Edit>() + self.index.len() * size_of::<(u64, [u32; GROUP])>()) as u64
+        (self.edits.len() * size_of::<Edit>() + self.index.len() * size_of::<(u64, [u32; GROUP])>())
+            as u64
     }
 
     /// Writes the draft to `pages`, which leaves it empty.

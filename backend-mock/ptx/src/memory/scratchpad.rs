@@ -1,5 +1,7 @@
 //! Small, dense memories: a block's shared memory, a warp's stacks and a launch's parameters.
 
+use std::ops::Range;
+
 use super::span::{Payload, Span};
 use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::report::Space;
@@ -42,6 +44,16 @@ impl Scratchpad {
             self.words.extend((self.words.len() as u32..length as u32).map(garbage));
             self.undefined.resize(if tracked { length } else { 0 }, u32::MAX);
         });
+    }
+
+    /// Writes zeros to whole words.
+    pub(crate) fn zero(&mut self, bytes: Range<u64>) {
+        for plane in [&mut self.words, &mut self.undefined] {
+            plane
+                .get_mut(bytes.start as usize / 4..bytes.end as usize / 4)
+                .unwrap_or_default()
+                .fill(0);
+        }
     }
 
     /// Makes one lane's local memory between two addresses unwritten again.
@@ -165,14 +177,23 @@ impl<'a> Places<'a> {
 /// In a tile, each run of eight lanes tends to read either one word or eight that are side by side.
 #[inline(always)]
 fn gather(plane: &[u32], offsets: &Column, into: &mut Column) {
-    for (words, offsets) in into.0.as_chunks_mut::<8>().0.iter_mut().zip(offsets.0.as_chunks::<8>().0) {
+    for (words, offsets) in
+        into.0.as_chunks_mut::<8>().0.iter_mut().zip(offsets.0.as_chunks::<8>().0)
+    {
         let (first, stride) = (offsets[0], offsets[1].wrapping_sub(offsets[0]));
         let steps = &RUNS[usize::from(stride != 0)];
-        let is_run = offsets.iter().zip(steps).fold(0, |strays, (offset, step)| strays | offset.wrapping_sub(*step) ^ first) == 0;
+        let is_run = offsets
+            .iter()
+            .zip(steps)
+            .fold(0, |strays, (offset, step)| strays | offset.wrapping_sub(*step) ^ first)
+            == 0;
         match plane[first as usize / 4..].first_chunk::<8>() {
             Some(run) if is_run && stride != 0 => *words = *run,
             Some(run) if is_run => *words = [run[0]; 8],
-            _ => words.iter_mut().zip(offsets).for_each(|(word, &offset)| *word = plane[offset as usize / 4]),
+            _ => words
+                .iter_mut()
+                .zip(offsets)
+                .for_each(|(word, &offset)| *word = plane[offset as usize / 4]),
         }
     }
 }

@@ -28,6 +28,9 @@ pub(crate) const CARRY: Slot = Slot::register(2);
 /// The number of columns above, which every function has.
 pub(crate) const IMPLICIT_COLUMNS: usize = 3;
 
+/// The shared memory below a kernel's own, where cooperative groups keep their scratch space.
+pub(crate) const RESERVED_SHARED: Range<u64> = 64..1024;
+
 /// The upper halves of the generic addresses of what is not in global memory.
 pub(crate) mod window {
     pub(crate) const SHARED: u32 = 0x10;
@@ -144,6 +147,8 @@ pub(crate) enum Uniform {
     Multiprocessors,
     DynamicSharedBytes,
     TotalSharedBytes,
+    /// An address in [`RESERVED_SHARED`].
+    ReservedShared(u64),
     /// The upper or lower half of the address of the workspace that `grid.sync()` counts in.
     GridWorkspace {
         upper: bool,

@@ -161,3 +161,9 @@ fn a_launch_that_does_not_fit_the_kernel_is_refused() {
         assert!(error.message().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn reserved_shared_memory_starts_as_zeros() {
+    let body = "mov.u32 %r0, %reserved_smem_offset_1; atom.shared.add.u32 %r1, [%r0 + 8], 2; st.u32 [%out], %r1;";
+    run_ptx("", body).expect_out(32, |t| 2 * t);
+}

@@ -69,7 +69,10 @@ fn what_is_computed_from_unwritten_memory_is_unwritten() {
 #[test]
 fn a_failed_assertion_gives_its_condition() {
     let finding = &Bench::new(SYNCHRONIZATION.ptx).launch("a_failed_assertion", 1, 32).findings[0];
-    assert!(finding.detail.contains("in[T] != 5") && finding.event.thread.x == 5, "{finding}");
+    assert!(
+        finding.detail.contains("] != 5` is false") && finding.event.thread.x == 5,
+        "{finding}"
+    );
 }
 
 #[test]
@@ -126,4 +129,11 @@ fn a_fault_cannot_be_allowed_or_switched_off() {
         (vec![Allow::Kernel("a_null_pointer".into())], Checks::NONE);
     assert_eq!(kinds(&mut bench, "a_null_pointer"), [FindingKind::IllegalAddress]);
     assert_eq!(kinds(&mut bench, "a_write_from_one_view_into_the_next"), []);
+}
+
+#[test]
+fn an_endless_loop_is_blamed_on_a_lane_that_is_in_it() {
+    let body = "setp.eq.u32 %p0, %t, 12;\nLOOP: @%p0 bra LOOP;\nret;";
+    let event = &Bench::new(&module_around("", body)).launch("test", 1, 32).findings[0].event;
+    assert_eq!((event.thread.x, event.location.line), (12, 11));
 }

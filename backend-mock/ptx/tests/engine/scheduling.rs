@@ -1,8 +1,8 @@
 //! Residency, cooperative launches, and blocks that run in parallel.
 
-use twinhal_ptx::{Checks, ErrorKind, FindingKind};
+use twinhal_ptx::{Checks, ErrorKind, FindingKind, Launch, View};
 
-use crate::bench::{Bench, LANGUAGE, SYNCHRONIZATION};
+use crate::bench::{Bench, LANGUAGE, SYNCHRONIZATION, module_around};
 
 /// A device on which eight small blocks fit at once.
 fn small_device() -> Bench {
@@ -64,12 +64,20 @@ fn a_racy_kernel_gives_the_same_results_and_findings_every_time() {
 
 #[test]
 fn the_history_of_the_race_check_counts_against_the_limit_on_host_memory() {
+    const SIZE: u64 = 1 << 20;
     let attempt = |checks| {
-        let mut bench = Bench::new(LANGUAGE.ptx);
-        bench.memory.write(bench.out, &[0; 16384]).unwrap();
-        bench.memory.set_host_limit(bench.memory.host_bytes() + 24_000);
+        let body =
+            "mov.u32 %r0, %ctaid.x; mad.wide.u32 %out, %r0, 128, %out; st.global.u32 [%out], 1;";
+        let mut bench = Bench::new(&module_around("", body));
+        let out = bench.memory.allocate(SIZE, "out").unwrap();
+        bench.memory.write(out, &vec![0; SIZE as usize]).unwrap();
+        bench.memory.set_host_limit(bench.memory.host_bytes() + SIZE / 2);
         bench.options.checks = checks;
-        bench.try_launch("block_sums", 4096, 256).map(drop).map_err(|error| error.kind())
+        let (parameters, views) = ([out.to_le_bytes(); 3], [View::new("out", out, SIZE, true)]);
+        let launch = Launch::new(SIZE as u32 / 128, 32, parameters.as_flattened(), &views);
+        let kernel = bench.module.kernel("test").unwrap();
+        let outcome = bench.instance.launch(&mut bench.memory, &kernel, &launch, &bench.options);
+        outcome.map(drop).map_err(|error| error.kind())
     };
     assert_eq!(attempt(Checks::NONE), Ok(()));
     assert_eq!(attempt(Checks::ALL), Err(ErrorKind::OutOfMemory));
