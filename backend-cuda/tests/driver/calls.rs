@@ -18,6 +18,7 @@ pub(crate) const SCENARIOS: &[Scenario] = scenarios![
     a_fault_drops_pending_host_functions_and_ends_all_calls,
     a_module_is_unloaded_only_when_every_stream_is_idle,
     nothing_is_unloaded_while_a_host_function_is_due,
+    with_dumps_on_the_first_wait_after_kernels_gets_a_witness,
     events_and_staging_memory_are_reused,
     a_launch_is_two_driver_calls_and_no_allocation,
     handles_left_in_a_static_do_not_spoil_the_exit,
@@ -110,6 +111,29 @@ fn nothing_is_unloaded_while_a_host_function_is_due(fake: &Fake) -> Result<()> {
     device.stream()?.call_host(|| {})?;
     drop(device.load(PTX)?);
     assert_eq!(fake.calls(c"cuModuleUnload"), 0);
+    Ok(())
+}
+
+fn with_dumps_on_the_first_wait_after_kernels_gets_a_witness(fake: &Fake) -> Result<()> {
+    // SAFETY: this process has one thread.
+    unsafe { std::env::set_var("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1") };
+    let device = Cuda::new().open(0)?;
+    let (stream, kernel) = (device.stream()?, touch(&device)?);
+    let data = stream.alloc(1)?;
+    let waits: [&dyn Fn() -> Result<()>; 4] = [
+        &|| stream.synchronize(),
+        &|| stream.is_done().map(drop),
+        &|| stream.record().map(drop),
+        &|| stream.download(&data).map(drop),
+    ];
+    for (round, wait) in (1..).zip(waits) {
+        stream.launch(&kernel, Launch::linear(1), (&data,))?;
+        wait().and_then(|()| wait())?;
+        assert_eq!(
+            [c"cuLaunchKernel", c"cuLaunchHostFunc"].map(|f| fake.calls(f)),
+            [2 * round, round]
+        );
+    }
     Ok(())
 }
 

@@ -75,6 +75,9 @@ unsafe fn dispatch(name: &'static str, [a, b, c, d]: [usize; 4]) -> i32 {
         "cuMemcpyHtoDAsync_v2" | "cuMemcpyDtoHAsync_v2" | "cuMemcpyDtoDAsync_v2" => {
             (a as *mut u8).copy_from(b as *const u8, c);
         }
+        "cuCoredumpGetAttribute" => {
+            *(b as *mut bool) = std::env::var_os("CUDA_ENABLE_COREDUMP_ON_EXCEPTION").is_some();
+        }
         // Every kernel has one parameter, a pointer.
         "cuFuncGetParamInfo" if b == 0 => (*(c as *mut usize), *(d as *mut usize)) = (0, 8),
         "cuFuncGetParamInfo" | "cuGetErrorName" | "cuGetErrorString" => return INVALID_VALUE,
