@@ -106,7 +106,7 @@ fn check_header(text: &str, device: &DeviceInfo) -> Result<()> {
     let mut words = words(text);
     match words.next() {
         Some(".version") => {}
-        None => return Err(invalid("the image is empty")),
+        None => return Err(invalid("the image is empty, or all comment")),
         Some(_) => {
             return Err(invalid("the image is not a cubin, nor PTX that starts with `.version`"));
         }
