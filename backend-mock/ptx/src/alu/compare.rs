@@ -49,6 +49,18 @@ impl Relation {
         self.0 & if a < b { LESS } else { not_less } != 0
     }
 
+    /// Every loop and bounds test is one of these, so each relation gets a loop of its own.
+    fn of_words<T: Lane + Ord>(self) -> Operation {
+        match [LESS, EQUAL, GREATER].map(|outcome| self.0 & outcome != 0) {
+            [true, false, false] => vector!(|a: T, b: T| a < b),
+            [true, true, false] => vector!(|a: T, b: T| a <= b),
+            [false, false, true] => vector!(|a: T, b: T| a > b),
+            [false, true, true] => vector!(|a: T, b: T| a >= b),
+            [false, true, false] => vector!(|a: T, b: T| a == b),
+            _ => vector!(|a: T, b: T| a != b),
+        }
+    }
+
     #[inline(always)]
     fn holds_of_floats<F: Float>(self, a: F, b: F, flush: bool) -> bool {
         self.holds(a.flushed_if(flush).to_host(), b.flushed_if(flush).to_host())
@@ -149,6 +161,8 @@ pub(super) fn set_predicate(mnemonic: &mut Mnemonic<'_>) -> Decoded {
                 vector!(|a: F, b: F| relation.holds_of_floats(a, b, flush))
             })
         }
+        _ if numeric(ty) == Type::S32 => relation.of_words::<i32>(),
+        _ if numeric(ty) == Type::U32 => relation.of_words::<u32>(),
         _ => {
             for_integer!(numeric(ty), |T| vector!(|a: T, b: T| relation.holds(a, b)))
         }

@@ -20,7 +20,13 @@ pub(crate) struct Region<'a> {
 }
 
 impl Region<'_> {
-    /// Shared addresses are below all others, so the space need not be compared.
+    #[inline(always)]
+    fn permits(&self, request: &Request) -> bool {
+        self.holds(&request.range)
+            && (self.writable || !request.writes)
+            && (self.space == Space::Shared) == request.shared
+    }
+
     #[inline(always)]
     fn holds(&self, range: &Range<u64>) -> bool {
         self.range.start <= range.start && range.end <= self.range.end
@@ -120,21 +126,19 @@ impl<'a> Bounds<'a> {
     /// Admits an access that lies inside one region that it may use.
     #[inline(always)]
     pub(crate) fn admit(&self, request: &Request) -> Option<Mutability> {
-        let permits = |(region, _): &&(Region<'_>, Mutability)| {
-            region.holds(&request.range)
-                && (region.writable || !request.writes)
-                && (region.space == Space::Shared) == request.shared
-        };
-        if let Some((_, mutability)) = self.sources(request.site).find(permits) {
-            return Some(*mutability);
-        }
-        if self.intended(request).is_some() {
+        let source = self.sources(request.site).find(|(region, _)| region.permits(request));
+        source.map(|(_, mutability)| *mutability).or_else(|| self.admit_untraced(request))
+    }
+
+    #[inline(never)]
+    fn admit_untraced(&self, request: &Request) -> Option<Mutability> {
+        if self.derivations[request.site as usize] != 0 && self.intended(request).is_some() {
             return None;
         }
-        let holder = self.overlapping(&request.range).find(permits);
-        holder
-            .map(|(_, mutability)| *mutability)
-            .or_else(|| self.is_open(request).then_some(Mutability::Mutable))
+        match self.overlapping(&request.range).find(|(region, _)| region.permits(request)) {
+            Some((_, mutability)) => Some(*mutability),
+            None => self.is_open(request).then_some(Mutability::Mutable),
+        }
     }
 
     /// The region that the access's address is derived from, unless it is plainly somewhere else.
@@ -172,8 +176,13 @@ impl<'a> Bounds<'a> {
         if request.shared {
             return request.range.end <= self.shared_bytes;
         }
-        let holder = self.allocations.at_or_before(request.range.start);
-        holder.is_some_and(|holder| request.range.end <= holder.range.end.next_multiple_of(GRANULE))
+        let is_in_source = |(region, _): &(Region<'_>, _)| {
+            region.space != Space::Shared && region.holds(&request.range)
+        };
+        let is_in =
+            |holder: &Allocation| request.range.end <= holder.range.end.next_multiple_of(GRANULE);
+        self.sources(request.site).any(is_in_source)
+            || self.allocations.at_or_before(request.range.start).is_some_and(is_in)
     }
 
     /// What is wrong with an access that was not admitted.

@@ -69,10 +69,7 @@ impl Block {
         {
             self.arrive(warp, *number, machine.context, record)?;
         }
-        if self.barriers.0.is_empty() {
-            return Ok(());
-        }
-        let live = self.warps.iter().filter(|warp| !warp.live.is_empty()).count() as u32;
+        let live = self.live_warps;
         let is_complete = |meeting: &Meeting| meeting.arrived >= meeting.expected.unwrap_or(live);
         while let Some(index) = self.barriers.0.iter().position(is_complete) {
             let meeting = self.barriers.0.swap_remove(index);

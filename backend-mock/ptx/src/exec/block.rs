@@ -31,6 +31,8 @@ pub(super) struct Block {
     pub warps: Vec<Warp>,
     pub common: Common,
     pub barriers: Barriers,
+    /// How many warps have threads that have not exited.
+    pub live_warps: u32,
 }
 
 /// What a block's warps share.
@@ -53,6 +55,7 @@ impl Block {
             warp.start(number, context);
         }
         self.barriers.clear();
+        self.live_warps = warps as u32;
         let common = &mut self.common;
         (common.index, common.instructions) = (index, 0);
         common.position = context.launch.grid.position(index).axes();
@@ -75,7 +78,9 @@ impl Block {
         let first = arbitrary(options.seed, self.common.index.into()) as u32 as usize % count;
         loop {
             let (mut polling, mut ran) = (None, false);
-            for number in (first..count).chain(0..first) {
+            for number in
+                (first..first + count).map(|turn| if turn < count { turn } else { turn - count })
+            {
                 let warp = &mut self.warps[number];
                 if !warp.can_run() {
                     continue;
@@ -86,9 +91,10 @@ impl Block {
                 record.instructions += warp.instructions - before;
                 polling = polling.max(ending?);
                 ran = true;
+                self.live_warps -= u32::from(warp.live.is_empty());
                 self.settle_barriers(number, machine, record)?;
             }
-            if self.warps.iter().all(|warp| warp.live.is_empty()) {
+            if self.live_warps == 0 {
                 return Ok(Status::Finished);
             }
             if !ran {

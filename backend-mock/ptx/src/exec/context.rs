@@ -4,7 +4,7 @@ use crate::check::bounds::Request;
 use crate::check::bounds::{Bounds, Open, Region};
 use crate::check::races::{Conflict, Party};
 use crate::lanes::{Column, Shape, WARP};
-use crate::launch::{Launch, Options};
+use crate::launch::{Checks, Launch, Options};
 use crate::link::{Linked, Root};
 use crate::memory::{Allocations, Scratchpad};
 use crate::program::{Constant, Item, Program, Uniform, function_address};
@@ -34,6 +34,8 @@ pub(crate) struct Context<'a> {
     /// The size of a block's shared address space.
     pub shared_bytes: usize,
     pub resident_blocks: usize,
+    /// Whether a check, or a thread that may be waiting, has to learn of accesses that are in bounds.
+    pub watches_accesses: bool,
 }
 
 impl<'a> Context<'a> {
@@ -99,6 +101,8 @@ impl<'a> Context<'a> {
             bounds,
             thread_ids: thread_ids(launch, threads),
             threads,
+            watches_accesses: kernel.polls
+                || Checks { bounds: false, ..options.checks } != Checks::NONE,
             resident_blocks: options.limits.resident_blocks(threads as u32, shared_bytes).max(1)
                 as usize,
         }

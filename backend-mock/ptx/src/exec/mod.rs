@@ -10,6 +10,7 @@ mod atomic;
 mod barrier;
 mod block;
 mod call;
+mod coalesced;
 mod collective;
 mod context;
 mod copies;

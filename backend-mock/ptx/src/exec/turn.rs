@@ -87,48 +87,48 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
     #[inline(always)]
     fn run_path(&mut self) -> Flow<Next> {
         let code = &self.context.kernel.code[..];
-        loop {
-            if self.warp.registers.taints.is_empty() {
-                self.run_arithmetic(code);
-            }
-            if self.path.pc >= self.meeting {
-                return Ok(Next::Reschedule);
-            }
-            self.warp.instructions += 1;
-            match self.execute(&code[self.path.pc as usize])? {
+        while self.path.pc < self.meeting {
+            let next = match &code[self.path.pc as usize] {
+                Instruction { guard: None, op: Op::Compute { .. }, .. }
+                    if self.warp.registers.taints.is_empty() =>
+                {
+                    self.run_arithmetic(code);
+                    continue;
+                }
+                instruction => self.execute(instruction)?,
+            };
+            match next {
                 Next::Advance => self.path.pc += 1,
                 Next::Continue => {}
                 leave => return Ok(leave),
             }
         }
+        Ok(Next::Reschedule)
     }
 
     /// Runs on through unguarded arithmetic, which is most of any kernel and needs no checks.
     #[inline(always)]
     fn run_arithmetic(&mut self, code: &[Instruction]) {
-        let (start, lanes) = (self.path.pc as usize, self.path.lanes);
+        let (start, lanes) = (self.path.pc, self.path.lanes);
         let mut frame =
             self.warp.registers.frame(self.path.activation.base, &self.context.constants);
-        let mut done = 0;
-        for instruction in
-            code.get(start..code.len().min(self.meeting as usize)).unwrap_or_default()
+        let mut pc = start;
+        while pc < self.meeting
+            && let Instruction { guard: None, op: Op::Compute { operation, operands, .. }, .. } =
+                &code[pc as usize]
         {
-            let Instruction { guard: None, op: Op::Compute { operation, operands, .. }, .. } =
-                instruction
-            else {
-                break;
-            };
             operation.run(&mut frame, operands, lanes);
-            done += 1;
+            pc += 1;
         }
-        self.path.pc += done;
-        self.warp.instructions += u64::from(done);
+        self.path.pc = pc;
+        self.warp.instructions += u64::from(pc - start);
     }
 
     #[inline(always)]
     fn execute(&mut self, instruction: &Instruction) -> Flow<Next> {
         let Instruction { guard, op, .. } = instruction;
         let mut lanes = self.path.lanes;
+        self.warp.instructions += 1;
         if let Some(Guard { predicate, negated }) = *guard {
             let values = self.read(predicate);
             let holds = LaneMask::from_fn(|lane| values.0[lane] & 1 != 0);
@@ -143,8 +143,16 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
             }
             _ if lanes.is_empty() => {}
             Op::Special { result, register } => self.special(*result, *register, lanes),
-            Op::Load { access, words } => self.load(access, words, lanes)?,
-            Op::Store { access, words } => self.store(access, words, lanes)?,
+            Op::Load { access, words } => {
+                if !self.load_coalesced(access, words[0], lanes) {
+                    self.load(access, words, lanes)?;
+                }
+            }
+            Op::Store { access, words } => {
+                if !self.store_coalesced(access, words[0], lanes)? {
+                    self.store(access, words, lanes)?;
+                }
+            }
             Op::Branch(target) => return Ok(self.branch(*target, lanes)),
             Op::Barrier(barrier) => return self.barrier(barrier, lanes),
             Op::Exit => return self.exit(lanes),

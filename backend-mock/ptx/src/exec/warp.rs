@@ -4,7 +4,7 @@ use super::context::Context;
 use super::copies::Copies;
 use crate::check::definedness::{Taint, Taints};
 use crate::check::divergence::Trail;
-use crate::lanes::{Column, Frame, LaneMask, Slot, WARP};
+use crate::lanes::{Column, Frame, LaneMask, Slot, WARP, widest};
 use crate::memory::Scratchpad;
 use crate::program::{Pc, STACK};
 use crate::report::Actor;
@@ -157,8 +157,8 @@ impl Warp {
             (LaneMask::below(context.threads - number * WARP), LaneMask::NONE);
         self.paths.clear();
         self.paths.push(Path { lanes: self.live, ..Path::default() });
-        self.registers.columns.clear();
         self.registers.columns.resize(kernel.columns, Column::ZERO);
+        widest!({ self.registers.columns.fill(Column::ZERO) });
         self.registers.columns[STACK.index()] = Column::splat(kernel.frame.bytes);
         self.registers.taints.clear();
         self.stacks.clear();
@@ -172,12 +172,19 @@ impl Warp {
 
     /// Moves to `path` the ready lanes that are furthest behind, so that those ahead wait for them
     /// to catch up. Gives the instruction at which they will next meet others.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_path(&mut self, path: &mut Path) -> Option<Pc> {
-        if let [Path { state: State::Ready, .. }] = self.paths[..] {
-            *path = self.paths.pop()?;
-            return Some(Pc::MAX);
+        match self.paths[..] {
+            [Path { state: State::Ready, .. }] => {
+                *path = self.paths.pop()?;
+                Some(Pc::MAX)
+            }
+            [] | [_] => None,
+            _ => self.choose_path(path),
         }
+    }
+
+    fn choose_path(&mut self, path: &mut Path) -> Option<Pc> {
         let ready = self.paths.iter().enumerate().filter(|(_, path)| path.state == State::Ready);
         let (index, _) = ready.min_by(|(_, a), (_, b)| a.place().cmp(b.place()))?;
         let mut meeting = Pc::MAX;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Fusion;
-use crate::lanes::simd::Wide;
+use crate::lanes::simd::{Wide, wide_fn};
 use crate::lanes::{Column, Frame, Lane, LaneMask, Shape, Slot, WARP};
 
 /// How undefined bits in an operation's arguments reach its results.
@@ -59,12 +59,7 @@ impl Operation {
     /// Whatever `function` calls must be inlined for that to happen.
     pub(crate) fn vector<A, F: LaneFunction<A>>(function: F) -> Self {
         Self::of::<A, F>(match Wide::detect() {
-            Some(wide) => Box::new(move |frame, operands, lanes| {
-                wide.run(
-                    #[inline(always)]
-                    || function.apply(frame, operands, lanes, 0..WARP),
-                );
-            }),
+            Some(wide) => widened(wide, function),
             // A processor that old is not worth a second vector loop in the program.
             None if cfg!(target_arch = "x86_64") => return Self::scalar(function),
             None => Box::new(move |frame, operands, lanes| {
@@ -103,6 +98,17 @@ impl Operation {
     pub(crate) fn run(&self, frame: &mut Frame<'_>, operands: &Operands, lanes: LaneMask) {
         (self.run)(frame, operands, lanes);
     }
+}
+
+fn widened<A, F: LaneFunction<A>>(_: Wide, function: F) -> Box<Run> {
+    wide_fn! {
+        fn boxed<A, F: LaneFunction<A>>(function: F) -> Box<Run> {
+            // A closure is compiled with the features of the function that makes it.
+            Box::new(move |frame, operands, lanes| function.apply(frame, operands, lanes, 0..WARP))
+        }
+    }
+    // SAFETY: the caller's `Wide` proves that the processor has those features.
+    unsafe { boxed(function) }
 }
 
 impl fmt::Debug for Operation {

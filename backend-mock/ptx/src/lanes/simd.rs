@@ -5,6 +5,18 @@
 
 use super::Column;
 
+/// Compiles a function for the wider instructions. Calling it is safe for whoever has a [`Wide`].
+macro_rules! wide_fn {
+    (fn $($rest:tt)*) => {
+        #[cfg_attr(
+            target_arch = "x86_64",
+            target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")
+        )]
+        unsafe fn $($rest)*
+    };
+}
+pub(crate) use wide_fn;
+
 /// Proof that this CPU has the wider vector instructions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wide(());
@@ -33,17 +45,13 @@ impl Wide {
     /// Runs `work`, compiled for the wider instructions as far as it is inlined.
     #[inline(always)]
     pub(crate) fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        #[cfg(target_arch = "x86_64")]
-        {
-            #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")]
+        wide_fn! {
             fn widened<R>(work: impl FnOnce() -> R) -> R {
                 work()
             }
-            // SAFETY: only `detect` makes a `Wide`, after finding each of these features.
-            unsafe { widened(work) }
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        work()
+        // SAFETY: only `detect` makes a `Wide`, after finding each of those features.
+        unsafe { widened(work) }
     }
 }
 

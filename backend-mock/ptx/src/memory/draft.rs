@@ -47,33 +47,27 @@ impl Draft {
         Some(&self.edits[place.get() as usize - 1].line)
     }
 
+    /// The line that holds `address`, of which the caller must write the bytes in `written`.
     #[inline(always)]
-    pub(super) fn put(&mut self, pages: &Pages, address: u64, bytes: &[u8], undefined: u128) {
-        let ((group, line), offset) = (locate(address), address as usize % LINE);
+    pub(super) fn edit(&mut self, pages: &Pages, address: u64, written: u128) -> &mut Line {
+        let (group, line) = locate(address);
+        let start = if self.edits.is_empty() { group } else { self.extent.start.min(group) };
+        self.extent = start..self.extent.end.max(group + 1);
         let place = match self.index.get_mut(&group) {
             Some(places) => &mut places[line],
-            None => {
-                let start =
-                    if self.edits.is_empty() { group } else { self.extent.start.min(group) };
-                self.extent = start..self.extent.end.max(group + 1);
-                &mut self.index.entry(group).or_default()[line]
-            }
+            None => &mut self.index.entry(group).or_default()[line],
         };
-        let place = *place.get_or_insert_with(|| {
-            self.edits.push(Edit {
-                line: Line::ZERO,
-                written: 0,
-                address: address - offset as u64,
-            });
-            if let Some(edit) = self.edits.last_mut().filter(|_| bytes.len() < LINE) {
-                let mut spare = Line::ZERO;
-                edit.line.clone_from(pages.line(address, &mut spare));
-            }
-            NonZeroU32::MIN.saturating_add(self.edits.len() as u32 - 1)
-        });
-        let edit = &mut self.edits[place.get() as usize - 1];
-        edit.line.put(offset, bytes, undefined);
-        edit.written |= byte_mask(offset..offset + bytes.len());
+        if place.is_none() {
+            self.edits.push(Edit { line: Line::ZERO, written: 0, address });
+            *place = NonZeroU32::new(self.edits.len() as u32);
+        }
+        let edit = &mut self.edits[place.map_or(0, NonZeroU32::get) as usize - 1];
+        if edit.written == 0 && written != u128::MAX {
+            let mut spare = Line::ZERO;
+            edit.line.clone_from(pages.line(address, &mut spare));
+        }
+        edit.written |= written;
+        &mut edit.line
     }
 
     pub(crate) fn host_bytes(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! A warp's accesses to global memory.
 
 use super::draft::Draft;
-use super::line::{LINE, Line, copy, pieces, within_line};
+use super::line::{LINE, Line, byte_mask, copy, pieces, within_line};
 use super::pages::Pages;
 use super::span::{Payload, Span};
 use crate::error::Result;
@@ -55,7 +55,17 @@ impl Global<'_> {
     }
 
     #[inline(always)]
-    fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> &'a Line {
+    pub(crate) fn replace_line(&mut self, address: u64, words: &Column) -> Result<()> {
+        match self {
+            Self::Exclusive(pages) => pages.line_mut(address)?.set_words(words),
+            Self::Drafted(pages, draft) => draft.edit(pages, address, u128::MAX).set_words(words),
+        }
+        Ok(())
+    }
+
+    /// The line that holds `address`. One that is not stored is made in `spare`.
+    #[inline(always)]
+    pub(crate) fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> &'a Line {
         match self {
             Self::Exclusive(pages) => pages.line(address, spare),
             Self::Drafted(pages, draft) => match draft.line(address) {
@@ -72,7 +82,12 @@ impl Global<'_> {
                 Self::Exclusive(pages) => {
                     pages.line_mut(address)?.put(address as usize % LINE, bytes, undefined)
                 }
-                Self::Drafted(pages, draft) => draft.put(pages, address, bytes, undefined),
+                Self::Drafted(pages, draft) => {
+                    let offset = address as usize % LINE;
+                    draft
+                        .edit(pages, address, byte_mask(offset..offset + bytes.len()))
+                        .put(offset, bytes, undefined);
+                }
             }
             Ok(())
         })

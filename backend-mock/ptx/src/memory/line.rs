@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::lanes::Column;
 use crate::seed::arbitrary;
 
 /// The bytes in a [`Line`]. No aligned access crosses from one line into the next.
@@ -33,6 +34,25 @@ impl Line {
         let mut line = Self::ZERO;
         line.bytes.as_chunks_mut::<4>().0.fill(pattern.to_le_bytes());
         line
+    }
+
+    /// Sets all of its bytes.
+    #[inline(always)]
+    pub(crate) fn set_words(&mut self, words: &Column) {
+        self.bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(words.0)
+            .for_each(|(bytes, word)| *bytes = word.to_le_bytes());
+        self.undefined = 0;
+    }
+
+    /// Its words, if they are all defined.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> Option<Column> {
+        (self.undefined == 0)
+            .then(|| Column::from_fn(|lane| u32::from_le_bytes(self.bytes.as_chunks().0[lane])))
     }
 
     /// Writes `bytes` at `offset`. Bit `i` of `undefined` is for `bytes[i]`.

@@ -17,7 +17,7 @@ pub(crate) use line::{LINE, Line};
 pub(crate) use pages::Pages;
 use pages::REGION;
 pub(crate) use scratchpad::Scratchpad;
-pub(crate) use span::{Payload, Span};
+pub(crate) use span::{Payload, Span, ramp};
 
 use crate::error::{Error, ErrorKind, Result};
 

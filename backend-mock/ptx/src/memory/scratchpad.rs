@@ -46,6 +46,12 @@ impl Scratchpad {
         });
     }
 
+    /// The words from `address` on, for a caller that knows that undefined bits are not tracked.
+    #[inline(always)]
+    pub(crate) fn row(&mut self, address: u32) -> Option<&mut [u32; WARP]> {
+        self.words.get_mut(address as usize / 4..)?.first_chunk_mut()
+    }
+
     /// Writes zeros to whole words.
     pub(crate) fn zero(&mut self, bytes: Range<u64>) {
         for plane in [&mut self.words, &mut self.undefined] {
@@ -177,26 +183,23 @@ impl<'a> Places<'a> {
 /// In a tile, each run of eight lanes tends to read either one word or eight that are side by side.
 #[inline(always)]
 fn gather(plane: &[u32], offsets: &Column, into: &mut Column) {
-    for (words, offsets) in
-        into.0.as_chunks_mut::<8>().0.iter_mut().zip(offsets.0.as_chunks::<8>().0)
-    {
-        let (first, stride) = (offsets[0], offsets[1].wrapping_sub(offsets[0]));
-        let steps = &RUNS[usize::from(stride != 0)];
-        let is_run = offsets
-            .iter()
-            .zip(steps)
-            .fold(0, |strays, (offset, step)| strays | offset.wrapping_sub(*step) ^ first)
-            == 0;
-        match plane[first as usize / 4..].first_chunk::<8>() {
-            Some(run) if is_run && stride != 0 => *words = *run,
-            Some(run) if is_run => *words = [run[0]; 8],
-            _ => words
-                .iter_mut()
-                .zip(offsets)
-                .for_each(|(word, &offset)| *word = plane[offset as usize / 4]),
-        }
+    let runs = into.0.as_chunks_mut::<8>().0;
+    let leader = |run: usize| offsets.0[8 * run] as usize / 4;
+    let steps = Column::from_fn(|lane| offsets.0[lane].wrapping_sub(offsets.0[lane & !7]));
+    if steps.0.iter().fold(0, |any, step| any | step) == 0 {
+        (0..4).for_each(|run| runs[run] = [plane[leader(run)]; 8]);
+    } else if LaneMask::from_fn(|lane| steps.0[lane] == 4 * (lane as u32 % 8)) == LaneMask::ALL {
+        (0..4).for_each(|run| runs[run].copy_from_slice(&plane[leader(run)..][..8]));
+    } else {
+        gather_each(plane, offsets, into);
     }
 }
 
-/// The offsets of eight lanes from the first, if they read one word, and if they read a word each.
-static RUNS: [[u32; 8]; 2] = [[0; 8], [0, 4, 8, 12, 16, 20, 24, 28]];
+/// Kept out of vector code, where the compiler would move every index through a vector register.
+#[inline(never)]
+fn gather_each(plane: &[u32], offsets: &Column, into: &mut Column) {
+    into.0
+        .iter_mut()
+        .zip(&offsets.0)
+        .for_each(|(word, &offset)| *word = plane[offset as usize / 4]);
+}

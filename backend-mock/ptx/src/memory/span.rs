@@ -35,6 +35,11 @@ static RAMPS: [Column; 5] = {
     ramps
 };
 
+#[inline(always)]
+pub(crate) fn ramp(bytes: u32) -> &'static Column {
+    &RAMPS[bytes.trailing_zeros() as usize]
+}
+
 impl Span {
     /// A span to be [`set`](Self::set). Spans are filled in place because moving one is slow.
     pub(crate) const BLANK: Self = Self {
@@ -60,10 +65,10 @@ impl Span {
         bytes: u32,
     ) {
         (self.space, self.base, self.lanes, self.bytes) = (space, base, lanes, bytes);
-        let (first, ramp) = (given.0[lanes.lowest()], &RAMPS[bytes.trailing_zeros() as usize].0);
+        let (first, ramp) = (given.0[lanes.lowest()], &ramp(bytes).0);
         let start = first.wrapping_sub(ramp[lanes.lowest()]);
         let last = start.wrapping_add(ramp[lanes.highest()]);
-        let in_line = LaneMask::from_fn(|lane| given.0[lane].wrapping_sub(ramp[lane]) == start);
+        let in_line = LaneMask::from_fn(|lane| given.0[lane] == start.wrapping_add(ramp[lane]));
         self.contiguous = in_line.includes(lanes) && first <= last;
         self.offsets = *given;
         if lanes != LaneMask::ALL {

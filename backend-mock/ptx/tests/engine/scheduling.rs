@@ -82,3 +82,21 @@ fn the_history_of_the_race_check_counts_against_the_limit_on_host_memory() {
     assert_eq!(attempt(Checks::NONE), Ok(()));
     assert_eq!(attempt(Checks::ALL), Err(ErrorKind::OutOfMemory));
 }
+
+#[test]
+fn results_do_not_depend_on_which_checks_are_on() {
+    let mut only_bounds = Checks::NONE;
+    only_bounds.bounds = true;
+    for checks in [Checks::NONE, only_bounds] {
+        let mut bench = Bench::new(LANGUAGE.ptx);
+        bench.options.checks = checks;
+        bench.run("block_sums", 300, 256);
+        bench.expect_out(300, |block| (0..256).map(|t| (block * 256 + t) % 4096).sum());
+
+        let copy = "ld.global.u32 %r0, [%in + 128]; st.global.u32 [%out], %r0; ld.global.u32 %r0, [%out];
+                    ld.global.u32 %r1, [%in + 4]; add.u32 %r0, %r0, %r1; st.global.u32 [%out], %r0;";
+        let mut bench = Bench::new(&module_around("", copy));
+        bench.options.checks = checks;
+        bench.run("test", 1, 70).expect_out(70, |t| 2 * t + 33);
+    }
+}
