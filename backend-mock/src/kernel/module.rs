@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use twinhal::backend::{ByteRange, Image, cubin_kernels};
-use twinhal::{Dim3, Error, ErrorKind, KernelInfo, Parameter, Result};
+use twinhal::{ComputeCapability, Dim3, Error, ErrorKind, KernelInfo, Parameter, Result};
 use twinhal_ptx::Instance;
 
 use super::Kernel;
@@ -37,6 +37,7 @@ impl Module {
                 if !symbols.iter().any(|symbol| twin(machine, symbol).is_some()) {
                     return Err(machine_code(ErrorKind::IncompatibleModule, "the module"));
                 }
+                check_architecture(bytes, machine.info.compute_capability)?;
                 Code::Cubin(symbols)
             }
             _ => return Err(machine_code(ErrorKind::IncompatibleModule, "the module")),
@@ -52,35 +53,33 @@ impl Module {
     }
 
     pub(crate) fn kernel(&self, name: &str) -> Result<(Kernel, KernelInfo)> {
-        let threads = self.machine.info.limits.threads_per_block;
-        self.real_kernel(name).or_else(|error| match twin(&self.machine, name) {
-            Some(twin) if error.kind() == ErrorKind::Unsupported => {
+        let (twin, threads) =
+            (twin(&self.machine, name), self.machine.info.limits.threads_per_block);
+        match &self.code {
+            Code::Cubin(symbols) if !symbols.iter().any(|s| s == name) => {
+                Err(missing("kernel", name))
+            }
+            Code::Cubin(_) => {
+                let absent = || machine_code(ErrorKind::Unsupported, &format!("kernel `{name}`"));
+                let twin = twin.ok_or_else(absent)?;
                 Ok((Kernel::Twin(twin.clone()), KernelInfo::new(twin.parameters(), threads)))
             }
-            _ => Err(error),
-        })
-    }
-
-    fn real_kernel(&self, name: &str) -> Result<(Kernel, KernelInfo)> {
-        let (module, instance) = match &self.code {
-            Code::Ptx(module, instance) => (module, instance),
-            Code::Cubin(symbols) if symbols.iter().any(|symbol| symbol == name) => {
-                return Err(machine_code(ErrorKind::Unsupported, &format!("kernel `{name}`")));
+            Code::Ptx(module, instance) => {
+                let signature = module.kernels().find(|signature| signature.name == name);
+                let mut info = describe(signature.ok_or_else(|| missing("kernel", name))?, threads);
+                match (module.kernel(name).map_err(engine_error), twin) {
+                    (Ok(kernel), _) => {
+                        info.static_shared_bytes = kernel.static_shared_bytes();
+                        Ok((Kernel::Ptx(kernel, Arc::clone(instance)), info))
+                    }
+                    (Err(error), Some(twin)) if error.kind() == ErrorKind::Unsupported => {
+                        info.parameters = twin.parameters_like(&info.parameters)?;
+                        Ok((Kernel::Twin(twin.clone()), info))
+                    }
+                    (Err(error), _) => Err(error),
+                }
             }
-            Code::Cubin(_) => return Err(missing("kernel", name)),
-        };
-        let kernel = module.kernel(name).map_err(engine_error)?;
-        let signature = kernel.signature();
-        let parameters = signature.parameters.iter();
-        let parameters = parameters.map(|p| Parameter { offset: p.offset as _, size: p.size as _ });
-        let declared = signature.max_threads.into_iter().chain(signature.required_threads);
-        let limit = u64::from(self.machine.info.limits.threads_per_block);
-        let threads = declared.map(twinhal_ptx::Dim3::count).fold(limit, u64::min);
-
-        let mut info = KernelInfo::new(parameters.collect(), threads as u32);
-        info.static_shared_bytes = kernel.static_shared_bytes();
-        info.required_block = signature.required_threads.map(|b| Dim3::new(b.x, b.y, b.z));
-        Ok((Kernel::Ptx(kernel, Arc::clone(instance)), info))
+        }
     }
 
     pub(crate) fn variable(&self, name: &str) -> Result<ByteRange> {
@@ -99,6 +98,32 @@ impl Drop for Module {
             _ = instance.release(&mut self.machine.memory.lock());
         }
     }
+}
+
+/// What a kernel's declaration says of it, on a device that allows `threads` in a block.
+fn describe(signature: &twinhal_ptx::Signature, threads: u32) -> KernelInfo {
+    let parameters = signature.parameters.iter();
+    let parameters = parameters.map(|p| Parameter { offset: p.offset as _, size: p.size as _ });
+    let declared = signature.max_threads.into_iter().chain(signature.required_threads);
+    let threads = declared.map(twinhal_ptx::Dim3::count).fold(threads.into(), u64::min);
+    let mut info = KernelInfo::new(parameters.collect(), threads as u32);
+    info.required_block = signature.required_threads.map(|b| Dim3::new(b.x, b.y, b.z));
+    info
+}
+
+/// Refuses a cubin that the simulated GPU could not run.
+fn check_architecture(cubin: &[u8], device: ComputeCapability) -> Result<()> {
+    const ABI_VERSION: usize = 8;
+    const FLAGS: usize = 48;
+    // The architecture moved from the first byte of the ELF flags to the second in version 8.
+    let built =
+        ComputeCapability::from_sm(cubin[FLAGS + usize::from(cubin[ABI_VERSION] >= 8)].into());
+    if built.major == device.major && built.minor <= device.minor {
+        return Ok(());
+    }
+    let message =
+        format!("the cubin is for sm_{}, and the device is sm_{}", built.sm(), device.sm());
+    Err(Error::new(ErrorKind::IncompatibleModule, message))
 }
 
 fn twin<'a>(machine: &'a Machine, symbol: &str) -> Option<&'a Twin> {

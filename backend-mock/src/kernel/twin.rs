@@ -25,7 +25,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use twinhal::backend::KernelLaunch;
+use twinhal::backend::{Access, KernelLaunch};
 use twinhal::signature::{Marker, Optional, Parameters, Read, Value, Write};
 use twinhal::{Error, ErrorKind, Fault, Launch, Parameter, Pod, Result};
 use twinhal_ptx::Memory;
@@ -67,6 +67,7 @@ mod sealed {
     #[derive(Debug)]
     pub struct Elements<T> {
         pub(super) address: u64,
+        pub(super) access: super::Access,
         pub(super) elements: Vec<T>,
     }
 }
@@ -89,7 +90,7 @@ impl Arguments<'_> {
             Error::new(ErrorKind::OutOfMemory, "the host has no room for a twin's argument")
         })?;
         self.memory.read(address, bytemuck::cast_slice_mut(&mut elements)).map_err(engine_error)?;
-        Ok(Some(Elements { address, elements }))
+        Ok(Some(Elements { address, access: operand.access, elements }))
     }
 }
 
@@ -133,6 +134,9 @@ impl<T: Pod> Lend for Write<T> {
     }
 
     fn store(copied: &Elements<T>, arguments: &mut Arguments<'_>) -> Result<()> {
+        if copied.access == Access::Read {
+            return Err(Error::kernel_fault(Fault::Other, "a twin writes a read-only argument"));
+        }
         let bytes = bytemuck::cast_slice(&copied.elements);
         arguments.memory.write(copied.address, bytes).map_err(engine_error)
     }
@@ -230,6 +234,19 @@ impl Twin {
             Some(Parameter { offset: *end - size, size })
         };
         self.sizes.iter().scan(0, place).collect()
+    }
+
+    /// Its [`parameters`](Self::parameters), if they have the sizes of the kernel's `real` ones.
+    pub(super) fn parameters_like(&self, real: &[Parameter]) -> Result<Vec<Parameter>> {
+        let (sizes, real): (_, Vec<_>) = (self.sizes, real.iter().map(|real| real.size).collect());
+        if sizes == real {
+            return Ok(self.parameters());
+        }
+        let message = format!(
+            "the parameters of `{}` have {real:?} bytes, and its twin's {sizes:?}",
+            self.symbol
+        );
+        Err(Error::new(ErrorKind::SignatureMismatch, message))
     }
 
     pub(super) fn run(&self, memory: &mut Memory, launch: &KernelLaunch<'_>) -> Result<()> {

@@ -46,7 +46,7 @@ pub(super) fn execute(machine: &Machine, job: &Job, seed: u64) -> Result<Effect>
     match *command {
         Command::Nothing => Ok(moved(0)),
         Command::Discard(range) => {
-            memory.discard(range.start).map(|()| moved(0)).map_err(engine_error)
+            memory.discard(range.start, range.len).map(|()| moved(0)).map_err(engine_error)
         }
         Command::Copy { from, to, bytes } => {
             // SAFETY: a queued copy borrows no slice, and pinned memory outlives it and is ordered.

@@ -1,8 +1,8 @@
 //! Deferred work: what is queued, which piece goes next, and who runs it.
 //!
 //! Nothing runs when it is submitted. The thread that waits runs commands, in the order that the
-//! seed picks, until its wait is over. So the same seed and calls give the same run, whatever the
-//! timing. Only host functions have a thread of their own.
+//! seed picks, until its wait is over. So the same seed and calls give the same run, unless the
+//! program looks for progress after going quiet, by a query or through a host function.
 
 mod drive;
 mod execute;

@@ -1,5 +1,5 @@
 use twinhal::{Device, ErrorKind, Fault, Kernel, Launch, Platform, Result};
-use twinhal_mock::{SimulatedDevice, Simulator};
+use twinhal_mock::{Profile, SimulatedDevice, Simulator};
 
 use crate::kernels::{Store, bind};
 
@@ -72,5 +72,36 @@ fn a_kernel_that_can_be_simulated_runs_itself_and_not_its_twin() -> Result<()> {
     let out = stream.zeros(1)?;
     stream.launch(&bind::<Store>(&device)?, Launch::linear(1), (&out, 0, 1))?;
     assert_eq!(stream.download(&out)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn a_twin_does_not_make_a_cubin_for_another_architecture_load() -> Result<()> {
+    let simulator = Simulator::builder().profile(Profile::a100()).twin::<Scale>("scale", |_, _| {});
+    let error = scale(&simulator.build().open(0)?).unwrap_err();
+    assert!(error.kind() == ErrorKind::IncompatibleModule && error.message().contains("sm_90"));
+    Ok(())
+}
+
+#[test]
+fn a_twin_stands_in_for_unsupported_ptx_only_with_its_real_parameters() -> Result<()> {
+    twinhal::kernel!(Right = "clustered"(out: &mut [u32]));
+    twinhal::kernel!(Wrong = "clustered"(out: &mut [u32], extra: u32));
+    const PTX: &str = ".version 8.0\n.target sm_90\n.address_size 64\n\
+        .visible .entry clustered(.param .u64 out) { barrier.cluster.arrive; ret; }";
+
+    let device =
+        Simulator::builder().twin::<Right>("clustered", |_, (out,)| out[0] = 7).build().open(0)?;
+    let stream = device.stream()?;
+    let out = stream.alloc(1)?;
+    // SAFETY: only its twin runs, which is safe code.
+    stream.launch(&unsafe { device.load(PTX)?.kernel::<Right>()? }, Launch::linear(1), (&out,))?;
+    assert_eq!(stream.download(&out)?, [7]);
+
+    let device = Simulator::builder().twin::<Wrong>("clustered", |_, _| {}).build().open(0)?;
+    assert_eq!(
+        device.load(PTX)?.untyped("clustered").unwrap_err().kind(),
+        ErrorKind::SignatureMismatch
+    );
     Ok(())
 }

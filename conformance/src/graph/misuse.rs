@@ -29,10 +29,13 @@ fn assert_usable(stream: &Stream) -> Outcome {
 fn a_call_that_waits_is_refused_by_name_and_spoils_nothing(device: &impl Device) -> Outcome {
     let stream = device.stream()?;
     let (value, event) = (stream.zeros::<u32>(1)?, stream.record()?);
+    let host = device.pinned::<u32>(1)?;
     let (graph, _) = stream.capture(|s| {
         for (attempt, operation) in [
             (s.download(&value).map(drop), "Stream::download"),
             (s.synchronize(), "Stream::synchronize"),
+            (host.read().map(drop), "Pinned::read"),
+            (host.write().map(drop), "Pinned::write"),
             (s.is_done().map(drop), "Stream::is_done"),
             (s.record_timed().map(drop), "Stream::record_timed"),
             (s.capture(|_| Ok(())).map(drop), "Stream::capture"),

@@ -9,6 +9,7 @@ use crate::{Case, Outcome, cases, refused};
 pub(super) const CASES: &[Case] = cases![
     a_buffer_from_a_capture_holds_the_result_of_each_replay,
     fifty_captured_layers_hold_two_layers_of_scratch,
+    small_results_do_not_keep_large_temporaries_from_being_reused,
     unordered_branches_do_not_share_scratch,
     graphs_in_one_arena_share_its_memory_and_need_an_order,
     a_buffer_cannot_outlive_its_capture_in_a_shared_arena,
@@ -50,6 +51,25 @@ fn fifty_captured_layers_hold_two_layers_of_scratch(device: &impl Device) -> Out
     assert_eq!(stream.download(&result)?, [50; LEN]);
     drop((graph, result));
     assert_eq!(device.pool().usage()?.used, BYTES);
+    Ok(())
+}
+
+fn small_results_do_not_keep_large_temporaries_from_being_reused(device: &impl Device) -> Outcome {
+    const LARGE: usize = 1 << 16;
+    let stream = device.stream()?;
+    let layer = |number: u32| {
+        let (temporary, result) = (stream.alloc(LARGE)?, stream.alloc(1)?);
+        stream.fill(&temporary, number)?;
+        stream.copy(temporary.slice(..1)?, &result)?;
+        drop(temporary);
+        Ok([result, stream.zeros(1)?])
+    };
+    let (graph, results) = stream.capture(|_| (0..50).map(layer).collect::<Result<Vec<_>>>())?;
+    assert!(device.pool().usage()?.peak <= 3 * 4 * LARGE as u64);
+    stream.replay(&graph)?;
+    for (number, [result, zero]) in (0..).zip(results) {
+        assert_eq!([stream.download(result)?, stream.download(zero)?], [[number], [0]]);
+    }
     Ok(())
 }
 

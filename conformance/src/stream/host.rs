@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use twinhal::{Device, ErrorKind};
 
-use crate::{Case, Outcome, cases, refused};
+use crate::{Case, Outcome, Stall, cases, refused};
 
 pub(super) const CASES: &[Case] = cases![
     a_host_function_runs_once_on_another_thread,
@@ -18,6 +18,7 @@ pub(super) const CASES: &[Case] = cases![
     a_panic_in_a_host_function_is_reported_once_and_later_work_runs,
     a_host_function_cannot_use_the_device,
     a_host_function_can_drop_any_handle,
+    a_download_behind_a_host_function_lets_other_threads_use_the_stream,
 ];
 
 fn a_host_function_runs_once_on_another_thread(device: &impl Device) -> Outcome {
@@ -108,4 +109,20 @@ fn a_host_function_can_drop_any_handle(device: &impl Device) -> Outcome {
     assert_eq!(device.pool().usage()?.used, 0);
     assert_eq!(stream.download(stream.upload(&[1u8])?)?, [1]);
     Ok(())
+}
+
+fn a_download_behind_a_host_function_lets_other_threads_use_the_stream(
+    device: &impl Device,
+) -> Outcome {
+    let stream = device.stream()?;
+    let value = stream.upload(&[7u32])?;
+    let stall = Stall::on(&stream)?;
+    thread::scope(|scope| {
+        let download = scope.spawn(|| stream.download(&value));
+        thread::sleep(Duration::from_millis(100));
+        assert!(!stream.is_done()?);
+        stall.release();
+        assert_eq!(download.join().unwrap_or_else(|panic| resume_unwind(panic))?, [7]);
+        Ok(())
+    })
 }

@@ -93,7 +93,7 @@ impl Locator {
     /// one that exists, or [`NotFound`](ErrorKind::NotFound).
     #[track_caller]
     pub fn load(&self, device: &impl Device, name: &str) -> Result<Loaded> {
-        let mut rejected = Vec::new();
+        let (mut rejected, mut twinned) = (Vec::new(), None);
         for candidate in self.candidates(name, device.info().compute_capability)? {
             let result = match &candidate {
                 Candidate::Embedded => device.load(self.embedded[name]),
@@ -102,7 +102,12 @@ impl Locator {
                     Err(error) => Err(error),
                 },
             };
+            let is_cubin = matches!(&candidate, Candidate::File(path) if path.extension() == Some("cubin".as_ref()));
             match result {
+                // A device that runs no cubins took this for its host twins, and real PTX is better.
+                Ok(module) if is_cubin && !device.info().runs_cubins => {
+                    twinned.get_or_insert((module, candidate));
+                }
                 Ok(module) => return Ok(Loaded { module, candidate, rejected }),
                 // The device is at fault, and would refuse every other image too.
                 Err(error) if error.is_fatal() || error.kind() == ErrorKind::InHostFunction => {
@@ -111,7 +116,9 @@ impl Locator {
                 Err(error) => rejected.push((candidate, error)),
             }
         }
-        Err(exhausted(name, &rejected).during("Locator::load"))
+        let (module, candidate) =
+            twinned.ok_or_else(|| exhausted(name, &rejected).during("Locator::load"))?;
+        Ok(Loaded { module, candidate, rejected })
     }
 }
 

@@ -87,7 +87,7 @@ pub struct KernelLaunch<'a> {
 pub enum Command<'a> {
     /// Does nothing, but still orders what comes before and after. Only in graphs.
     Nothing,
-    /// Ends the life of one whole allocation's contents, as a new one would. A backend that does not
+    /// Ends the life of these bytes' contents, as a new allocation would. A backend that does not
     /// track unwritten memory treats it as [`Nothing`](Self::Nothing). Only in graphs.
     Discard(ByteRange),
     /// Copies between two places that do not overlap.

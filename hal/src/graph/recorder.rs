@@ -209,12 +209,7 @@ impl Recorder {
     /// Adds a copy of every node of `child`, as it is now.
     pub(super) fn embed(&mut self, stream: &Stream, child: &Graph) -> Result<()> {
         let start = self.frontier(stream)?.clone();
-        if child
-            .steps
-            .iter()
-            .flat_map(|step| &step.action.claims)
-            .any(|c| self.scratch.lends(&c.resource))
-        {
+        if child.steps.iter().flat_map(|step| &step.action.claims).any(|c| self.scratch.lends(c)) {
             let message =
                 "the graph would overwrite a buffer that this capture holds in their arena";
             return Err(Error::new(ErrorKind::Capture, message)
@@ -250,22 +245,23 @@ impl Recorder {
         Ok(chain)
     }
 
-    /// Lends scratch memory to `stream`, from here until the lease is dropped.
+    /// Lends scratch memory to `stream`, from here until the lease is dropped. No bytes need none.
     pub(crate) fn allocate(
         &mut self,
         stream: &Stream,
         call: Call,
         bytes: u64,
-    ) -> Result<(Resource, Lease)> {
+    ) -> Result<Option<(Resource, Lease)>> {
         let point = self.frontier(stream)?.point.clone();
-        let is_idle = |chunk: &Resource| self.accesses.all_precede(chunk, &point);
-        let (chunk, lease) = self.scratch.lend(call, bytes, is_idle)?;
-        if bytes > 0 {
-            let claims = [Claim::new(&chunk, chunk.extent(), Access::Write)];
-            let discard = Command::Discard(chunk.extent());
-            self.add(stream, call, &Work::new(discard, &claims), TypeId::of::<()>())?;
+        if bytes == 0 {
+            return Ok(None);
         }
-        Ok((chunk, lease))
+        let is_idle = |chunk: &Resource, range| self.accesses.all_precede(chunk, range, &point);
+        let (chunk, lease) = self.scratch.lend(call, bytes, is_idle)?;
+        let claims = [Claim::new(&chunk, lease.range(), Access::Write)];
+        let discard = Work::new(Command::Discard(lease.range()), &claims);
+        self.add(stream, call, &discard, TypeId::of::<()>())?;
+        Ok(Some((chunk, lease)))
     }
 }
 

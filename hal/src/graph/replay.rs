@@ -66,7 +66,7 @@ impl Graph {
 }
 
 impl Stream {
-    /// Queues a run of `graph`. Replays of one graph never overlap, whatever their streams.
+    /// Queues a run of `graph`. It may wait for an earlier replay of the graph on another stream.
     ///
     /// In a capture it adds a copy of the graph's nodes, which later updates do not reach.
     #[track_caller]

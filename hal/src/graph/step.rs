@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Result;
-use crate::backend::{Access, Command, GraphNode};
+use crate::backend::{Access, ByteRange, Command, GraphNode};
 use crate::kernel::Function;
 use crate::lifetime::{Claim, Key, Resource};
 use crate::order::{Call, History, Lane, Point, When};
@@ -97,9 +97,14 @@ impl Accesses {
         Ok(())
     }
 
-    /// Whether every access to `resource` so far comes before `point`.
-    pub(super) fn all_precede(&self, resource: &Resource, point: &Point<Branch>) -> bool {
+    /// Whether every access to `range` of `resource` so far comes before `point`.
+    pub(super) fn all_precede(
+        &self,
+        resource: &Resource,
+        range: ByteRange,
+        point: &Point<Branch>,
+    ) -> bool {
         let history = self.0.get(&resource.key());
-        history.is_none_or(|history| history.check(resource.extent(), Access::Write, point).is_ok())
+        history.is_none_or(|history| history.check(range, Access::Write, point).is_ok())
     }
 }

@@ -109,7 +109,8 @@ impl Graph {
     /// Captures `record` and makes this graph do that instead, which costs less than a new graph.
     ///
     /// The recording must have the same shape: the same kinds of node, in the same order, with the
-    /// same edges. Handles to nodes stay valid where the signature is the same.
+    /// same edges. Handles to nodes stay valid where the signature is the same. Every node is on
+    /// afterwards, and without a shared arena the scratch memory is allocated anew.
     #[track_caller]
     pub fn recapture<R>(
         &mut self,
@@ -193,11 +194,13 @@ impl Graph {
     /// Checks the accesses of node `index` against the others.
     fn check_order(&self, index: usize) -> Result<()> {
         let Step { point, action, .. } = &self.steps[index];
-        let shares = |step: &Step| {
+        let is_rival = |step: &Step| {
             let mut claims = step.action.claims.iter();
-            claims.any(|claim| action.claims.iter().any(|own| own.resource == claim.resource))
+            !(point.follows(&step.point) || step.point.follows(point))
+                && claims.any(|claim| action.claims.iter().any(|own| own.conflicts_with(claim)))
         };
-        if self.steps.iter().all(|step| step.point.shares_timeline(point) || !shares(step)) {
+        // Checking the whole graph costs much more, and is needed only to word the error.
+        if !self.steps.iter().any(is_rival) {
             return Ok(());
         }
         Accesses::of(&self.steps).map(drop)

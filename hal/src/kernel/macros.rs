@@ -114,7 +114,8 @@ macro_rules! __kernel {
     };
 
     (@checked $name:ident [$($T:ident)*] [Checked]) => {
-        impl<$($T: $crate::Pod),*> $crate::signature::Checked for $name<$($T),*> {}
+        // SAFETY: the signature is not declared `unsafe`, so binding it makes the promise.
+        unsafe impl<$($T: $crate::Pod),*> $crate::signature::Checked for $name<$($T),*> {}
     };
     (@named $name:ident [$($T:ident)*] [$symbol:literal]) => {
         impl<$($T: $crate::Pod),*> $crate::signature::Named for $name<$($T),*> {

@@ -27,11 +27,15 @@ pub trait Signature: 'static {
 }
 
 /// A signature whose condition is enough to make any launch safe.
+///
+/// # Safety
+/// Whoever binds a kernel to it makes the promise of [`Module::kernel`](crate::Module::kernel).
+/// [`kernel!`](crate::kernel!) implements it for every signature that is not declared `unsafe`.
 #[diagnostic::on_unimplemented(
     message = "launching `{Self}` is unsafe",
     note = "use `launch_unchecked` or `update_unchecked`"
 )]
-pub trait Checked: Signature {}
+pub unsafe trait Checked: Signature {}
 
 /// A signature that knows its kernel's symbol.
 #[diagnostic::on_unimplemented(

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Resource;
 use crate::backend::{Access, ByteRange};
-use crate::order::{History, Lane, When};
+use crate::order::{History, Lane, When, conflict};
 use crate::{AnyDevice, Error, ErrorKind, Result};
 
 /// Orders a command against other uses of some bytes, and keeps their resource alive for it.
@@ -28,6 +28,13 @@ impl<'a> Claim<'a> {
 
     pub(crate) fn to_static(&self) -> Claim<'static> {
         Claim { resource: Cow::Owned(Resource::clone(&self.resource)), ..*self }
+    }
+
+    /// Whether the two need an order.
+    pub(crate) fn conflicts_with(&self, other: &Claim<'_>) -> bool {
+        *self.resource == *other.resource
+            && conflict(self.access, other.access)
+            && self.range.intersection(other.range).is_some()
     }
 
     pub(crate) fn check_device(&self, device: &AnyDevice) -> Result<()> {

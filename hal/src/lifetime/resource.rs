@@ -25,7 +25,7 @@ pub(crate) enum Release {
     Nothing,
     /// Return the extent to the pool, on this stream unless another used it last.
     Free(Arc<Timeline<Queue>>),
-    Drop(#[expect(dead_code, reason = "held only to be dropped")] Handle),
+    Drop(Handle),
 }
 
 /// Shared by every handle and graph that refers to it.
@@ -85,6 +85,11 @@ impl Resource {
 
     pub(crate) fn extent(&self) -> ByteRange {
         self.0.extent
+    }
+
+    /// The backend's object that it releases, if it is one.
+    pub(crate) fn object_handle(&self) -> Option<&Handle> {
+        if let Release::Drop(handle) = &self.0.release { Some(handle) } else { None }
     }
 
     pub(crate) fn set_label(&self, label: String) {

@@ -77,7 +77,7 @@ impl<T: Pod + fmt::Debug> fmt::Debug for PinnedRef<'_, T> {
 pub struct PinnedMut<'a, T>(PinnedRef<'a, T>);
 
 impl<'a, T: Pod> PinnedMut<'a, T> {
-    pub(super) fn acquire(pinned: &'a Pinned<T>, call: Call) -> Result<Self> {
+    pub(crate) fn acquire(pinned: &'a Pinned<T>, call: Call) -> Result<Self> {
         let guard = Guard::acquire(pinned.as_region(), Access::Write, call)?;
         Ok(Self(PinnedRef { pinned, _guard: guard }))
     }

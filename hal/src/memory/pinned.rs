@@ -6,7 +6,8 @@ use std::ops::RangeBounds;
 
 use super::sealed::Sealed;
 use super::{Memory, PinnedMut, PinnedRef, Region, Span};
-use crate::backend::ByteRange;
+use crate::backend::{ByteRange, Handle};
+use crate::graph::capture;
 use crate::lifetime::{Kind, Release, Resource};
 use crate::order::Call;
 use crate::{AnyDevice, Pod, Result};
@@ -15,7 +16,8 @@ use crate::{AnyDevice, Pod, Result};
 ///
 /// Like a [`Buffer`](crate::Buffer) it is a shared handle. The host reaches the elements through a
 /// guard, which first waits for the queued work that it conflicts with. While the guard lives,
-/// commands and guards that conflict with it are refused.
+/// commands and guards that conflict with it are refused. A capture cannot take a guard, since the
+/// copies that it records have not run.
 ///
 /// ```
 /// # use twinhal::{Buffer, Device, Stream};
@@ -78,26 +80,32 @@ impl<T: Pod> Pinned<T> {
     /// Waits for queued writes to the elements, and lends them for reading.
     #[track_caller]
     pub fn read(&self) -> Result<PinnedRef<'_, T>> {
-        self.resource.device().call("Pinned::read", |call| PinnedRef::acquire(self, call))
+        self.resource.device().call("Pinned::read", |call| {
+            capture::forbid()?;
+            PinnedRef::acquire(self, call)
+        })
     }
 
     /// Waits for all queued work on the elements, and lends them for writing.
     #[track_caller]
     pub fn write(&self) -> Result<PinnedMut<'_, T>> {
-        self.resource.device().call("Pinned::write", |call| PinnedMut::acquire(self, call))
+        self.resource.device().call("Pinned::write", |call| {
+            capture::forbid()?;
+            PinnedMut::acquire(self, call)
+        })
     }
 
     pub(crate) fn as_region(&self) -> Region<'_> {
         Region { resource: &self.resource, range: self.span.bytes() }
     }
 
-    /// Where the elements are. It is aligned and not null even if there are none.
     pub(crate) fn as_ptr(&self) -> *mut [T] {
-        let start = match self.len() {
-            0 => std::ptr::dangling_mut(),
-            _ => std::ptr::with_exposed_provenance_mut(self.span.bytes().start as usize),
-        };
-        std::ptr::slice_from_raw_parts_mut(start, self.len())
+        self.span.as_host_ptr()
+    }
+
+    /// The elements, and what keeps them allocated without keeping the device open.
+    pub(crate) fn detached(&self) -> (Span<T>, Option<Handle>) {
+        (self.span, self.resource.object_handle().cloned())
     }
 }
 

@@ -57,6 +57,15 @@ impl<T: Pod> Span<T> {
         ByteRange { start: self.address, len: (self.len * Self::SIZE) as u64 }
     }
 
+    /// For pinned memory. It is aligned and not null even if there are no elements.
+    pub(crate) fn as_host_ptr(self) -> *mut [T] {
+        let start = match self.len {
+            0 => std::ptr::dangling_mut(),
+            _ => std::ptr::with_exposed_provenance_mut(self.address as usize),
+        };
+        std::ptr::slice_from_raw_parts_mut(start, self.len)
+    }
+
     pub(crate) fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         // Wider than `usize`, so that `..=usize::MAX` is out of range and not an overflow.
         let start = match range.start_bound() {

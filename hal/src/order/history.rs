@@ -32,12 +32,20 @@ pub(crate) struct History<L> {
     whole: Records<L>,
     /// Accesses to parts of it: disjoint segments, by their start.
     parts: BTreeMap<u64, Segment<L>>,
+    /// The number of segments at which the finished ones are next looked for.
+    sweep_at: usize,
     holds: Vec<Hold>,
 }
 
 impl<L> History<L> {
     pub(crate) fn new(extent: ByteRange) -> Self {
-        Self { extent, whole: Records::new(), parts: BTreeMap::new(), holds: Vec::new() }
+        Self {
+            extent,
+            whole: Records::new(),
+            parts: BTreeMap::new(),
+            sweep_at: 0,
+            holds: Vec::new(),
+        }
     }
 
     /// Whether an access at `point` is ordered after all that it conflicts with.
@@ -89,6 +97,10 @@ impl<L> History<L> {
     }
 
     fn record_across_segments(&mut self, range: ByteRange, access: Access, when: &When<'_, L>) {
+        if self.parts.len() >= self.sweep_at {
+            self.parts.retain(|_, segment| !segment.records.iter().all(Record::is_over));
+            self.sweep_at = 2 * self.parts.len() + 2;
+        }
         self.split_at(range.start);
         self.split_at(range.end());
         let mut start = range.start;
@@ -160,12 +172,6 @@ impl<L> History<L> {
         if let Some(found) = self.holds.iter().position(same) {
             self.holds.swap_remove(found);
         }
-    }
-
-    /// Forgets the parts whose accesses the user has all seen finish. None may be repeated.
-    pub(crate) fn forget_observed(&mut self) {
-        let matters = |record: &Record<L>| record.with_stamp(|stamp| !stamp.point.is_observed());
-        self.parts.retain(|_, segment| segment.records.iter().any(matters));
     }
 
     /// The fewest points whose completion means that all the accesses have finished.

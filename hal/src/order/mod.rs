@@ -14,4 +14,4 @@ mod record;
 pub(crate) use conflict::{Conflict, Lane};
 pub(crate) use history::{History, Hold};
 pub(crate) use point::{Point, Timeline, WeakPoint};
-pub(crate) use record::{Call, Repeat, Stamp, When};
+pub(crate) use record::{Call, Repeat, Stamp, When, conflict};

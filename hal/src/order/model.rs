@@ -273,3 +273,15 @@ fn lanes_that_come_and_go_leave_no_trace_in_clocks_or_histories() {
     }
     assert_eq!((history.len(), main.clock_len()), (1, 1));
 }
+
+#[test]
+fn appending_forgets_the_parts_that_the_host_has_seen_finish() {
+    let (mut history, mut point) = (History::new(ByteRange { start: 0, len: 1 << 40 }), new_lane());
+    for start in 0..10_000 {
+        point.advance();
+        let when = When { point: &point, call: Call::here("append"), repeat: None };
+        history.record(ByteRange { start, len: 1 }, Access::Write, &when);
+        point.observe();
+    }
+    assert!(history.len() <= 2);
+}

@@ -124,7 +124,7 @@ pub(super) struct Record<L> {
 
 /// Whether two accesses to the same bytes need an order.
 #[inline]
-pub(super) fn conflict(a: Access, b: Access) -> bool {
+pub(crate) fn conflict(a: Access, b: Access) -> bool {
     a != b || a == Access::Write
 }
 
@@ -165,13 +165,22 @@ impl<L> Record<L> {
         if conflict(self.access, access) {
             self.disturb();
         }
-        let is_watched = matches!(&self.time,
-            Time::Repeated { repeat, watch: Some(_) } if !repeat.ended.load(Ordering::Relaxed));
         let replaces = covers && (access == Access::Write || access == self.access);
-        is_watched
+        self.is_watched()
             || !self.with_stamp(|Stamp { point, .. }| {
                 point.is_observed() || (replaces && when.point.follows(point))
             })
+    }
+
+    /// Whether nothing can conflict with it any more.
+    pub(super) fn is_over(&self) -> bool {
+        !self.is_watched() && self.with_stamp(|stamp| stamp.point.is_observed())
+    }
+
+    /// Whether its repeat counts on it to stand for the next issue too.
+    fn is_watched(&self) -> bool {
+        matches!(&self.time,
+            Time::Repeated { repeat, watch: Some(_) } if !repeat.ended.load(Ordering::Relaxed))
     }
 }
 

@@ -16,9 +16,6 @@ use crate::lifetime::{Claim, Deferred, Kind, Release, Resource};
 use crate::order::Call;
 use crate::{AnyDevice, Device, Error, ErrorKind, Result};
 
-/// A file has no bound on its distinct ranges, so finished accesses are forgotten this often.
-const CLAIMS_BETWEEN_SWEEPS: u64 = 4096;
-
 /// A regular file, open for transfers with one device.
 ///
 /// Clones are handles to the same file, which is closed when the last is dropped and its transfers
@@ -39,7 +36,6 @@ pub(super) struct Open {
     registered: Option<Arc<dyn FileBackend>>,
     /// Only a file that can be written has accesses that conflict.
     resource: Option<Resource>,
-    claims: AtomicU64,
     queued_writes: Mutex<QueuedWrites>,
     pub(super) device: AnyDevice,
 }
@@ -126,7 +122,6 @@ impl File {
             host: HostFile { cached, uncached: None },
             registered: None,
             resource,
-            claims: AtomicU64::new(0),
             queued_writes: Mutex::default(),
             device: device.clone(),
         };
@@ -191,11 +186,7 @@ impl Open {
     }
 
     pub(super) fn claim(&self, bytes: ByteRange, access: Access) -> Option<Claim<'_>> {
-        let resource = self.resource.as_ref()?;
-        if self.claims.fetch_add(1, Ordering::Relaxed).is_multiple_of(CLAIMS_BETWEEN_SWEEPS) {
-            self.device.ledger()[resource.key()].forget_observed();
-        }
-        Some(Claim::new(resource, bytes, access))
+        self.resource.as_ref().map(|resource| Claim::new(resource, bytes, access))
     }
 
     pub(super) fn len(&self) -> Result<u64> {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::{fmt, mem, thread};
 
@@ -37,10 +38,13 @@ impl Stream {
         mut function: impl FnMut(&mut [T]) + Send + 'static,
     ) -> Result<()> {
         self.device().call("Stream::call_host_with", |call| {
-            // The claim alone would not keep it alive if the device were lost while this runs.
-            let elements = data.clone();
-            // SAFETY: the command's claim keeps all other work and guards away whenever it runs.
-            let lend = move || function(unsafe { &mut *elements.as_ptr() });
+            // The claim alone would not keep them alive if the device were lost while this runs.
+            let (elements, owner) = data.detached();
+            let lend = move || {
+                let _alive = &owner;
+                // SAFETY: the command's claim keeps all other work and guards away whenever it runs.
+                function(unsafe { &mut *elements.as_host_ptr() });
+            };
             self.host(call, &[data.as_region().claim(Access::Write)], Box::new(lend))
         })
     }
@@ -81,6 +85,7 @@ impl HostFunction {
         body: Body,
     ) -> Self {
         let outcomes = Arc::clone(&device.core().host_outcomes);
+        outcomes.has_had_functions.store(true, Ordering::Relaxed);
         Self(Arc::new(Closure { body: body.into(), call, point, outcomes }))
     }
 
@@ -137,11 +142,16 @@ impl fmt::Debug for HostFunction {
 pub(crate) struct HostOutcomes {
     panics: Mutex<Vec<(Error, Option<WeakPoint<Queue>>)>>,
     droppers: Mutex<Vec<JoinHandle<()>>>,
+    has_had_functions: AtomicBool,
 }
 
 impl HostOutcomes {
     /// Each wait reports one panic, so a program this far behind gains nothing from more.
     const MOST_PANICS: usize = 64;
+
+    pub(super) fn has_had_functions(&self) -> bool {
+        self.has_had_functions.load(Ordering::Relaxed)
+    }
 
     /// Leaves a panic, or a transfer's failure, for the first wait that reaches `point`.
     pub(crate) fn add_failure(&self, error: Error, point: Option<WeakPoint<Queue>>) {

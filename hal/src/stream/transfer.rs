@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use super::{Stream, Work};
-use crate::backend::{Access, ByteRange, Command, Place};
+use crate::backend::{Access, Command, Place};
 use crate::graph::{CopyNode, FillNode, Node, capture};
+use crate::lifetime::Claim;
 use crate::memory::{Region, Span};
 use crate::order::Call;
-use crate::{AsView, Buffer, Device, Error, ErrorKind, Memory, Pinned, Pod, Result};
+use crate::{AsView, Buffer, Device, Error, ErrorKind, Memory, Pinned, PinnedMut, Pod, Result};
 
 impl Stream {
     /// Allocates `len` elements whose contents are unspecified.
@@ -53,7 +54,8 @@ impl Stream {
         })
     }
 
-    /// Waits for this stream, and returns the contents of `from`.
+    /// Waits for this stream, and returns the contents of `from`. Other threads' calls on this
+    /// stream may wait for it.
     #[track_caller]
     pub fn download<T: Pod>(&self, from: impl AsView<Element = T>) -> Result<Vec<T>> {
         self.device().call("Stream::download", |call| {
@@ -108,10 +110,11 @@ impl Stream {
 
     pub(crate) fn allocate<T: Pod>(&self, call: Call, len: usize) -> Result<Buffer<T>> {
         let bytes = Span::<T>::bytes_for(len)? as u64;
-        if capture::is_open() {
-            let (chunk, lease) = capture::with(|recorder| recorder.allocate(self, call, bytes))?;
-            let range = ByteRange { len: bytes, ..chunk.extent() };
-            return Buffer::new(chunk, range, Some(lease));
+        if capture::is_open()
+            && let Some((chunk, lease)) =
+                capture::with(|recorder| recorder.allocate(self, call, bytes))?
+        {
+            return Buffer::new(chunk, lease.range(), Some(lease));
         }
         let resource = self.device().pool().allocate(call, self.timeline(), bytes)?;
         let range = resource.extent();
@@ -122,19 +125,24 @@ impl Stream {
     fn send(&self, call: Call, data: &[u8], to: Region<'_>) -> Result<()> {
         if capture::is_open() {
             let kept = Pinned::<u8>::allocate(self.device(), call, data.len())?;
-            kept.write()?.copy_from_slice(data);
+            PinnedMut::acquire(&kept, call)?.copy_from_slice(data);
             let record = |work: &Work<'_>| self.enqueue::<CopyNode>(call, work).map(drop);
             return copy_work::<u8, _>(kept.as_region(), to, record);
         }
         let from = Place::Borrowed(data.as_ptr().expose_provenance());
         let claims = [to.claim(Access::Write)];
+        if data.len() > Command::MAX_STAGED {
+            self.outlast_host_functions(call, &claims)?;
+        }
         let work = Work::new(copy_command(from, to.place(), data.len()), &claims);
         self.enqueue::<CopyNode>(call, &work).map(drop)
     }
 
     fn fetch(&self, call: Call, from: Region<'_>, data: &mut [u8]) -> Result<()> {
         capture::forbid()?;
-        let turn = self.turn(call, &[from.claim(Access::Read)])?;
+        let claims = [from.claim(Access::Read)];
+        self.outlast_host_functions(call, &claims)?;
+        let turn = self.turn(call, &claims)?;
         let point = turn.point().clone();
         if data.is_empty() {
             drop(turn);
@@ -145,6 +153,16 @@ impl Stream {
             unsafe { turn.submit(&copy_command(from.place(), to, data.len())) }?;
         }
         self.device().observe(&point)
+    }
+
+    /// A copy that blocks keeps other threads off the stream, and a host function may be waiting
+    /// for one of them. So if there can be any, the wait comes first, once the claims have passed.
+    fn outlast_host_functions(&self, call: Call, claims: &[Claim<'_>]) -> Result<()> {
+        if !self.device().core().host_outcomes.has_had_functions() {
+            return Ok(());
+        }
+        drop(self.turn(call, claims)?);
+        self.queue().backend().synchronize()
     }
 }
 

@@ -154,11 +154,10 @@ impl Memory {
         self.pages.fill(range, u32::from_le_bytes(std::array::from_fn(|i| pattern[i % size])))
     }
 
-    /// Makes the allocation that starts at `address` unwritten again.
-    pub fn discard(&mut self, address: u64) -> Result<()> {
-        let allocation = self.allocations.live.get(&address);
-        self.pages.discard(allocation.ok_or_else(|| no_allocation(address))?.range.clone());
-        Ok(())
+    /// Makes `length` bytes unwritten again.
+    pub fn discard(&mut self, address: u64, length: u64) -> Result<()> {
+        let range = self.live_range(address, length)?;
+        self.pages.unwrite(range)
     }
 
     /// Copies `length` bytes; the copy of an unwritten byte is unwritten. The ranges may overlap.

@@ -140,8 +140,14 @@ impl Pages {
 
     /// Repeats `pattern`, as it lies at addresses that are multiples of 4, over `range`.
     pub(super) fn fill(&mut self, range: Range<u64>, pattern: u32) -> Result<()> {
-        let blank = Blank::Filled(pattern);
-        let line = Line::filled(pattern);
+        self.blank(range, Blank::Filled(pattern))
+    }
+
+    pub(super) fn unwrite(&mut self, range: Range<u64>) -> Result<()> {
+        self.blank(range, Blank::Unwritten)
+    }
+
+    fn blank(&mut self, range: Range<u64>, blank: Blank) -> Result<()> {
         for in_region in pieces(range, REGION) {
             if is_whole(&in_region, REGION) {
                 self.blank_region(in_region.start, blank);
@@ -153,8 +159,9 @@ impl Pages {
                     continue;
                 }
                 for piece in pieces(in_page, LINE as u64) {
-                    let within = within_line(&piece);
-                    self.line_mut(piece.start)?.put(within.start, &line.bytes[within], 0);
+                    let (line, within) = (blank.line(self.seed, piece.start), within_line(&piece));
+                    let undefined = line.undefined_in(within.clone());
+                    self.line_mut(piece.start)?.put(within.start, &line.bytes[within], undefined);
                 }
             }
         }
