@@ -1,10 +1,10 @@
 //! The instructions that run on the special function unit.
 
-use super::Decoded;
 use super::dispatch::wrong_type;
 use super::register::each_number;
-use crate::isa::{Factors, Fusion, Mnemonic, Operation, Precision, Rejection, Type};
-use crate::numeric::approximate;
+use super::{Decoded, fused};
+use crate::isa::{Fusion, Mnemonic, Operation, Rejection, Type};
+use crate::numeric::approximate::{self, Division};
 
 pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let opcode = mnemonic.opcode;
@@ -20,10 +20,7 @@ pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         };
     }
     Ok(match (opcode, ty) {
-        ("div", Type::F32) => {
-            let fusion = Fusion::Product(Precision { ty, flush }, Factors::Reciprocal { full });
-            vector!(|a: f32, b: f32| approximate::div(a, b, full, flush)).fusing(Some(fusion))
-        }
+        ("div", Type::F32) => fused::division(Division { full, flush, by_constant: false }),
         ("rcp", Type::F32) => vector!(|a: f32| approximate::rcp(a, flush)),
         ("sqrt", Type::F32) => vector!(|a: f32| approximate::sqrt(a, flush)),
         ("rsqrt", Type::F32) => vector!(|a: f32| approximate::rsqrt(a, flush)),
@@ -34,7 +31,9 @@ pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
         ("tanh", Type::F32) => vector!(|a: f32| approximate::tanh(a)),
         ("rcp", Type::F64) if flush => Operation::scalar(approximate::coarse_rcp),
         ("rsqrt", Type::F64) if flush => Operation::scalar(approximate::coarse_rsqrt),
-        ("rsqrt", Type::F64) => Operation::scalar(approximate::refined_rsqrt),
+        ("rsqrt", Type::F64) => {
+            Operation::scalar(approximate::refined_rsqrt).fusing(Some(Fusion::Branches))
+        }
         ("ex2", _) if flush != matches!(ty, Type::Bf16 | Type::Bf16x2) => {
             return Err(Rejection::invalid(
                 "the bf16 forms need .ftz, and the f16 forms have none",

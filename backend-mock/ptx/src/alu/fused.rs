@@ -2,8 +2,9 @@
 
 use super::Decoded;
 use super::register::each_number;
-use crate::isa::{Factors, Operation, Precision};
-use crate::numeric::{Clamp, Float, Mode, approximate};
+use crate::isa::{Factors, Fusion, Operation, Precision, Type};
+use crate::numeric::approximate::Division;
+use crate::numeric::{Clamp, Float, Mode};
 
 /// `±(a × b) ± c`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,11 +46,16 @@ fn signed<F: Float>(value: F, minus: bool) -> F {
 }
 
 /// The operation that turns a product's arguments into its pair of factors.
-pub(crate) fn factors(Precision { ty, flush }: Precision, factors: Factors) -> Operation {
+pub(crate) fn factors(precision: Precision, factors: Factors) -> Operation {
     match factors {
-        Factors::Arguments => for_width!(ty.bits(), |T| vector!(|a: T, b: T| (a, b))),
-        Factors::Reciprocal { full } => {
-            vector!(|a: f32, b: f32| approximate::quotient_factors(a, b, full, flush))
-        }
+        Factors::Arguments => for_width!(precision.ty.bits(), |T| vector!(|a: T, b: T| (a, b))),
+        Factors::Reciprocal(division) => vector!(|a: f32, b: f32| division.factors(a, b)),
     }
+}
+
+/// An approximate division, which ends in a product that may be fused.
+pub(crate) fn division(division: Division) -> Operation {
+    let precision = Precision { ty: Type::F32, flush: division.flush };
+    let fusion = Fusion::Product(precision, Factors::Reciprocal(division));
+    vector!(|a: f32, b: f32| division.quotient(a, b)).fusing(Some(fusion))
 }

@@ -1,7 +1,7 @@
 //! Integer arithmetic.
 
 use super::Decoded;
-use crate::isa::{Mnemonic, Operation, Spread, Type};
+use crate::isa::{Fusion, Mnemonic, Operation, Spread, Type};
 use crate::numeric::convert::low_word;
 
 /// Which part of a double-width product is kept.
@@ -131,15 +131,13 @@ pub(super) fn product24(mnemonic: &mut Mnemonic<'_>) -> Decoded {
 /// `div` and `rem`. The ISA leaves division by zero open, and the GPU sets every bit.
 pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     let (remainder, ty) = (mnemonic.opcode == "rem", mnemonic.take_type()?);
-    Ok(match ty {
-        Type::U32 | Type::S32 => {
-            for_type!(ty, [U32, S32], |T| vector!(|a: T, b: T| {
-                let quotient = whole_quotient(a.into(), b.into()) as T;
-                let result =
-                    if remainder { a.wrapping_sub(quotient.wrapping_mul(b)) } else { quotient };
-                if b == 0 { !0 } else { result }
-            }))
-        }
+    let operation = match ty {
+        Type::U32 | Type::S32 => for_type!(ty, [U32, S32], |T| vector!(|a: T, b: T| {
+            let quotient = whole_quotient(a.into(), b.into()) as T;
+            let result =
+                if remainder { a.wrapping_sub(quotient.wrapping_mul(b)) } else { quotient };
+            if b == 0 { !0 } else { result }
+        })),
         _ => for_type!(ty, [U16, U64, S16, S64], |T| {
             Operation::scalar(move |a: T, b: T| match b {
                 0 => !0,
@@ -147,7 +145,8 @@ pub(super) fn division(mnemonic: &mut Mnemonic<'_>) -> Decoded {
                 _ => a.wrapping_div(b),
             })
         }),
-    })
+    };
+    Ok(operation.fusing((ty != Type::U32).then_some(Fusion::Branches)))
 }
 
 /// The low word of the quotient of two 32-bit integers. Processors divide vectors only in floating

@@ -1,6 +1,7 @@
 //! What the assembler may make of floating-point instructions that name no rounding.
 
 use super::Type;
+use crate::numeric::approximate::Division;
 
 /// What a product and a sum must have in common to be fused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,8 +28,6 @@ pub(crate) enum Fusion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Factors {
     Arguments,
-    /// The dividend and the divisor's reciprocal, in `div.approx`, or else in `div.full`.
-    Reciprocal {
-        full: bool,
-    },
+    /// The dividend and the divisor's reciprocal.
+    Reciprocal(Division),
 }

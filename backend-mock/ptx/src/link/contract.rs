@@ -13,7 +13,8 @@ use super::fold::remove;
 use crate::alu::fused::{self, FusedSum};
 use crate::isa::{Factors, Fusion, Operands, Precision};
 use crate::lanes::Slot;
-use crate::program::{Body, Instruction, Op, Role, Use, visit_bindings};
+use crate::numeric::approximate::Division;
+use crate::program::{Body, Instruction, Op, Role, Uniform, Use, visit_bindings};
 
 /// A product that may be fused.
 struct Product {
@@ -61,6 +62,7 @@ struct Survey {
 }
 
 pub(super) fn fuse_products(body: &mut Body) {
+    mark_constant_divisors(body);
     let mut survey = Survey::of(body);
     let sides: Vec<_> = survey.sums.iter().map(|sum| choose(sum, &mut survey.products)).collect();
 
@@ -81,8 +83,13 @@ pub(super) fn fuse_products(body: &mut Body) {
         product.arguments = results;
     }
 
+    replace_sums(body, &survey, &sides);
+    remove(&mut body.code, &dropped);
+}
+
+fn replace_sums(body: &mut Body, survey: &Survey, sides: &[usize]) {
     let mut operations = FxHashMap::default();
-    for (sum, side) in survey.sums.iter().zip(sides) {
+    for (sum, &side) in survey.sums.iter().zip(sides) {
         let Some(term) = sum.terms[side] else { continue };
         let Product { needed: false, arguments: [a, b], .. } = survey.products[term.product] else {
             continue;
@@ -100,7 +107,19 @@ pub(super) fn fuse_products(body: &mut Body) {
         body.code[sum.pc].op =
             Op::Compute { operation: Arc::clone(operation), operands, role: Role::Other };
     }
-    remove(&mut body.code, &dropped);
+}
+
+fn mark_constant_divisors(body: &mut Body) {
+    for instruction in &mut body.code {
+        let Op::Compute { operation, operands, .. } = &mut instruction.op else { continue };
+        let divisor = operands.arguments[1];
+        if let Some(Fusion::Product(_, Factors::Reciprocal(division))) = operation.fusion
+            && divisor.is_constant()
+            && matches!(body.constants[divisor.index()].value, Uniform::Literal(_))
+        {
+            *operation = Arc::new(fused::division(Division { by_constant: true, ..division }));
+        }
+    }
 }
 
 /// The side of `sum` that is fused, if either is. The other's rounded value is then needed.

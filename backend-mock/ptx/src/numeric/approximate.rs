@@ -81,24 +81,33 @@ pub(crate) fn tanh(value: f32) -> f32 {
     unit::tanh(value)
 }
 
-/// `div.approx`, or `div.full`, which also copes with a divisor whose reciprocal is subnormal.
-#[inline(always)]
-pub(crate) fn div(a: f32, b: f32, full: bool, flush: bool) -> f32 {
-    let (dividend, reciprocal) = quotient_factors(a, b, full, flush);
-    Mode { flush, ..Mode::IEEE }.mul([dividend, reciprocal])
+/// A division by way of the reciprocal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Division {
+    /// `div.full` rather than `div.approx`: it also copes with a divisor whose reciprocal is
+    /// subnormal.
+    pub full: bool,
+    pub flush: bool,
+    /// The divisor is a constant, whose reciprocal the assembler rounds correctly.
+    pub by_constant: bool,
 }
 
-/// The numbers whose product is [`div`].
-#[inline(always)]
-pub(crate) fn quotient_factors(a: f32, b: f32, full: bool, flush: bool) -> (f32, f32) {
-    let scale = if needs_lift(b, flush) {
-        LIFT
-    } else if full & (b.abs() > HUGE) {
-        0.25
-    } else {
-        1.0
-    };
-    (Mode { flush, ..Mode::IEEE }.mul([a, scale]), unit::rcp(b * scale))
+impl Division {
+    #[inline(always)]
+    pub(crate) fn quotient(self, a: f32, b: f32) -> f32 {
+        let (dividend, reciprocal) = self.factors(a, b);
+        Mode { flush: self.flush, ..Mode::IEEE }.mul([dividend, reciprocal])
+    }
+
+    /// The numbers whose product is the quotient.
+    #[inline(always)]
+    pub(crate) fn factors(self, a: f32, b: f32) -> (f32, f32) {
+        let shrink = if self.full & (b.abs() > HUGE) { 0.25 } else { 1.0 };
+        let scale = if needs_lift(b, self.flush) { LIFT } else { shrink };
+        let reciprocal =
+            select(self.by_constant, Mode::FLUSH.rcp([b * scale]), unit::rcp(b * scale));
+        (Mode { flush: self.flush, ..Mode::IEEE }.mul([a, scale]), reciprocal)
+    }
 }
 
 /// The `bf16` form always flushes, and the `f16` form never does.

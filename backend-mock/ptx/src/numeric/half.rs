@@ -27,21 +27,27 @@ pub(crate) trait Half: Copy + Send + Sync + 'static {
     fn nearest(value: f32) -> Self;
 }
 
+macro_rules! wraps_bits {
+    () => {
+        #[inline(always)]
+        fn new(bits: u16) -> Self {
+            Self(bits)
+        }
+
+        #[inline(always)]
+        fn bits(self) -> u16 {
+            self.0
+        }
+    };
+}
+
 /// The difference between the exponent fields of `f32` and [`F16`], in place.
 const REBIAS: u32 = (127 - 15) << 23;
 
 impl Half for F16 {
     const LAYOUT: Format = Format::F16;
 
-    #[inline(always)]
-    fn new(bits: u16) -> Self {
-        Self(bits)
-    }
-
-    #[inline(always)]
-    fn bits(self) -> u16 {
-        self.0
-    }
+    wraps_bits!();
 
     #[inline(always)]
     fn widen(self) -> f32 {
@@ -67,15 +73,7 @@ impl Half for F16 {
 impl Half for Bf16 {
     const LAYOUT: Format = Format::BF16;
 
-    #[inline(always)]
-    fn new(bits: u16) -> Self {
-        Self(bits)
-    }
-
-    #[inline(always)]
-    fn bits(self) -> u16 {
-        self.0
-    }
+    wraps_bits!();
 
     /// A plain shift, which leaves a NaN as it is.
     #[inline(always)]

@@ -16,30 +16,18 @@ pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<WarpOperation, Rejectio
     let sparse = mnemonic.take("sp") || mnemonic.take("sp::ordered_metadata");
     let shape = Shape::take(mnemonic)?;
     let [a_by_rows, b_by_rows] = [mnemonic.require(ORDERS)?, mnemonic.require(ORDERS)?];
-    let types = [
-        mnemonic.take_type()?,
-        mnemonic.take_type()?,
-        mnemonic.take_type()?,
-        mnemonic.take_type()?,
-    ];
-    if let (
-        false,
-        Shape { m: 8, n: 8, k: 4 },
-        [d @ F16, F16, F16, c @ F16] | [d @ F32, F16, F16, c @ (F16 | F32)],
-    ) = (sparse, shape, types)
-    {
-        let [d_layout, c_layout] = [d, c].map(|ty| Layout::quad_accumulator(ty.bits()));
-        let layouts = [
-            d_layout,
-            Layout::quad_multiplicand(a_by_rows),
-            Layout::quad_multiplicand(!b_by_rows),
-            c_layout,
-        ];
-        return Ok(Product::new(layouts, [4, 4]).with(Emulated([c, d].map(format))));
+    let [d, a] = [mnemonic.take_type()?, mnemonic.take_type()?];
+    let [b, c] = [mnemonic.take_type()?, mnemonic.take_type()?];
+    let types = [d, a, b, c];
+    let in_quads = shape == Shape { m: 8, n: 8, k: 4 } && [a, b] == [F16; 2] && !sparse;
+    if in_quads && matches!([d, c], [F16, F16] | [F32, F16 | F32]) {
+        let arithmetic = Emulated([c, d].map(format));
+        let [d, c] = [d, c].map(|ty| Layout::quad_accumulator(ty.bits()));
+        let [a, b] = [a_by_rows, !b_by_rows].map(Layout::quad_multiplicand);
+        return Ok(Product::new([d, a, b, c], [4, 4]).with(arithmetic));
     }
 
-    let [d, a, _, c] = types;
-    // A row of `A` fills one or two groups of four registers, with the exceptions below.
+    // In most shapes a row of `A` fills one register in each of four lanes, or two.
     let row_bits = shape.k.saturating_mul(a.bits()) >> u32::from(sparse);
     let exists = match (a, shape.m, sparse) {
         (F64, 8, false) => shape.k == 4,

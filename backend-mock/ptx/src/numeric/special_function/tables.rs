@@ -1,7 +1,6 @@
 //! The coefficients of the special function unit's quadratics.
 //!
-//! They were fitted to an H100's results for every operand of each table's range, and reproduce all
-//! of them.
+//! They were fitted to an H100's results over each table's whole range.
 
 use super::Table;
 
