@@ -16,6 +16,7 @@
 
 mod device;
 mod diagnostics;
+pub mod dnn;
 mod driver;
 mod graph;
 mod kernel;

@@ -24,6 +24,7 @@
 
 mod device;
 mod diagnostics;
+mod dnn;
 mod graph;
 mod kernel;
 mod memory;

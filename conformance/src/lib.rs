@@ -25,6 +25,7 @@ pub mod report;
 
 mod device;
 mod diagnostics;
+mod dnn;
 mod graph;
 mod kernel;
 mod memory;
@@ -44,6 +45,7 @@ impl Suite {
             stream::cases(),
             kernel::cases(),
             graph::cases(),
+            dnn::cases(),
             toolchain::cases(),
             diagnostics::cases(),
         ];

@@ -5,6 +5,7 @@
 //! ```
 
 use clap::Parser;
+use twinhal::dnn::{self, Bindings, Convolution, DataType, Layout, Planner};
 use twinhal::{Device, ErrorKind, Launch, Result, kernel};
 use twinhal_examples::Backend;
 
@@ -32,6 +33,7 @@ pub(crate) fn tour(device: &impl Device) -> Result<()> {
     launch_a_kernel(device)?;
     order_two_streams(device)?;
     replay_a_graph(device)?;
+    run_a_network(device)?;
     println!("all results are correct");
     Ok(())
 }
@@ -80,5 +82,24 @@ fn replay_a_graph(device: &impl Device) -> Result<()> {
     let count = stream.download(&value)?[0];
     assert_eq!(count, 6);
     println!("graph    captured +1, updated to +3, replayed twice: {count}");
+    Ok(())
+}
+
+fn run_a_network(device: &impl Device) -> Result<()> {
+    let network = dnn::Graph::new();
+    let image = network.input("image", Layout::new(DataType::F32, [1, 1, 5]))?;
+    let filter = network.constant("filter", Layout::new(DataType::F32, [1, 1, 2]))?;
+    let steps = network.convolution(image, filter, &Convolution::default())?;
+    network.output("rises", network.relu(network.add(steps, 0.5)?)?)?;
+
+    let stream = device.stream()?;
+    let constants = Bindings::new().with("filter", stream.upload(&[-1f32, 1.0])?);
+    let plan = Planner::new(device)?.plan(&stream, &network, &constants)?;
+
+    let (image, rises) = (stream.upload(&[1f32, 4.0, 2.0, 2.0, 9.0])?, stream.alloc::<f32>(4)?);
+    stream.execute(&plan, &Bindings::new().with("image", image).with("rises", &rises))?;
+    let rises = stream.download(&rises)?;
+    assert_eq!(rises, [3.5, 0.0, 0.5, 7.5]);
+    println!("dnn      convolution + bias + ReLU on {}: {rises:?}", plan.explain().library);
     Ok(())
 }

@@ -1,8 +1,14 @@
-//! What the examples share: the `--backend` option. Each example is a folder beside `src`.
+//! What the examples share: the `--backend` option, and loading a network's weights.
+//!
+//! Each example is a folder beside `src`.
+
+mod weights;
 
 use twinhal::{AnyDevice, Device, Platform, Result};
 use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
+
+pub use weights::Weights;
 
 /// Where an example runs.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -27,6 +27,7 @@
 //! | kernels | [`Module`], [`kernel!`], [`Kernel`], [`Launch`] |
 //! | shipping and compiling kernels | [`artifact`], and `compiler` with the feature of that name |
 //! | graphs | [`Stream::capture`], [`graph`] |
+//! | neural networks | [`dnn`] |
 //! | files | [`storage`] |
 //! | crashes | [`diagnostics`] |
 //! | new backends | [`backend`] |
@@ -44,6 +45,7 @@ pub mod backend;
 pub mod compiler;
 mod device;
 pub mod diagnostics;
+pub mod dnn;
 mod error;
 pub mod graph;
 #[cfg(test)]

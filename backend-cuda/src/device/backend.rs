@@ -47,6 +47,10 @@ impl DeviceBackend for Backend {
         self.pool.trim(keep)
     }
 
+    fn dnn(&self) -> Result<Arc<dyn twinhal::backend::dnn::DnnBackend>> {
+        Ok(Arc::new(crate::dnn::Dnn::new(&self.pool)?))
+    }
+
     fn allocate_pinned(&self, bytes: usize) -> Result<PinnedBlock> {
         let block = Pinned::new(self.context, bytes)?;
         // SAFETY: the block has at least `bytes`, and nothing else uses it.

@@ -4,6 +4,7 @@
 //! host function is waiting for the caller. So they are made when every stream is idle.
 
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -28,6 +29,8 @@ pub(crate) struct Lull {
     /// The streams that run work. One that is being captured cannot be queried, and is not here.
     pub(crate) streams: Mutex<HashSet<Object<CUstream>>>,
     modules: Mutex<Vec<Object<CUmodule>>>,
+    /// Objects of libraries, which unload modules of their own when they are dropped.
+    objects: Mutex<Vec<Box<dyn Debug + Send>>>,
     awaited: AtomicBool,
 }
 
@@ -35,6 +38,13 @@ impl Context {
     /// Unloads a module that nothing uses any more.
     pub(crate) fn unload_in_a_lull(&self, module: Object<CUmodule>) {
         self.lull.modules.lock().push(module);
+        self.lull.awaited.store(true, Relaxed);
+        self.use_any_lull();
+    }
+
+    /// Drops an object that nothing uses any more, and that may own a module.
+    pub(crate) fn drop_in_a_lull(&self, object: Box<dyn Debug + Send>) {
+        self.lull.objects.lock().push(object);
         self.lull.awaited.store(true, Relaxed);
         self.use_any_lull();
     }
@@ -65,6 +75,8 @@ impl Context {
     pub(crate) fn release_now(&self, cuda: &Entered, pinned_kept: usize) -> Result<()> {
         let Some(_none_can_be_queued) = host::exclude() else { return Ok(()) };
         self.lull.awaited.store(false, Relaxed);
+        let objects = mem::take(&mut *self.lull.objects.lock());
+        drop(objects);
         let modules = mem::take(&mut *self.lull.modules.lock());
         for module in modules {
             // SAFETY: its owner is gone, and with it all work that ran its kernels.
@@ -74,7 +86,8 @@ impl Context {
     }
 
     fn is_overdue(&self) -> bool {
-        self.lull.modules.lock().len() > MOST_MODULES || self.pinned.bytes() > MOST_PINNED_BYTES
+        let modules = self.lull.modules.lock().len() + self.lull.objects.lock().len();
+        modules > MOST_MODULES || self.pinned.bytes() > MOST_PINNED_BYTES
     }
 
     fn is_idle(&self, cuda: &Entered) -> Result<bool> {

@@ -85,9 +85,10 @@ impl Platform for Cuda {
     }
 
     fn open(&self, ordinal: usize) -> Result<CudaDevice> {
-        let backend = Backend::new(Context::of(self.driver_of(ordinal)?, ordinal)?)?;
+        let context = Context::of(self.driver_of(ordinal)?, ordinal)?;
+        let backend = Backend::new(context)?;
         // SAFETY: this crate keeps the contracts, as the conformance suite checks.
-        Ok(CudaDevice(unsafe { AnyDevice::from_backend(backend) }))
+        Ok(CudaDevice(unsafe { AnyDevice::from_backend(backend) }, context))
     }
 
     fn core_dumps(&self, scope: Scope) -> Result<CoreDumps> {
@@ -102,8 +103,22 @@ impl Platform for Cuda {
 /// It uses the GPU's primary context, which it shares with the CUDA runtime and which then lasts
 /// as long as the process. Its calls work on any thread, and leave another context that is current
 /// there as it was.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CudaDevice(AnyDevice);
+#[derive(Clone, Debug)]
+pub struct CudaDevice(AnyDevice, &'static Context);
+
+impl CudaDevice {
+    pub(crate) fn context(&self) -> &'static Context {
+        self.1
+    }
+}
+
+impl PartialEq for CudaDevice {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for CudaDevice {}
 
 impl Device for CudaDevice {
     fn as_any(&self) -> &AnyDevice {

@@ -16,6 +16,7 @@ use crate::driver::Object;
 use crate::driver::sys::{CUgraph, CUgraphExec};
 use crate::memory::Pool;
 use crate::stream::{CudaStream, host};
+pub(crate) use capture::Recording;
 use update::Slot;
 
 #[derive(Debug)]

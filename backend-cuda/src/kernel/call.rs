@@ -27,6 +27,10 @@ pub(crate) struct KernelCall<'a> {
 }
 
 impl<'a> KernelCall<'a> {
+    pub(crate) fn new(function: &'a Function, shape: Launch, arguments: &'a [u8]) -> Self {
+        Self { function, shape, arguments: Cow::Borrowed(arguments) }
+    }
+
     #[inline]
     pub(crate) fn of(launch: &'a KernelLaunch<'_>) -> Result<Self> {
         let function = &launch.kernel.get::<Kernel>()?.function;

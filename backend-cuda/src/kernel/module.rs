@@ -16,7 +16,7 @@ const LOG_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Module {
-    pub(super) context: &'static Context,
+    pub(crate) context: &'static Context,
     raw: Object<CUmodule>,
 }
 
@@ -62,6 +62,12 @@ impl Module {
 
     pub(crate) fn function(&self, cuda: &Entered, name: &str) -> Result<Object<CUfunction>> {
         function(cuda, self.raw, name)
+    }
+
+    /// A kernel of ours whose one parameter is a struct.
+    pub(crate) fn function_of_one_parameter(&self, name: &str) -> Result<super::Function> {
+        let raw = self.function(&self.context.enter()?, name)?;
+        Ok(super::Function { raw, offsets: Box::new([0]) })
     }
 
     pub(crate) fn variable(&self, name: &str) -> Result<ByteRange> {

@@ -85,6 +85,7 @@ impl CudaStream {
                     let to = slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(to), bytes);
                     memory::download(self, from, to).map(|()| self.context.use_any_lull())
                 }
+                Command::Dnn(ref run) => crate::dnn::enqueue(self, run),
                 Command::Host(ref function) => host::enqueue(self, function),
                 Command::Replay(ref graph) => {
                     let graph = (&***graph as &dyn Any).downcast_ref::<CudaGraph>();

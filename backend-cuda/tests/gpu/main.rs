@@ -9,6 +9,7 @@ use twinhal_cuda::Cuda;
 
 mod context;
 mod cubin;
+mod dnn;
 mod dump;
 mod graph;
 mod kernels;
@@ -21,8 +22,15 @@ fn main() -> ExitCode {
         dump::fault(file.as_ref()).unwrap();
         return ExitCode::SUCCESS;
     }
-    let cases =
-        [context::CASES, cubin::CASES, dump::CASES, graph::CASES, memory::CASES, stall::CASES]
-            .concat();
+    let cases = [
+        context::CASES,
+        cubin::CASES,
+        dnn::CASES,
+        dump::CASES,
+        graph::CASES,
+        memory::CASES,
+        stall::CASES,
+    ]
+    .concat();
     Suite::of(&cases).time_limit(Duration::from_secs(20)).on(Backend::new(Cuda::new())).main()
 }

@@ -105,6 +105,10 @@ impl DeviceBackend for Backend {
         self.machine.health()
     }
 
+    fn dnn(&self) -> Result<Arc<dyn twinhal::backend::dnn::DnnBackend>> {
+        Ok(Arc::new(crate::dnn::Dnn::new(&self.machine)?))
+    }
+
     fn storage(&self) -> Result<Arc<dyn twinhal::backend::StorageBackend>> {
         Ok(Arc::new(crate::storage::Library::new(&self.machine)))
     }

@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     pub(crate) patience: Duration,
     pub(crate) keeps_output: bool,
     pub(crate) twins: Vec<Twin>,
+    pub(crate) missing_engines: Vec<Vec<String>>,
 }
 
 impl Default for Settings {
@@ -40,6 +41,7 @@ impl Default for Settings {
             patience: Duration::from_secs(5),
             keeps_output: false,
             twins: Vec::new(),
+            missing_engines: Vec::new(),
         }
     }
 }
@@ -133,6 +135,16 @@ impl Builder {
         twin: impl Fn(&Launch, <S::Parameters as Lend>::Lent<'_>) + Send + Sync + 'static,
     ) -> Self {
         self.0.twins.push(Twin::new::<S::Parameters>(symbol.into(), twin));
+        self
+    }
+
+    /// Leaves it with no engine for a region of a neural network that has these operations in a
+    /// row, named as a plan's [explanation](twinhal::dnn::PlannedRegion::operations) names them.
+    ///
+    /// Several are then not fused, and a single one cannot be planned at all.
+    pub fn without_engine(mut self, operations: &[&str]) -> Self {
+        let names = operations.iter().map(|&name| name.to_owned()).collect();
+        self.0.missing_engines.extend((!operations.is_empty()).then_some(names));
         self
     }
 

@@ -89,6 +89,16 @@ fn report(machine: &Machine, Outcome { output, findings, .. }: Outcome) -> Resul
         // As on a GPU, output that has nowhere to go is lost.
         _ = std::io::Write::write_all(&mut std::io::stdout(), output.as_bytes());
     }
+    record(machine, &mut reports, findings)
+}
+
+/// Keeps `findings` for a test to take. Fails if one of them loses the device.
+pub(crate) fn record(
+    machine: &Machine,
+    reports: &mut Reports,
+    findings: Vec<Finding>,
+) -> Result<()> {
+    let settings = &machine.settings;
     let is_fatal = |finding: &Finding| finding.kind.ends_launch() || !settings.kernels.collect;
     let (fatal, collected): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_fatal);
     let room = Reports::MOST_FINDINGS.saturating_sub(reports.findings.len());

@@ -4,5 +4,5 @@ mod launch;
 mod module;
 pub mod twin;
 
-pub(crate) use launch::{Kernel, Reports};
+pub(crate) use launch::{Kernel, Reports, record};
 pub(crate) use module::Module;

@@ -7,6 +7,7 @@ use twinhal::{Error, ErrorKind, Result};
 
 use super::schedule::Job;
 use crate::device::Machine;
+use crate::dnn::Program;
 use crate::kernel::Kernel;
 use crate::memory::{self, engine_error};
 
@@ -25,7 +26,7 @@ impl Effect {
     }
 }
 
-pub(super) fn transfer_time(bytes: u64) -> Duration {
+pub(crate) fn transfer_time(bytes: u64) -> Duration {
     Duration::from_nanos(bytes / 64)
 }
 
@@ -57,6 +58,9 @@ pub(super) fn execute(machine: &Machine, job: &Job, seed: u64) -> Result<Effect>
         }
         Command::Launch(ref launch) => {
             launch.kernel.get::<Kernel>()?.run(machine, memory, launch, seed).map(Effect::taking)
+        }
+        Command::Dnn(ref run) => {
+            run.program.get::<Program>()?.run(machine, memory, run).map(Effect::taking)
         }
         Command::If { flag } | Command::While { flag } => {
             let enter = crate::graph::read_flag(machine, memory, flag)?;

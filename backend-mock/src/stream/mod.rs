@@ -17,6 +17,7 @@ use std::{ptr, slice};
 use twinhal::backend::{ByteRange, Command, Handle, Place, StreamBackend};
 use twinhal::{Error, ErrorKind, Result};
 
+pub(crate) use execute::transfer_time;
 use schedule::Item;
 pub(crate) use schedule::{Job, Schedule, StreamId};
 

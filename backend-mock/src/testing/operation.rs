@@ -43,6 +43,10 @@ pub enum Operation {
     HostWait,
     /// A query of a stream or an event.
     Query,
+    /// The search for an engine for one region of a neural network.
+    FindEngine,
+    /// An execution of a neural network's plan.
+    ExecutePlan,
     /// The opening of a file.
     OpenFile,
     /// A transfer by cuFile. One on the staged route shows as the copies that it is made of.
@@ -68,6 +72,7 @@ impl Operation {
             Request::Wait { .. } => Self::StreamWait,
             Request::Synchronize { .. } | Request::SynchronizeEvent { .. } => Self::HostWait,
             Request::Query { .. } | Request::QueryEvent { .. } => Self::Query,
+            Request::FindEngine { .. } => Self::FindEngine,
             Request::OpenFile { .. } => Self::OpenFile,
             Request::Transfer { .. } | Request::Enqueue { .. } => Self::FileTransfer,
             _ => Self::Other,
@@ -84,6 +89,7 @@ impl Operation {
             },
             Command::Fill { .. } => Self::Fill,
             Command::Launch(_) => Self::Launch,
+            Command::Dnn(_) => Self::ExecutePlan,
             Command::Host(_) => Self::HostFunction,
             Command::Replay(_) => Self::Replay,
             _ => Self::Other,

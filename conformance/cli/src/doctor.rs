@@ -56,6 +56,11 @@ const LIBRARIES: &[Library] = &[
         version: || Ok(Cuda::new().driver()?.version.to_string()),
     },
     Library {
+        name: "cuDNN",
+        is_for_cuda: true,
+        version: || twinhal_cuda::dnn::Cudnn::version(&Cuda::new()),
+    },
+    Library {
         name: "NVRTC",
         is_for_cuda: false,
         version: || Ok(Compiler::nvrtc()?.version().to_string()),

@@ -4,6 +4,7 @@ mod grep;
 mod quickstart;
 mod shipped;
 mod solver;
+mod train;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,7 @@ use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
 
 fn main() -> ExitCode {
-    let cases = [quickstart::CASES, grep::CASES, shipped::CASES, solver::CASES].concat();
+    let cases =
+        [quickstart::CASES, grep::CASES, shipped::CASES, solver::CASES, train::CASES].concat();
     Suite::of(&cases).on(Backend::new(Simulator::new())).on(Backend::new(Cuda::new())).main()
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::dnn::DnnRun;
 use super::{GraphBackend, Handle, HostFunction};
 use crate::Launch;
 
@@ -108,6 +109,8 @@ pub enum Command<'a> {
     },
     /// Runs a kernel.
     Launch(KernelLaunch<'a>),
+    /// Runs the engines of a neural network.
+    Dnn(DnnRun<'a>),
     /// Calls [`HostFunction::run`] on a thread other than the caller's. Later work waits for it.
     Host(HostFunction),
     /// Runs a graph as it is now: later updates do not affect this replay. Not in graphs.
@@ -145,6 +148,10 @@ impl Command<'_> {
                 launch: launch.launch,
                 arguments: owned(&launch.arguments),
                 operands: owned(&launch.operands),
+            }),
+            Self::Dnn(ref run) => Command::Dnn(DnnRun {
+                program: owned(&run.program),
+                operands: owned(&run.operands),
             }),
             Self::Host(ref function) => Command::Host(function.clone()),
             Self::Replay(ref graph) => Command::Replay(owned(graph)),

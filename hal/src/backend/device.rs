@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::dnn::DnnBackend;
 use super::{ByteRange, GraphBackend, GraphNode, Handle, StreamBackend};
 use crate::diagnostics::{RdmaScope, RdmaTarget};
 use crate::{DeviceInfo, KernelInfo, Result};
@@ -116,6 +117,11 @@ pub trait DeviceBackend: Debug + Send + Sync {
     /// The device's access to files. Asked at the first use.
     fn storage(&self) -> Result<Arc<dyn super::StorageBackend>> {
         Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no storage"))
+    }
+
+    /// Its engines for neural networks. Fails with `Unsupported`, and the reason, if it has none.
+    fn dnn(&self) -> Result<Arc<dyn DnnBackend>> {
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no DNN engines"))
     }
 
     /// Prepares `nodes`, of which there may be none, for [`Command::Replay`](super::Command::Replay).

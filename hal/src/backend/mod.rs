@@ -8,6 +8,7 @@
 //! | [`DeviceBackend`] | an open device: its memory, modules and events |
 //! | [`StreamBackend`] | a queue of [`Command`]s |
 //! | [`GraphBackend`] | a graph that is ready to replay |
+//! | [`DnnBackend`](dnn::DnnBackend) | a library of engines for neural networks |
 //! | [`StorageBackend`] | a device's access to files |
 //! | [`CoreDumpBackend`] | a platform's core-dump settings |
 //!
@@ -26,6 +27,7 @@
 mod command;
 mod device;
 mod diagnostics;
+pub mod dnn;
 mod graph;
 mod handle;
 pub mod intercept;
@@ -53,6 +55,7 @@ pub use crate::stream::HostFunction;
 pub mod mocks {
     pub use super::device::MockDeviceBackend;
     pub use super::diagnostics::MockCoreDumpBackend;
+    pub use super::dnn::MockDnnBackend;
     pub use super::graph::MockGraphBackend;
     pub use super::storage::{MockFileBackend, MockStorageBackend};
     pub use super::stream::MockStreamBackend;

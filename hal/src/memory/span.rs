@@ -66,6 +66,10 @@ impl<T: Pod> Span<T> {
         std::ptr::slice_from_raw_parts_mut(start, self.len)
     }
 
+    pub(crate) fn cast_to_bytes(self) -> Span<u8> {
+        Span { address: self.address, len: self.len * Self::SIZE, element: PhantomData }
+    }
+
     pub(crate) fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         // Wider than `usize`, so that `..=usize::MAX` is out of range and not an overflow.
         let start = match range.start_bound() {

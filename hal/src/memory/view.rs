@@ -58,6 +58,10 @@ impl<'a, T: Pod> View<'a, T> {
         Buffer { owner: self.owner.clone(), span: self.span }
     }
 
+    pub(crate) fn bytes(self) -> View<'a, u8> {
+        View { owner: self.owner, span: self.span.cast_to_bytes() }
+    }
+
     pub(crate) fn into_region(self) -> Region<'a> {
         Region { resource: &self.owner.resource, range: self.span.bytes() }
     }

@@ -217,13 +217,27 @@ pub struct Register {
     pub value: u64,
 }
 
+impl Finding {
+    /// A finding in work that has no PTX, such as a library's. Its event is at line 0.
+    pub fn without_code(kind: FindingKind, kernel: String, detail: String) -> Self {
+        let (callees, callers) = Default::default();
+        let location = Location { file: None, line: 0, ptx_line: 0, callees, callers };
+        let origin = Dim3 { x: 0, y: 0, z: 0 };
+        let event = Event { action: "read", block: origin, thread: origin, location };
+        Self { kind, kernel, detail, place: None, event, related: None, registers: Vec::new() }
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in kernel \"{}\": {}", self.kind, self.kernel, self.detail)?;
         if let Some(place) = &self.place {
             write!(f, "\n  {place}")?;
         }
-        self.related.iter().chain([&self.event]).try_for_each(|event| write!(f, "\n  {event}"))
+        let events = self.related.iter().chain([&self.event]);
+        events
+            .filter(|event| event.location.ptx_line > 0)
+            .try_for_each(|event| write!(f, "\n  {event}"))
     }
 }
 

@@ -129,6 +129,10 @@ impl DeviceBackend for Wrapped<AnyDevice> {
         forward!(self, FlushRdmaWrites { target, scope } => self.inner.backend().flush_rdma_writes(target, scope))
     }
 
+    fn dnn(&self) -> Result<Arc<dyn crate::backend::dnn::DnnBackend>> {
+        Ok(Arc::new(self.wrap(self.inner.backend().dnn()?)))
+    }
+
     fn storage(&self) -> Result<Arc<dyn StorageBackend>> {
         Ok(Arc::new(self.wrap(self.inner.backend().storage()?)))
     }

@@ -3,6 +3,7 @@
 //! Every backend method becomes a [`Request`]. An [`Interceptor`] matches the ones that it cares
 //! about and passes the rest on, so it keeps working when a method is added.
 
+mod dnn;
 mod forward;
 mod request;
 mod storage;

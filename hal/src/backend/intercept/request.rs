@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::backend::dnn::{Region, Step};
 use crate::backend::{ByteRange, Command, FileBackend, FileTransfer, GraphNode, Handle, Image};
 use crate::diagnostics::{RdmaScope, RdmaTarget};
+use crate::dnn::Options;
 use crate::storage::{Mode, Route};
 
 /// A call of the backend method of the same name, with its arguments. `stream` numbers the streams
@@ -37,6 +39,8 @@ pub enum Request<'a> {
     Wait { stream: usize, event: &'a Handle },
     Query { stream: usize },
     Synchronize { stream: usize },
+    FindEngine { region: &'a Region, options: &'a Options, recipe: Option<&'a str> },
+    LinkPlan { steps: &'a [Step] },
     OpenFile { path: &'a Path, mode: Mode },
     RegisterFile { file: &'a Arc<dyn FileBackend>, route: Route },
     RegisterBuffer { allocation: ByteRange },

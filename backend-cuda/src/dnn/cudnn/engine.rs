@@ -1,0 +1,192 @@
+//! The engines that cuDNN offers for an operation graph, and the plans that are built from them.
+
+use cudarc::cudnn::sys::cudnnBackendAttributeName_t::*;
+use cudarc::cudnn::sys::cudnnBackendAttributeType_t::*;
+use cudarc::cudnn::sys::cudnnBackendBehaviorNote_t::*;
+use cudarc::cudnn::sys::cudnnBackendDescriptorType_t::*;
+use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{self, *};
+use cudarc::cudnn::sys::cudnnBackendNumericalNote_t::*;
+use twinhal::Result;
+use twinhal::backend::dnn::Region;
+use twinhal::dnn::{DataType, Options};
+
+use super::operations::{Port, Spelling};
+use super::{Cudnn, Descriptor, Enumerated, describe};
+use crate::stream::CudaStream;
+
+/// More than any heuristic suggests, and than any engine has knobs.
+const MOST_SUGGESTIONS: usize = 128;
+const MOST_KNOBS: usize = 44;
+
+/// An engine with its knobs set, which may yet fail to build.
+#[derive(Debug)]
+pub(crate) struct Candidate {
+    cudnn: Cudnn,
+    configuration: Descriptor,
+    ports: Vec<(i64, Port)>,
+    /// As cuDNN's own tools write it: `eng7_k2=1_k14=3`.
+    pub(crate) name: String,
+    /// Whether building it means compiling it, which takes about a second.
+    pub(crate) is_compiled: bool,
+}
+
+impl Spelling {
+    /// What the heuristics suggest and `options` allow, the likeliest to be fast first.
+    pub(crate) fn candidates(
+        &self,
+        cudnn: Cudnn,
+        region: &Region,
+        options: &Options,
+    ) -> Result<Vec<Candidate>> {
+        // A precompiled engine can take a scalar for a bias, and its host address for the device's.
+        let has_scalar = self.ports.iter().any(|(_, port)| matches!(port, Port::Scalar(_)));
+        let second_opinion = options.autotune.then_some(CUDNN_HEUR_MODE_B);
+        let modes = [Some(CUDNN_HEUR_MODE_A), second_opinion, Some(CUDNN_HEUR_MODE_FALLBACK)];
+        let answers = modes.into_iter().flatten().flat_map(|mode| self.suggestions(cudnn, mode));
+
+        let mut candidates: Vec<Candidate> = Vec::new();
+        for configuration in answers.flatten() {
+            let kind = CUDNN_BACKEND_ENGINE_DESCRIPTOR as u32;
+            let engine = configuration.descriptors(CUDNN_ATTR_ENGINECFG_ENGINE as u32, kind, 1)?;
+            let Some(engine) = engine.first() else { continue };
+            let (name, is_compiled) = (name(engine, &configuration)?, is_compiled(engine)?);
+            let is_new = candidates.iter().all(|candidate| candidate.name != name);
+            if is_new && (is_compiled || !has_scalar) && is_allowed(engine, region, options)? {
+                let ports = self.ports.clone();
+                candidates.push(Candidate { cudnn, configuration, ports, name, is_compiled });
+            }
+        }
+        Ok(candidates)
+    }
+
+    fn suggestions(&self, cudnn: Cudnn, mode: cudnnBackendHeurMode_t) -> Result<Vec<Descriptor>> {
+        let heuristic = describe!(
+            cudnn,
+            CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR {
+                CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH: std::slice::from_ref(&self.graph),
+                CUDNN_ATTR_ENGINEHEUR_MODE: Enumerated::of(CUDNN_TYPE_HEUR_MODE, mode as u32),
+            }
+        )?;
+        let kind = CUDNN_BACKEND_ENGINECFG_DESCRIPTOR as u32;
+        heuristic.descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS as u32, kind, MOST_SUGGESTIONS)
+    }
+
+    /// The plan that [`CudnnPlan::serialize`] wrote, which needs no compiling.
+    pub(crate) fn restore(&self, cudnn: Cudnn, serialized: &str) -> Result<CudnnPlan> {
+        let plan = describe!(
+            cudnn,
+            CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR {
+                CUDNN_ATTR_EXECUTION_PLAN_HANDLE: [cudnn],
+                CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION: [serialized.as_bytes(), &[0]]
+                    .concat(),
+            }
+        )?;
+        CudnnPlan::new(cudnn, plan, &self.ports)
+    }
+}
+
+fn is_compiled(engine: &Descriptor) -> Result<bool> {
+    let notes = CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE as u32;
+    let notes = engine.enumerated(notes, CUDNN_TYPE_BEHAVIOR_NOTE as u32)?;
+    Ok(notes.contains(&(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION as u32)))
+}
+
+fn is_allowed(engine: &Descriptor, region: &Region, options: &Options) -> Result<bool> {
+    let is_f32 = region.inputs[0].data_type() == DataType::F32;
+    let unwanted = [
+        (CUDNN_NUMERICAL_NOTE_TENSOR_CORE, is_f32 && !options.tf32),
+        (CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, is_f32),
+        (CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, is_f32),
+        (CUDNN_NUMERICAL_NOTE_FFT, !options.tf32),
+        (CUDNN_NUMERICAL_NOTE_WINOGRAD, !options.tf32),
+        (CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, options.deterministic),
+    ];
+    let notes = CUDNN_ATTR_ENGINE_NUMERICAL_NOTE as u32;
+    let notes = engine.enumerated(notes, CUDNN_TYPE_NUMERICAL_NOTE as u32)?;
+    Ok(!unwanted.iter().any(|&(note, applies)| applies && notes.contains(&(note as u32))))
+}
+
+fn name(engine: &Descriptor, configuration: &Descriptor) -> Result<String> {
+    let joined = |numbers: Vec<i64>| numbers.iter().map(i64::to_string).collect::<String>();
+    let mut name =
+        format!("eng{}", joined(engine.integers(CUDNN_ATTR_ENGINE_GLOBAL_INDEX as u32)?));
+    let kind = CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR as u32;
+    for knob in
+        configuration.descriptors(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES as u32, kind, MOST_KNOBS)?
+    {
+        let which =
+            knob.enumerated(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE as u32, CUDNN_TYPE_KNOB_TYPE as u32)?;
+        let value = knob.integers(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE as u32)?;
+        name +=
+            &format!("_k{}={}", joined(which.into_iter().map(i64::from).collect()), joined(value));
+    }
+    Ok(name)
+}
+
+impl Candidate {
+    pub(crate) fn build(&self) -> Result<CudnnPlan> {
+        let plan = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR {
+                CUDNN_ATTR_EXECUTION_PLAN_HANDLE: [self.cudnn],
+                CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG: std::slice::from_ref(&self.configuration),
+            }
+        )?;
+        CudnnPlan::new(self.cudnn, plan, &self.ports)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct CudnnPlan {
+    cudnn: Cudnn,
+    plan: Descriptor,
+    ports: Vec<(i64, Port)>,
+    pub(crate) workspace_bytes: u64,
+}
+
+impl CudnnPlan {
+    fn new(cudnn: Cudnn, plan: Descriptor, ports: &[(i64, Port)]) -> Result<Self> {
+        let workspace = plan.integers(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE as u32)?;
+        let workspace_bytes = workspace.first().map_or(0, |&bytes| bytes as u64);
+        Ok(Self { cudnn, plan, ports: ports.to_vec(), workspace_bytes })
+    }
+
+    pub(crate) fn serialize(&self) -> Result<String> {
+        self.plan.text(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION as u32)
+    }
+
+    /// # Safety
+    /// The addresses are those of the region's tensors and of a workspace, as
+    /// [`CudaStream::enqueue`] needs them.
+    pub(crate) unsafe fn run(
+        &self,
+        on: &CudaStream,
+        inputs: &[u64],
+        output: u64,
+        workspace: u64,
+    ) -> Result<()> {
+        let address = |(id, port): &(i64, Port)| match port {
+            Port::Input(index) => (*id, inputs[*index]),
+            Port::Output => (*id, output),
+            Port::Scalar(value) => (*id, std::ptr::from_ref(value).expose_provenance() as u64),
+        };
+        let (ids, addresses): (Vec<_>, Vec<_>) = self.ports.iter().map(address).unzip();
+        let pack = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR {
+                CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS: ids,
+                CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS: addresses,
+                CUDNN_ATTR_VARIANT_PACK_WORKSPACE: [workspace],
+            }
+        )?;
+        // SAFETY: the scalars are read before this returns, and the caller vouches for the rest.
+        unsafe { self.plan.execute(on.raw().cast(), &pack) }
+    }
+}
+
+impl Drop for CudnnPlan {
+    fn drop(&mut self) {
+        // Destroying a plan that was compiled at run time unloads its module.
+        self.cudnn.0.context.drop_in_a_lull(Box::new(self.plan.clone()));
+    }
+}

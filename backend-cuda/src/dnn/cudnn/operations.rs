@@ -1,0 +1,246 @@
+//! Building one of cuDNN's operation graphs, an operation at a time.
+
+use cudarc::cudnn::sys::cudnnBackendAttributeType_t::*;
+use cudarc::cudnn::sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
+use cudarc::cudnn::sys::cudnnDataType_t::{self, *};
+use cudarc::cudnn::sys::{cudnnPointwiseMode_t, cudnnReduceTensorOp_t};
+use twinhal::Result;
+use twinhal::backend::dnn::{Pass, Slide};
+
+use super::{Cudnn, Descriptor, Enumerated, describe};
+
+/// Where the data of a tensor that is not virtual comes from.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Port {
+    Input(usize),
+    Output,
+    /// Read from the host at each execution.
+    Scalar(f32),
+}
+
+/// A tensor as cuDNN is told of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Shape {
+    pub(super) data_type: cudnnDataType_t,
+    pub(super) lengths: Vec<i64>,
+    pub(super) strides: Vec<i64>,
+    pub(super) alignment: usize,
+}
+
+impl Shape {
+    /// Dense in `order`, which starts with the outermost axis.
+    pub(super) fn dense(data_type: cudnnDataType_t, lengths: Vec<i64>, order: &[usize]) -> Self {
+        let mut strides = vec![0; lengths.len()];
+        order.iter().rev().fold(1, |stride, &axis| {
+            strides[axis] = stride;
+            stride * lengths[axis]
+        });
+        Self { data_type, lengths, strides, alignment: 16 }
+    }
+
+    pub(super) fn holding(&self, data_type: cudnnDataType_t) -> Self {
+        Self { data_type, ..self.clone() }
+    }
+}
+
+/// A finalized operation graph, and the ports of its tensors by their unique ids.
+#[derive(Debug)]
+pub(crate) struct Spelling {
+    pub(super) graph: Descriptor,
+    pub(super) ports: Vec<(i64, Port)>,
+}
+
+pub(super) struct Operations {
+    cudnn: Cudnn,
+    operations: Vec<Descriptor>,
+    ports: Vec<(i64, Port)>,
+    tensors: i64,
+}
+
+impl Operations {
+    pub(super) fn new(cudnn: Cudnn) -> Self {
+        Self { cudnn, operations: Vec::new(), ports: Vec::new(), tensors: 0 }
+    }
+
+    /// Without a port it is virtual: it lives only inside the engine.
+    pub(super) fn tensor(&mut self, shape: &Shape, port: Option<Port>) -> Result<Descriptor> {
+        self.tensors += 1;
+        self.ports.extend(port.map(|port| (self.tensors, port)));
+        describe!(
+            self.cudnn,
+            CUDNN_BACKEND_TENSOR_DESCRIPTOR {
+                CUDNN_ATTR_TENSOR_UNIQUE_ID: [self.tensors],
+                CUDNN_ATTR_TENSOR_DATA_TYPE: data_type(shape.data_type),
+                CUDNN_ATTR_TENSOR_DIMENSIONS: shape.lengths,
+                CUDNN_ATTR_TENSOR_STRIDES: shape.strides,
+                CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT: [shape.alignment as i64],
+                CUDNN_ATTR_TENSOR_IS_VIRTUAL: [port.is_none()],
+                CUDNN_ATTR_TENSOR_IS_BY_VALUE: [matches!(port, Some(Port::Scalar(_)))],
+            }
+        )
+    }
+
+    pub(super) fn scalar(&mut self, value: f32, rank: usize) -> Result<Descriptor> {
+        let shape = Shape::dense(CUDNN_DATA_FLOAT, vec![1; rank], &Vec::from_iter(0..rank));
+        self.tensor(&shape, Some(Port::Scalar(value)))
+    }
+
+    pub(super) fn convolution(
+        &mut self,
+        pass: Pass,
+        slides: &[Slide],
+        [x, w, y]: [Descriptor; 3],
+    ) -> Result<()> {
+        let each = |of: fn(&Slide) -> usize| Vec::from_iter(slides.iter().map(|s| of(s) as i64));
+        let mode = Enumerated::of(CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION as u32);
+        let how = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR {
+                CUDNN_ATTR_CONVOLUTION_COMP_TYPE: data_type(CUDNN_DATA_FLOAT),
+                CUDNN_ATTR_CONVOLUTION_CONV_MODE: mode,
+                CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS: [slides.len() as i64],
+                CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS: each(|slide| slide.padding),
+                CUDNN_ATTR_CONVOLUTION_POST_PADDINGS: each(|slide| slide.padding),
+                CUDNN_ATTR_CONVOLUTION_DILATIONS: each(|slide| slide.dilation),
+                CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES: each(|slide| slide.stride),
+            }
+        )?;
+        self.add(match pass {
+            Pass::Forward => describe!(
+                self.cudnn,
+                CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR {
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X: [x],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W: [w],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y: [y],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC: [how],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA: [1f32],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA: [0f32],
+                }
+            ),
+            Pass::DataGradient => describe!(
+                self.cudnn,
+                CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR {
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX: [x],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W: [w],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY: [y],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC: [how],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA: [1f32],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA: [0f32],
+                }
+            ),
+            Pass::WeightGradient => describe!(
+                self.cudnn,
+                CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR {
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X: [x],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW: [w],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY: [y],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC: [how],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA: [1f32],
+                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA: [0f32],
+                }
+            ),
+        })
+    }
+
+    pub(super) fn matmul(&mut self, [a, b, c]: [Descriptor; 3]) -> Result<()> {
+        let how = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_MATMUL_DESCRIPTOR {
+                CUDNN_ATTR_MATMUL_COMP_TYPE: data_type(CUDNN_DATA_FLOAT),
+            }
+        )?;
+        self.add(describe!(
+            self.cudnn,
+            CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR {
+                CUDNN_ATTR_OPERATION_MATMUL_ADESC: [a],
+                CUDNN_ATTR_OPERATION_MATMUL_BDESC: [b],
+                CUDNN_ATTR_OPERATION_MATMUL_CDESC: [c],
+                CUDNN_ATTR_OPERATION_MATMUL_DESC: [how],
+            }
+        ))
+    }
+
+    /// Returns its result, a new tensor. `axis` is only for the mode that makes indices.
+    pub(super) fn pointwise(
+        &mut self,
+        (mode, axis): (cudnnPointwiseMode_t, Option<i64>),
+        arguments: &[&Descriptor],
+        (result, port): (&Shape, Option<Port>),
+    ) -> Result<Descriptor> {
+        let is_test = result.data_type == CUDNN_DATA_BOOLEAN;
+        let how = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_POINTWISE_DESCRIPTOR {
+                CUDNN_ATTR_POINTWISE_MODE: Enumerated::of(CUDNN_TYPE_POINTWISE_MODE, mode as u32),
+                CUDNN_ATTR_POINTWISE_MATH_PREC: data_type(if is_test {
+                    CUDNN_DATA_BOOLEAN
+                } else {
+                    CUDNN_DATA_FLOAT
+                }),
+                CUDNN_ATTR_POINTWISE_AXIS: axis.as_slice(),
+            }
+        )?;
+        let result = self.tensor(result, port)?;
+        let argument =
+            |position| Vec::from_iter(arguments.get(position).map(|&a: &&Descriptor| a.clone()));
+        self.add(describe!(
+            self.cudnn,
+            CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR {
+                CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR: [how],
+                CUDNN_ATTR_OPERATION_POINTWISE_XDESC: argument(0),
+                CUDNN_ATTR_OPERATION_POINTWISE_BDESC: argument(1),
+                CUDNN_ATTR_OPERATION_POINTWISE_TDESC: argument(2),
+                CUDNN_ATTR_OPERATION_POINTWISE_YDESC: std::slice::from_ref(&result),
+            }
+        ))?;
+        Ok(result)
+    }
+
+    /// Returns its result, a new virtual tensor.
+    pub(super) fn reduce(
+        &mut self,
+        operator: cudnnReduceTensorOp_t,
+        x: &Descriptor,
+        result: &Shape,
+    ) -> Result<Descriptor> {
+        let how = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_REDUCTION_DESCRIPTOR {
+                CUDNN_ATTR_REDUCTION_OPERATOR: Enumerated::of(
+                    CUDNN_TYPE_REDUCTION_OPERATOR_TYPE,
+                    operator as u32
+                ),
+                CUDNN_ATTR_REDUCTION_COMP_TYPE: data_type(CUDNN_DATA_FLOAT),
+            }
+        )?;
+        let result = self.tensor(result, None)?;
+        self.add(describe!(
+            self.cudnn,
+            CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR {
+                CUDNN_ATTR_OPERATION_REDUCTION_DESC: [how],
+                CUDNN_ATTR_OPERATION_REDUCTION_XDESC: std::slice::from_ref(x),
+                CUDNN_ATTR_OPERATION_REDUCTION_YDESC: std::slice::from_ref(&result),
+            }
+        ))?;
+        Ok(result)
+    }
+
+    pub(super) fn finish(self) -> Result<Spelling> {
+        let graph = describe!(
+            self.cudnn,
+            CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR {
+                CUDNN_ATTR_OPERATIONGRAPH_OPS: self.operations,
+                CUDNN_ATTR_OPERATIONGRAPH_HANDLE: [self.cudnn],
+            }
+        )?;
+        Ok(Spelling { graph, ports: self.ports })
+    }
+
+    fn add(&mut self, operation: Result<Descriptor>) -> Result<()> {
+        operation.map(|operation| self.operations.push(operation))
+    }
+}
+
+fn data_type(which: cudnnDataType_t) -> [Enumerated; 1] {
+    Enumerated::of(CUDNN_TYPE_DATA_TYPE, which as u32)
+}

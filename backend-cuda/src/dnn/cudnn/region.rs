@@ -1,0 +1,232 @@
+//! A region as operation graphs of cuDNN's.
+
+use cudarc::cudnn::sys::cudnnDataType_t::{self, *};
+use cudarc::cudnn::sys::cudnnPointwiseMode_t::{self, *};
+use twinhal::backend::dnn::{Function, Head, Pointwise, Primitive, Region, Scalar, Slide, Source};
+use twinhal::dnn::{DataType, Layout};
+use twinhal::{Error, ErrorKind, Result};
+
+use super::Cudnn;
+use super::attention::attention;
+use super::operations::{Operations, Port, Shape, Spelling};
+
+/// The functions that a convolution or a product can take into its tail.
+const MODES: &[(Function, cudnnPointwiseMode_t)] = &[
+    (Function::Add, CUDNN_POINTWISE_ADD),
+    (Function::Sub, CUDNN_POINTWISE_SUB),
+    (Function::Mul, CUDNN_POINTWISE_MUL),
+    (Function::Relu, CUDNN_POINTWISE_RELU_FWD),
+    (Function::Gelu, CUDNN_POINTWISE_GELU_FWD),
+    (Function::GeluTanh, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD),
+    (Function::Sigmoid, CUDNN_POINTWISE_SIGMOID_FWD),
+    (Function::Tanh, CUDNN_POINTWISE_TANH_FWD),
+    (Function::Silu, CUDNN_POINTWISE_SWISH_FWD),
+];
+
+/// The ways to say `region` to cuDNN, the one for its precompiled engines first.
+///
+/// A graph that matches the pattern of those is offered no others, and the ones that cuDNN compiles
+/// at run time are often faster. So a convolution's tail is also spelled in a way that does not.
+pub(crate) fn spellings(cudnn: Cudnn, region: &Region) -> Vec<Result<Spelling>> {
+    let Some(head) = &region.head else { return Vec::new() };
+    let is_convolution = matches!(head.primitive, Primitive::Convolution { .. });
+    let adds_another = |step: &Pointwise| {
+        step.function == Function::Add && step.arguments.iter().any(|a| *a != Source::Previous)
+    };
+    let mut tails = vec![region.tail.clone()];
+    match &region.tail[..] {
+        // A layer adds its bias before a shortcut, and the pattern has it after.
+        [first, second, ..] if is_convolution && adds_another(first) && adds_another(second) => {
+            tails.insert(0, region.tail.clone());
+            tails[0].swap(0, 1);
+        }
+        [.., last] if is_convolution => {
+            let mut times_one = last.clone();
+            times_one.function = Function::Mul;
+            times_one.arguments = vec![Source::Previous, Source::Scalar(Scalar::new(1.0))];
+            tails.push([&region.tail[..], &[times_one]].concat());
+        }
+        _ => {}
+    }
+    tails.iter().map(|tail| spell(Operations::new(cudnn), region, head, tail)).collect()
+}
+
+fn spell(
+    mut operations: Operations,
+    region: &Region,
+    head: &Head,
+    tail: &[Pointwise],
+) -> Result<Spelling> {
+    let arrangement = Arrangement::of(region, head)?;
+    let input = |index: usize| arrangement.shape(&region.inputs[index]);
+    let output = arrangement.shape(&region.output)?;
+    if let Primitive::Attention { causal, scale } = head.primitive {
+        refuse_unless(tail.is_empty() && head.inputs == 3, "attention with key lengths or a tail")?;
+        attention(
+            &mut operations,
+            (causal, scale.get()),
+            [input(0)?, input(1)?, input(2)?, output],
+        )?;
+        return operations.finish();
+    }
+
+    // The engines accept a bias with gaps in it, and read it as if it had none.
+    for shape in (head.inputs..region.inputs.len()).map(input).chain([Ok(output.clone())]) {
+        let shape = shape?;
+        let dense = Shape::dense(shape.data_type, shape.lengths.clone(), &arrangement.order);
+        refuse_unless(shape == dense, "a tail that is not dense and aligned")?;
+    }
+
+    let inner = Shape::dense(CUDNN_DATA_FLOAT, output.lengths.clone(), &arrangement.order);
+    let result = |step: usize| {
+        if step == tail.len() { (&output, Some(Port::Output)) } else { (&inner, None) }
+    };
+    let first = operations.tensor(&input(0)?, Some(Port::Input(0)))?;
+    let second = match arrangement.stacks_rows {
+        true => arrangement.shape(&one_matrix(&region.inputs[1]))?,
+        false => input(1)?,
+    };
+    let second = operations.tensor(&second, Some(Port::Input(1)))?;
+    let mut previous = operations.tensor(result(0).0, result(0).1)?;
+    match head.primitive {
+        Primitive::Convolution { pass, ref window, .. } => {
+            let slides = &window[window.len() + 2 - output.lengths.len()..];
+            operations.convolution(pass, slides, pass.roles(first, second, previous.clone()))?;
+        }
+        _ => operations.matmul([first, second, previous.clone()])?,
+    }
+
+    for (index, step) in tail.iter().enumerate() {
+        let mode = MODES.iter().find(|(function, _)| *function == step.function);
+        let Some(&(_, mode)) = mode else { return Err(refusal(step.function.name())) };
+        // The engines' transcendental functions are only as precise as a half.
+        let is_exact = step.arguments.len() > 1 || step.function == Function::Relu;
+        refuse_unless(is_exact || step.data_type != DataType::F32, "an activation in f32")?;
+        let mut sources = step.arguments.clone();
+        if step.function != Function::Sub {
+            sources.sort_by_key(|source| *source != Source::Previous);
+        }
+        let mut arguments = Vec::new();
+        for source in sources {
+            arguments.push(match source {
+                Source::Previous => previous.clone(),
+                Source::Input(index) => {
+                    operations.tensor(&input(index)?, Some(Port::Input(index)))?
+                }
+                Source::Scalar(scalar) => operations.scalar(scalar.get(), inner.lengths.len())?,
+            });
+        }
+        let arguments: Vec<_> = arguments.iter().collect();
+        previous = operations.pointwise((mode, None), &arguments, result(index + 1))?;
+    }
+    operations.finish()
+}
+
+/// How the tensors of one region become cuDNN's, which need a certain number of axes, and strides
+/// that show their order even on an axis of 1.
+struct Arrangement {
+    /// For each of cuDNN's axes, the region's that it is made of.
+    axes: Vec<std::ops::Range<usize>>,
+    order: Vec<usize>,
+    /// A convolution's engines take only tensors that are all dense in one order.
+    is_dense: bool,
+    /// A batch of products with one right-hand matrix is one product with more rows.
+    stacks_rows: bool,
+}
+
+impl Arrangement {
+    fn of(region: &Region, head: &Head) -> Result<Self> {
+        let rank = region.output.shape().len();
+        let singly = |axes: std::ops::Range<usize>| axes.map(|axis| axis..axis + 1);
+        let plain = |axes: Vec<_>| Self {
+            order: (0..axes.len()).collect(),
+            axes,
+            is_dense: false,
+            stacks_rows: false,
+        };
+        match &head.primitive {
+            Primitive::Attention { .. } => Ok(plain(singly(0..rank).collect())),
+            Primitive::Matmul => {
+                let stacked =
+                    Self { stacks_rows: true, ..plain(vec![0..0, 0..rank - 1, rank - 1..rank]) };
+                let b = &region.inputs[1];
+                let mut others = region.inputs.iter().filter(|other| !std::ptr::eq(*other, b));
+                if b.span() == one_matrix(b).span()
+                    && others.all(|other| stacked.shape(other).is_ok())
+                    && stacked.shape(&region.output).is_ok()
+                {
+                    return Ok(stacked);
+                }
+                // cuDNN 9.14 accepts a batch axis that is broadcast, and reads past the matrix.
+                let batched = plain(vec![0..rank - 2, rank - 2..rank - 1, rank - 1..rank]);
+                let batch = |layout| batched.shape(layout).map(|shape| shape.lengths[0]);
+                let [a, b, c] = [&region.inputs[0], b, &region.output].map(batch);
+                refuse_unless([a?, b?] == [c?; 2], "a batch that is broadcast")?;
+                Ok(batched)
+            }
+            Primitive::Convolution { window, .. } => {
+                let own = || region.inputs[..2].iter().chain([&region.output]);
+                let is_flat = window[0] == Slide::STILL && own().all(|t| t.shape()[2] == 1);
+                let axes: Vec<_> =
+                    singly(0..2).chain(singly(2 + usize::from(is_flat)..5)).collect();
+                let mut order: Vec<_> = (0..axes.len()).collect();
+                if own().all(|tensor| tensor.is_arranged_like(&tensor.clone().channels_last())) {
+                    order[1..].rotate_left(1);
+                }
+                Ok(Self { axes, order, is_dense: true, stacks_rows: false })
+            }
+            other => Err(refusal(other.name())),
+        }
+    }
+
+    fn shape(&self, layout: &Layout) -> Result<Shape> {
+        let is_long = |axis: &usize| layout.shape()[*axis] > 1;
+        let (mut lengths, mut strides) = (Vec::new(), Vec::new());
+        for axes in &self.axes {
+            let (mut len, mut stride) = (1, 0);
+            for axis in axes.clone().rev().filter(is_long) {
+                stride = if len == 1 { layout.strides()[axis] } else { stride };
+                refuse_unless(layout.strides()[axis] == stride * len, "several batch axes")?;
+                len *= layout.shape()[axis];
+            }
+            // cuDNN broadcasts an axis of 1, and has no stride of 0.
+            lengths.push(if stride == 0 { 1 } else { len as i64 });
+            strides.push(stride as i64);
+        }
+        let mut shape = Shape::dense(data_type(layout.data_type())?, lengths, &self.order);
+        let mut extent = 1;
+        for &axis in self.order.iter().rev() {
+            let stride = if shape.lengths[axis] == 1 { extent } else { strides[axis] };
+            refuse_unless(!self.is_dense || stride == shape.strides[axis], "mixed layouts")?;
+            shape.strides[axis] = stride;
+            extent = extent.max(stride * shape.lengths[axis]);
+        }
+        Ok(Shape { alignment: layout.alignment(), ..shape })
+    }
+}
+
+/// The first matrix of a batch.
+fn one_matrix(batch: &Layout) -> Layout {
+    let mut shape = batch.shape().to_vec();
+    shape.iter_mut().rev().skip(2).for_each(|len| *len = 1);
+    Layout::new(batch.data_type(), shape)
+        .with_strides(batch.strides())
+        .with_alignment(batch.alignment())
+}
+
+fn data_type(ours: DataType) -> Result<cudnnDataType_t> {
+    match ours {
+        DataType::F32 => Ok(CUDNN_DATA_FLOAT),
+        DataType::F16 => Ok(CUDNN_DATA_HALF),
+        DataType::Bf16 => Ok(CUDNN_DATA_BFLOAT16),
+        other => Err(refusal(&other.to_string())),
+    }
+}
+
+fn refuse_unless(condition: bool, what: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(refusal(what)) }
+}
+
+fn refusal(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("cuDNN is not asked for {what}"))
+}

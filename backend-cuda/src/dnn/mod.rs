@@ -1,0 +1,134 @@
+//! Neural networks on cuDNN, and its backend API for use by hand.
+//!
+//! Programs use [`twinhal::dnn`]. For an operation that it lacks, build cuDNN's own descriptors
+//! with the constants of `cudnn_graph.h`:
+//!
+//! ```no_run
+//! use twinhal::Platform;
+//! use twinhal_cuda::Cuda;
+//! use twinhal_cuda::dnn::{Cudnn, Enumerated};
+//!
+//! const MATMUL_DESCRIPTOR: u32 = 18;
+//! const MATMUL_COMP_TYPE: u32 = 1500;
+//! const FLOAT: Enumerated = Enumerated { kind: 1, value: 0 };
+//!
+//! let cudnn = Cudnn::on(&Cuda::new().open(0)?)?;
+//! let matmul = cudnn.draft(MATMUL_DESCRIPTOR)?.set(MATMUL_COMP_TYPE, &[FLOAT])?.finalize()?;
+//! assert_eq!(matmul.enumerated(MATMUL_COMP_TYPE, FLOAT.kind)?, [FLOAT.value]);
+//! # Ok::<(), twinhal::Error>(())
+//! ```
+
+mod cudnn;
+mod own;
+mod search;
+mod trial;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use twinhal::Result;
+use twinhal::backend::dnn::{DnnBackend, DnnRun, Engine, Region, Step};
+use twinhal::backend::{Handle, Image};
+use twinhal::dnn::Options;
+
+use crate::kernel::Module;
+use crate::memory::Pool;
+use crate::stream::CudaStream;
+use cudnn::CudnnPlan;
+pub use cudnn::{Attribute, Cudnn, Descriptor, Draft, Enumerated};
+use own::OwnKernel;
+
+/// Our kernels in each context. Like the context, they stay.
+static KERNELS: Mutex<Vec<&'static Module>> = Mutex::new(Vec::new());
+
+#[derive(Debug)]
+pub(crate) struct Dnn {
+    cudnn: Cudnn,
+    kernels: &'static Module,
+    pool: Arc<Pool>,
+}
+
+impl Dnn {
+    pub(crate) fn new(pool: &Arc<Pool>) -> Result<Self> {
+        let (context, cudnn) = (pool.context, Cudnn::of(pool.context)?);
+        let mut loaded = KERNELS.lock();
+        let found = loaded.iter().position(|module| std::ptr::eq(module.context, context));
+        let index = found.unwrap_or(loaded.len());
+        if found.is_none() {
+            loaded.push(Box::leak(Box::new(Module::load(context, Image::Ptx(own::PTX))?)));
+        }
+        Ok(Self { cudnn, kernels: loaded[index], pool: Arc::clone(pool) })
+    }
+}
+
+impl DnnBackend for Dnn {
+    fn library(&self) -> String {
+        self.cudnn.to_string()
+    }
+
+    fn engine(&self, region: &Region, options: &Options, recipe: Option<&str>) -> Result<Engine> {
+        search::Search { dnn: self, region, options }.engine(recipe)
+    }
+
+    fn link(&self, steps: &[Step]) -> Result<Handle> {
+        let link = |step: &Step| Ok((Arc::clone(step.engine.handle.get()?), step.clone()));
+        Ok(Handle::new(Program(steps.iter().map(link).collect::<Result<_>>()?)))
+    }
+}
+
+#[derive(Debug)]
+struct Program(Vec<(Arc<Runner>, Step)>);
+
+/// # Safety
+/// As for [`CudaStream::enqueue`].
+pub(crate) unsafe fn enqueue(stream: &CudaStream, run: &DnnRun<'_>) -> Result<()> {
+    for (runner, step) in &run.program.get::<Program>()?.0 {
+        let inputs: Vec<_> = step.inputs.iter().map(|input| run.address(input)).collect();
+        let (output, workspace) = (run.address(&step.output), run.address(&step.workspace));
+        // SAFETY: the safe layer has placed each tensor, and the caller vouches for the memory.
+        unsafe { runner.run(stream, &inputs, output, workspace) }?;
+    }
+    Ok(())
+}
+
+/// What is behind the handle of an engine.
+#[derive(Debug)]
+enum Runner {
+    Own(Box<OwnKernel>),
+    Cudnn(CudnnPlan),
+}
+
+impl Runner {
+    fn workspace_bytes(&self) -> u64 {
+        match self {
+            Self::Own(_) => 0,
+            Self::Cudnn(plan) => plan.workspace_bytes,
+        }
+    }
+
+    fn serialize(&self) -> Option<String> {
+        match self {
+            Self::Own(_) => None,
+            Self::Cudnn(plan) => plan.serialize().ok(),
+        }
+    }
+
+    /// # Safety
+    /// The addresses are those of the region's tensors and of a workspace, as
+    /// [`CudaStream::enqueue`] needs them.
+    unsafe fn run(
+        &self,
+        on: &CudaStream,
+        inputs: &[u64],
+        output: u64,
+        workspace: u64,
+    ) -> Result<()> {
+        // SAFETY: the conditions are the same.
+        unsafe {
+            match self {
+                Self::Own(kernel) => kernel.run(on, inputs, output),
+                Self::Cudnn(plan) => plan.run(on, inputs, output, workspace),
+            }
+        }
+    }
+}

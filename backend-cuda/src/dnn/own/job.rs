@@ -1,0 +1,175 @@
+//! The one argument of every kernel in `kernels.cu`, which explains the fields.
+
+use bytemuck::{Pod, Zeroable};
+use twinhal::backend::dnn::{Function, Region, Source};
+use twinhal::dnn::{DataType, Layout};
+
+const RANK: usize = Layout::MAX_RANK;
+pub(super) const OUTPUT: usize = Region::MAX_INPUTS;
+pub(super) const TENSORS: usize = OUTPUT + 1;
+const PREVIOUS: u32 = TENSORS as u32;
+const SCALAR: u32 = PREVIOUS + 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Sum,
+    Mean,
+    MeanInside,
+    Product,
+    Min,
+    Max,
+    AbsMax,
+    L1,
+    L2,
+    Dot,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Divisor {
+    value: u32,
+    magic: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    /// Granlund and Montgomery's method.
+    pub(super) fn new(value: usize) -> Self {
+        let (value, shift) = (value as u64, value.next_power_of_two().trailing_zeros());
+        let magic = (((1 << shift) - value) << 32) / value + 1;
+        Self { value: value as u32, magic: magic as u32, shift }
+    }
+}
+
+/// One loop, before it goes into [`Loops`].
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Axis {
+    pub(super) len: usize,
+    pub(super) strides: [usize; TENSORS],
+    pub(super) coordinates: [isize; 3],
+}
+
+impl Axis {
+    /// Splits it into `outer` runs, and the positions within one.
+    pub(super) fn split(self, outer: usize) -> [Self; 2] {
+        let len = self.len / outer;
+        let strides = self.strides.map(|stride| stride * len);
+        [Self { len: outer, strides, ..self }, Self { len, ..self }]
+    }
+
+    fn continues(&self, inner: &Self) -> bool {
+        self.strides == inner.strides.map(|stride| stride * inner.len)
+            && self.coordinates == inner.coordinates.map(|step| step * inner.len.cast_signed())
+    }
+}
+
+/// The fewest loops that do the work of `axes`. Both have the innermost last.
+pub(super) fn merge(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
+    let mut merged: Vec<Axis> = Vec::new();
+    for axis in axes.into_iter().filter(|axis| axis.len > 1) {
+        match merged.last_mut() {
+            Some(outer) if outer.continues(&axis) => {
+                *outer = Axis { len: outer.len * axis.len, ..axis }
+            }
+            _ => merged.push(axis),
+        }
+    }
+    merged
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Loops {
+    pub(super) count: u32,
+    rank: u32,
+    lengths: [Divisor; RANK],
+    strides: [[u32; RANK]; TENSORS],
+    coordinates: [[u32; RANK]; 3],
+}
+
+impl Loops {
+    pub(super) fn new(axes: &[Axis]) -> Self {
+        let mut loops = Self { count: 1, rank: axes.len() as u32, ..Self::zeroed() };
+        for (index, axis) in axes.iter().rev().enumerate() {
+            loops.count *= axis.len as u32;
+            loops.lengths[index] = Divisor::new(axis.len);
+            loops.strides.iter_mut().zip(axis.strides).for_each(|(all, s)| all[index] = s as u32);
+            let coordinates = loops.coordinates.iter_mut().zip(axis.coordinates);
+            coordinates.for_each(|(all, step)| all[index] = step as u32);
+        }
+        loops
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Reach {
+    pub(super) stride: Divisor,
+    pub(super) shift: i32,
+    pub(super) limit: u32,
+    pub(super) step: u32,
+    pub(super) window: u32,
+    pub(super) image_limit: u32,
+    pub(super) image_step: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Step {
+    function: u32,
+    data_type: u32,
+    sources: [u32; 3],
+    scalars: [f32; 3],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Job {
+    pub(super) data: [u64; TENSORS],
+    types: [u32; TENSORS],
+    pub(super) outer: Loops,
+    pub(super) inner: Loops,
+    pub(super) reaches: [Reach; 3],
+    pub(super) reach_count: u32,
+    head_type: u32,
+    pub(super) kind: u32,
+    pub(super) lanes: u32,
+    pub(super) lanes_are_adjacent: u32,
+    pub(super) sizes: [u32; 4],
+    pub(super) steps: [u32; 2],
+    pub(super) scale: f32,
+    tail_length: u32,
+    tail: [Step; Region::MAX_TAIL],
+    padding: u32,
+}
+
+impl Job {
+    /// A job with the types and the tail of `region`, if the kernels know them all.
+    pub(super) fn new(region: &Region) -> Option<Self> {
+        let mut job = Self::zeroed();
+        for (code, input) in job.types.iter_mut().zip(&region.inputs) {
+            *code = type_code(input.data_type())?;
+        }
+        job.types[OUTPUT] = type_code(region.output.data_type())?;
+        job.head_type = region.head.as_ref().map_or(Some(0), |head| type_code(head.data_type))?;
+        job.tail_length = region.tail.len() as u32;
+        for (step, given) in job.tail.iter_mut().zip(&region.tail) {
+            // The kernels list the functions in the same order.
+            step.function = Some(given.function as u32).filter(|&f| f <= Function::Silu as u32)?;
+            (step.data_type, step.sources) = (type_code(given.data_type)?, [SCALAR; 3]);
+            for (position, argument) in given.arguments.iter().enumerate() {
+                match *argument {
+                    Source::Previous => step.sources[position] = PREVIOUS,
+                    Source::Input(index) => step.sources[position] = index as u32,
+                    Source::Scalar(scalar) => step.scalars[position] = scalar.get(),
+                }
+            }
+        }
+        Some(job)
+    }
+}
+
+fn type_code(data_type: DataType) -> Option<u32> {
+    let known = [DataType::F32, DataType::F16, DataType::Bf16, DataType::I32];
+    known.iter().position(|&known| known == data_type).map(|code| code as u32)
+}

@@ -1,0 +1,295 @@
+//! Chooses the kernel for a region, and lays out its loops.
+
+use std::cmp::Reverse;
+
+use twinhal::backend::dnn::{Pass, Primitive, Region, Window};
+use twinhal::dnn::{DataType, Layout, PoolKind, Reduction};
+
+use super::job::{Axis, Divisor, Job, Kind, Loops, OUTPUT, Reach, merge};
+use super::{Call, THREADS};
+
+/// The elements that a thread takes at a time, where their layouts allow.
+const VECTOR: usize = 8;
+const TILE: usize = 64;
+
+/// Threads share the terms of an element until there are this many in all, which fill a GPU.
+const ENOUGH_THREADS: usize = 1 << 17;
+
+/// Whether a matrix product is closer to one with a vector, where tiles would be mostly empty.
+pub(crate) fn is_thin(product: &Layout) -> bool {
+    product.shape().iter().rev().take(2).any(|&len| len <= 4)
+}
+
+pub(super) fn call(region: &Region) -> Option<Call> {
+    let mut shaper = Shaper::new(region)?;
+    let Some(head) = &region.head else {
+        shaper.follow_memory();
+        let vector = shaper.vector();
+        return Some(shaper.for_each_element(format!("map_{vector}"), vector));
+    };
+    Some(match head.primitive {
+        Primitive::Convolution { pass, ref window, groups } => {
+            shaper.convolution(pass, window, groups)
+        }
+        Primitive::Matmul => shaper.matmul(),
+        Primitive::Reduce(how) => shaper.reduce(reduction_kind(how)?),
+        Primitive::Pool(how, ref window) => shaper.pool(pool_kind(how)?, window),
+        Primitive::PoolGradient(how, ref window) => shaper.pool_gradient(pool_kind(how)?, window),
+        Primitive::Attention { causal, scale } => {
+            shaper.attention(causal, scale.get(), head.inputs)
+        }
+        Primitive::Gather => shaper.gather(),
+        Primitive::Arange => shaper.for_each_element("arange".into(), 1),
+        _ => return None,
+    })
+}
+
+fn reduction_kind(how: Reduction) -> Option<Kind> {
+    Some(match how {
+        Reduction::Sum => Kind::Sum,
+        Reduction::Product => Kind::Product,
+        Reduction::Min => Kind::Min,
+        Reduction::Max => Kind::Max,
+        Reduction::AbsMax => Kind::AbsMax,
+        Reduction::Mean => Kind::Mean,
+        Reduction::L1 => Kind::L1,
+        Reduction::L2 => Kind::L2,
+        _ => return None,
+    })
+}
+
+fn pool_kind(how: PoolKind) -> Option<Kind> {
+    Some(match how {
+        PoolKind::Max => Kind::Max,
+        PoolKind::Average => Kind::Mean,
+        PoolKind::AverageInside => Kind::MeanInside,
+        _ => return None,
+    })
+}
+
+struct Shaper<'a> {
+    region: &'a Region,
+    job: Job,
+    /// At first the axes of the output, with no strides yet for the inputs of the head.
+    outer: Vec<Axis>,
+    inner: Vec<Axis>,
+}
+
+impl<'a> Shaper<'a> {
+    fn new(region: &'a Region) -> Option<Self> {
+        let of_head = region.head.as_ref().map_or(0, |head| head.inputs);
+        let others = region.inputs.iter().enumerate().skip(of_head);
+        let mut outer: Vec<_> = region.output.shape().iter().map(|&len| axis(len, [])).collect();
+        for (tensor, layout) in others.chain([(OUTPUT, &region.output)]) {
+            outer.iter_mut().zip(layout.strides()).for_each(|(axis, &s)| axis.strides[tensor] = s);
+        }
+        Some(Self { region, job: Job::new(region)?, outer, inner: Vec::new() })
+    }
+
+    fn shape(&self, tensor: usize) -> &'a [usize] {
+        self.region.inputs[tensor].shape()
+    }
+
+    fn strides(&self, tensor: usize) -> &'a [usize] {
+        self.region.inputs[tensor].strides()
+    }
+
+    /// Moves `tensor` along with the output on these axes.
+    fn share(&mut self, tensor: usize, axes: impl IntoIterator<Item = usize>) {
+        axes.into_iter().for_each(|at| self.outer[at].strides[tensor] = self.strides(tensor)[at]);
+    }
+
+    /// Splits axis `at` into `groups`, which become the last outer axis, with these strides.
+    fn group(&mut self, at: usize, groups: usize, strides: [usize; 2]) {
+        let [mut across, within] = self.outer[at].split(groups);
+        across.strides[..2].copy_from_slice(&strides);
+        self.outer[at] = within;
+        self.outer.push(across);
+    }
+
+    fn convolution(mut self, pass: Pass, window: &Window, groups: usize) -> Call {
+        let [first, second] = [0, 1].map(|tensor| self.strides(tensor));
+        let [x, w, y] = pass.roles(self.shape(0), self.shape(1), self.region.output.shape());
+        let (inputs, outputs) = (w[1], w[0] / groups);
+        match pass {
+            Pass::Forward => {
+                self.share(0, [0]);
+                self.group(1, groups, [inputs * first[1], outputs * second[0]]);
+                self.outer[1].strides[1] = second[0];
+                self.inner.push(axis(inputs, [first[1], second[1]]));
+            }
+            Pass::DataGradient => {
+                self.share(0, [0]);
+                self.group(1, groups, [outputs * first[1], outputs * second[0]]);
+                self.share(1, [1]);
+                self.inner.push(axis(outputs, [first[1], second[0]]));
+            }
+            Pass::WeightGradient => {
+                self.group(0, groups, [inputs * first[1], outputs * second[1]]);
+                self.outer[0].strides[1] = second[1];
+                self.share(0, [1]);
+                self.inner.push(axis(x[0], [first[0], second[0]]));
+            }
+        }
+        let terms = if pass == Pass::WeightGradient { y } else { w };
+        self.slide(pass, window, |at| axis(terms[at], [0, second[at]]));
+        self.contract(Kind::Dot)
+    }
+
+    /// Adds an inner loop for each spatial axis, and how it and the outer one find a pixel.
+    fn slide(&mut self, pass: Pass, window: &Window, inner: impl Fn(usize) -> Axis) {
+        for (n, slide) in window.iter().rev().enumerate() {
+            let [stride, padding, dilation] =
+                [slide.stride, slide.padding, slide.dilation].map(usize::cast_signed);
+            let (per_output, per_term, shift, divisor) = match pass {
+                Pass::Forward => (stride, dilation, -padding, 1),
+                Pass::DataGradient => (1, -dilation, padding, slide.stride),
+                Pass::WeightGradient => (dilation, stride, -padding, 1),
+            };
+            let (at, mut terms) = (4 - n, inner(4 - n));
+            (self.outer[at].coordinates[n], terms.coordinates[n]) = (per_output, per_term);
+            self.inner.insert(0, terms);
+            self.job.reaches[n] = Reach { shift: shift as i32, ..self.reach(0, at, divisor) };
+            if self.shape(0)[at] * terms.len * self.outer[at].len > 1 || padding > 0 {
+                self.job.reach_count = n as u32 + 1;
+            }
+        }
+    }
+
+    fn reach(&self, tensor: usize, at: usize, divisor: usize) -> Reach {
+        let (limit, step) = (self.shape(tensor)[at] as u32, self.strides(tensor)[at] as u32);
+        Reach { stride: Divisor::new(divisor), limit, step, ..bytemuck::Zeroable::zeroed() }
+    }
+
+    fn pool(mut self, kind: Kind, window: &Window) -> Call {
+        self.share(0, 0..2);
+        self.slide(Pass::Forward, window, |at| axis(window[at - 2].size, []));
+        self.contract(kind)
+    }
+
+    fn pool_gradient(mut self, kind: Kind, window: &Window) -> Call {
+        (0..2).for_each(|tensor| self.share(tensor, 0..2));
+        for (n, slide) in window.iter().rev().enumerate() {
+            let image = self.reach(0, 4 - n, 1);
+            self.outer[4 - n].coordinates[n] = 1;
+            self.job.reaches[n] = Reach {
+                shift: slide.padding as i32,
+                window: slide.size as u32,
+                image_limit: image.limit,
+                image_step: image.step,
+                ..self.reach(1, 4 - n, slide.stride)
+            };
+        }
+        self.job.kind = kind as u32;
+        self.follow_memory();
+        self.for_each_element("pool_gradient".into(), 1)
+    }
+
+    fn reduce(mut self, kind: Kind) -> Call {
+        self.share(0, 0..self.outer.len());
+        let reduced =
+            self.region.inputs[0].order().into_iter().filter(|&at| self.outer[at].len == 1);
+        self.inner = reduced.map(|at| axis(self.shape(0)[at], [self.strides(0)[at]])).collect();
+        self.contract(kind)
+    }
+
+    fn matmul(mut self) -> Call {
+        let (rows, columns) = (self.outer.len() - 2, self.outer.len() - 1);
+        let [a, b] = [0, 1].map(|tensor| self.strides(tensor));
+        self.share(0, 0..columns);
+        self.share(1, (0..rows).chain([columns]));
+        self.inner.push(axis(self.shape(0)[columns], [a[columns], b[rows]]));
+        if is_thin(&self.region.output) {
+            return self.contract(Kind::Dot);
+        }
+        let (m, n) = (self.outer[rows].len, self.outer[columns].len);
+        self.job.sizes = [m as u32, n as u32, 0, 0];
+        self.job.steps = [a[rows] as u32, b[columns] as u32];
+        let matrices = self.region.output.elements() / m / n;
+        self.finish("matmul".into(), matrices * m.div_ceil(TILE) * n.div_ceil(TILE))
+    }
+
+    fn attention(mut self, causal: bool, scale: f32, inputs: usize) -> Call {
+        let (&[_, groups, keys, width], &[.., depth]) = (self.shape(2), self.shape(0)) else {
+            unreachable!("the tensors of attention have four axes")
+        };
+        (0..inputs).for_each(|tensor| self.share(tensor, [0]));
+        self.share(0, 1..3);
+        self.share(2, [3]);
+        self.outer[2].coordinates[0] = 1;
+        let [mut across, within] = self.outer[1].split(groups);
+        (1..3).for_each(|tensor| across.strides[tensor] = self.strides(tensor)[1]);
+        self.outer.splice(1..2, [across, within]);
+
+        self.inner.push(axis(depth, []));
+        self.job.sizes = [keys as u32, width as u32, causal.into(), (inputs > 3).into()];
+        (self.job.steps, self.job.scale) = ([1, 2].map(|n| self.strides(n)[2] as u32), scale);
+        let queries = self.region.output.elements() / width;
+        self.finish("attention".into(), queries * width.div_ceil(THREADS))
+    }
+
+    fn gather(mut self) -> Call {
+        self.share(0, [1]);
+        self.share(1, [0]);
+        self.job.reaches[0] = self.reach(0, 0, 1);
+        self.for_each_element("gather".into(), 1)
+    }
+
+    fn contract(mut self, kind: Kind) -> Call {
+        self.follow_memory();
+        self.inner = merge(self.inner);
+        let data_type = self.region.inputs[0].data_type();
+        let vector = if data_type == DataType::I32 { 1 } else { self.vector() };
+        let elements = self.region.output.elements() / vector;
+        let terms: usize = self.inner.iter().map(|axis| axis.len).product();
+        // A thread has to see every term to count those that are not padding.
+        let most = if kind == Kind::MeanInside { 1 } else { THREADS.min(terms.div_ceil(3)) };
+        let lanes = most.min(ENOUGH_THREADS.div_ceil(elements)).next_power_of_two();
+        let has_dense_terms = self.inner.last().is_some_and(|last| {
+            last.strides[..2].contains(&1) && last.strides.iter().all(|&stride| stride <= 1)
+        });
+        (self.job.kind, self.job.lanes) = (kind as u32, lanes as u32);
+        self.job.lanes_are_adjacent = has_dense_terms.into();
+        self.finish(format!("contract_{data_type}_{vector}"), elements.div_ceil(THREADS / lanes))
+    }
+
+    /// Orders the outer loops so that neighbouring threads store to neighbouring elements.
+    fn follow_memory(&mut self) {
+        self.outer.sort_by_key(|axis| Reverse(axis.strides[OUTPUT]));
+        self.outer = merge(self.outer.drain(..));
+    }
+
+    /// [`VECTOR`], if every tensor has that many aligned or equal elements along the last loop.
+    fn vector(&self) -> usize {
+        let Some((last, others)) = self.outer.split_last() else { return 1 };
+        let is_packed = |(tensor, layout): (usize, &Layout)| {
+            let jumps = others.iter().chain(&self.inner).map(|axis| axis.strides[tensor]);
+            let reaches = self.job.reaches.iter().filter(|reach| tensor == 0 && reach.limit > 1);
+            let mut jumps = jumps.chain(reaches.map(|reach| reach.step as usize));
+            last.strides[tensor] == 0
+                || (last.strides[tensor] == 1
+                    && layout.alignment() >= Layout::ALIGNMENT
+                    && jumps.all(|jump| jump.is_multiple_of(VECTOR)))
+        };
+        let mut tensors =
+            self.region.inputs.iter().enumerate().chain([(OUTPUT, &self.region.output)]);
+        let fits = last.len.is_multiple_of(VECTOR) && last.coordinates == [0; 3];
+        if fits && tensors.all(is_packed) { VECTOR } else { 1 }
+    }
+
+    fn for_each_element(self, kernel: String, vector: usize) -> Call {
+        let threads = self.region.output.elements() / vector;
+        self.finish(kernel, threads.div_ceil(THREADS))
+    }
+
+    fn finish(mut self, kernel: String, blocks: usize) -> Call {
+        (self.job.outer, self.job.inner) = (Loops::new(&self.outer), Loops::new(&self.inner));
+        Call { kernel: format!("twinhal_{kernel}"), blocks: blocks as u32, job: self.job }
+    }
+}
+
+fn axis<const N: usize>(len: usize, first_strides: [usize; N]) -> Axis {
+    let mut axis = Axis { len, ..Axis::default() };
+    axis.strides[..N].copy_from_slice(&first_strides);
+    axis
+}

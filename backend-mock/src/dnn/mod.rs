@@ -1,0 +1,76 @@
+//! Engines for neural networks, on the host's cores.
+//!
+//! An engine reads its tensors out of the device's memory as `f32`, and rounds every result to its
+//! type, stored or not. It has the same limits as a GPU's but for one: every region has an engine.
+
+mod array;
+mod attention;
+mod convolution;
+mod pointwise;
+mod pool;
+mod product;
+mod program;
+mod reduce;
+mod rows;
+mod transfer;
+mod window;
+
+use std::sync::Arc;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use twinhal::backend::Handle;
+use twinhal::backend::dnn::{DnnBackend, Engine, Region, Step};
+use twinhal::dnn::Options;
+use twinhal::{Error, ErrorKind, Result};
+
+use crate::device::Machine;
+pub(crate) use program::Program;
+use program::Recipe;
+
+#[derive(Debug)]
+pub(crate) struct Dnn {
+    machine: Arc<Machine>,
+    /// Not rayon's own: that may be full of callers who wait for this device.
+    workers: Arc<ThreadPool>,
+}
+
+impl Dnn {
+    pub(crate) fn new(machine: &Arc<Machine>) -> Result<Self> {
+        machine.health()?;
+        let workers = ThreadPoolBuilder::new().thread_name(|_| "twinhal-dnn".into()).build();
+        let workers = workers.map_err(|error| {
+            Error::new(ErrorKind::Backend, format!("cannot start the engines' threads: {error}"))
+        })?;
+        Ok(Self { machine: Arc::clone(machine), workers: Arc::new(workers) })
+    }
+}
+
+impl DnnBackend for Dnn {
+    fn library(&self) -> String {
+        concat!("simulated cuDNN ", env!("CARGO_PKG_VERSION")).to_owned()
+    }
+
+    fn engine(&self, region: &Region, options: &Options, _: Option<&str>) -> Result<Engine> {
+        self.machine.health()?;
+        let operations = region.operations();
+        let is_missing = |run: &&Vec<String>| operations.windows(run.len()).any(|w| w == *run);
+        if let Some(run) = self.machine.settings.missing_engines.iter().find(is_missing) {
+            let message = format!("the simulator was built without one for {}", run.join(" + "));
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let recipe = Recipe { region: region.clone(), tf32: options.tf32 };
+        let mut engine = Engine::new(Handle::new(Arc::new(recipe)), "host");
+        engine.recipe = Some(engine.name.clone());
+        Ok(engine)
+    }
+
+    fn link(&self, steps: &[Step]) -> Result<Handle> {
+        self.machine.health()?;
+        Program::new(steps, &self.workers).map(Handle::new)
+    }
+}
+
+#[cold]
+fn unknown(what: impl std::fmt::Debug) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("cannot simulate {what:?}"))
+}

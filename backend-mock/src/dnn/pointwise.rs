@@ -1,0 +1,124 @@
+//! The functions in the tail of a region.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::Arc;
+
+use twinhal::Result;
+use twinhal::backend::dnn::{Function, Pointwise, Source};
+
+use super::array::{Array, round};
+use super::rows::Rows;
+use super::unknown;
+
+/// The elements that are worked on at a time, so that their arguments stay in the cache.
+const CHUNK: usize = 512;
+
+/// Replaces `value`, the previous result, with that of `step`.
+pub(super) fn apply(step: &Pointwise, inputs: &[Arc<Array>], value: &mut Array) -> Result<()> {
+    let input = |position: usize| match step.arguments.get(position) {
+        Some(&Source::Input(index)) => Some(&*inputs[index]),
+        _ => None,
+    };
+    let arrays = [input(0), input(1), input(2), None];
+    let strides = arrays.map(|array| &array.unwrap_or(value).strides[..]);
+    let rows = Rows::new(&value.shape, &value.order, strides);
+    let (len, steps) = (rows.len, rows.steps);
+
+    let mut chunks = [[0.0; CHUNK]; 3];
+    for (chunk, source) in chunks.iter_mut().zip(&step.arguments) {
+        if let Source::Scalar(scalar) = source {
+            chunk.fill(scalar.get());
+        }
+    }
+    for (row, start) in rows.flat_map(|row| (0..len).step_by(CHUNK).map(move |at| (row, at))) {
+        let results = &mut value.data[row[3] + start..row[3] + len.min(start + CHUNK)];
+        for (n, source) in step.arguments.iter().enumerate() {
+            let chunk = &mut chunks[n][..results.len()];
+            if let Some(array) = arrays[n] {
+                gather(chunk, &array.data[row[n] + start * steps[n]..], steps[n]);
+            } else if *source == Source::Previous {
+                chunk.copy_from_slice(results);
+            }
+        }
+        compute(step.function, &chunks, results)?;
+        round(results, step.data_type);
+    }
+    Ok(())
+}
+
+fn gather(chunk: &mut [f32], from: &[f32], step: usize) {
+    match step {
+        0 => chunk.fill(from[0]),
+        1 => chunk.copy_from_slice(&from[..chunk.len()]),
+        _ => chunk.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, from)| *to = *from),
+    }
+}
+
+fn compute(function: Function, [a, b, c]: &[[f32; CHUNK]; 3], results: &mut [f32]) -> Result<()> {
+    macro_rules! table {
+        ($($name:ident: |$($argument:ident),+| $value:expr,)*) => {
+            match function {
+                $(Function::$name => {
+                    for (result, ((a, b), c)) in results.iter_mut().zip(a.iter().zip(b).zip(c)) {
+                        let [$($argument,)+ ..] = [*a, *b, *c];
+                        *result = f32::from($value);
+                    }
+                })*
+                other => return Err(unknown(other)),
+            }
+        };
+    }
+    table! {
+        Cast: |x| x,
+        Add: |a, b| a + b,
+        Sub: |a, b| a - b,
+        Mul: |a, b| a * b,
+        Div: |a, b| a / b,
+        Rem: |a, b| a % b,
+        Pow: |a, b| a.powf(b),
+        Minimum: |a, b| minimum(a, b),
+        Maximum: |a, b| maximum(a, b),
+        Equal: |a, b| a == b,
+        NotEqual: |a, b| a != b,
+        Less: |a, b| a < b,
+        LessOrEqual: |a, b| a <= b,
+        Greater: |a, b| a > b,
+        GreaterOrEqual: |a, b| a >= b,
+        Select: |test, a, b| if test == 0.0 { b } else { a },
+        Neg: |x| -x,
+        Abs: |x| x.abs(),
+        Floor: |x| x.floor(),
+        Ceil: |x| x.ceil(),
+        Sqrt: |x| x.sqrt(),
+        Rsqrt: |x| x.sqrt().recip(),
+        Exp: |x| x.exp(),
+        Log: |x| x.ln(),
+        Sin: |x| x.sin(),
+        Cos: |x| x.cos(),
+        Tan: |x| x.tan(),
+        Erf: |x| libm::erff(x),
+        Relu: |x| maximum(x, 0.0),
+        LeakyRelu: |x, slope| if x > 0.0 { x } else { x * slope },
+        Elu: |x, alpha| if x > 0.0 { x } else { alpha * x.exp_m1() },
+        Gelu: |x| 0.5 * x * libm::erfcf(-x * FRAC_1_SQRT_2),
+        GeluTanh: |x| x * sigmoid(2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)),
+        Sigmoid: |x| sigmoid(x),
+        Tanh: |x| x.tanh(),
+        Softplus: |x| maximum(x, 0.0) + (-x.abs()).exp().ln_1p(),
+        Silu: |x| x * sigmoid(x),
+    }
+    Ok(())
+}
+
+fn sigmoid(x: f32) -> f32 {
+    (1.0 + (-x).exp()).recip()
+}
+
+/// Unlike [`f32::max`], it keeps a NaN.
+pub(super) fn maximum(a: f32, b: f32) -> f32 {
+    if a > b || a.is_nan() { a } else { b }
+}
+
+pub(super) fn minimum(a: f32, b: f32) -> f32 {
+    -maximum(-a, -b)
+}

@@ -1,0 +1,98 @@
+//! Neural networks: planning around missing engines, and what the simulator notices.
+
+use twinhal::dnn::DataType::{F16, F32};
+use twinhal::dnn::{Bindings, Convolution, DataType, Graph, Layout, Options, Plan, Planner};
+use twinhal::{Device, ErrorKind, Platform, Result, f16};
+use twinhal_mock::{Builder, FindingKind, Simulator};
+
+/// Two convolutions, each with a bias and a ReLU, and a shortcut around both.
+fn block(data_type: DataType) -> Result<Graph> {
+    let (g, how) = (Graph::new(), Convolution::default());
+    let x = g.input("x", Layout::new(data_type, [1, 8, 4, 4]))?;
+    let w = g.input("w", Layout::new(data_type, [8, 8, 1, 1]))?;
+    let bias = g.input("bias", Layout::new(data_type, [8]))?;
+    let inner = g.relu(g.add_bias(g.convolution(x, w, &how)?, bias)?)?;
+    g.output("y", g.relu(g.add(g.add_bias(g.convolution(inner, w, &how)?, bias)?, x)?)?)?;
+    Ok(g)
+}
+
+fn plan(device: &impl Device, graph: &Graph) -> Result<Plan> {
+    Planner::new(device)?.plan(&device.stream()?, graph, &Bindings::new())
+}
+
+fn regions(simulator: Builder) -> Result<Vec<String>> {
+    let plan = plan(&simulator.build().open(0)?, &block(F32)?)?;
+    Ok(plan.explain().regions.iter().map(|region| region.operations.join(" ")).collect())
+}
+
+#[test]
+fn regions_are_the_largest_that_have_an_engine() -> Result<()> {
+    let without = |operations| regions(Simulator::builder().without_engine(operations));
+    assert_eq!(without(&[])?, ["convolution add relu", "convolution add add relu"]);
+    assert_eq!(without(&["add", "add"])?, ["convolution add relu", "convolution add", "add relu"]);
+    assert_eq!(
+        without(&["convolution", "add"])?,
+        ["convolution", "add relu", "convolution", "add add relu"]
+    );
+    Ok(())
+}
+
+#[test]
+fn an_operation_with_no_engine_is_explained_and_spoils_nothing() -> Result<()> {
+    let device = Simulator::builder().without_engine(&["convolution"]).build().open(0)?;
+    let error = plan(&device, &block(F16)?).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && !error.is_fatal());
+    for words in ["convolution (f16[1, 8, 1, 4, 4]", "compute capability 9.0", "cuDNN 0."] {
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    let g = Graph::new();
+    g.output("y", g.exp(g.input("x", Layout::new(F32, [4]))?)?)?;
+    assert_eq!(plan(&device, &g)?.explain().regions[0].operations, ["exp"]);
+    Ok(())
+}
+
+/// Multiplies `x` by itself and then by a sixteenth, with these options.
+fn square<T: twinhal::dnn::Element>(x: T, options: Options) -> Result<T> {
+    let (device, g) = (Simulator::new().open(0)?, Graph::new());
+    let input = g.input("x", Layout::new(T::TYPE, [1, 1]))?;
+    g.output("y", g.div(g.matmul(input, input)?, 16.0)?)?;
+    let stream = device.stream()?;
+    let y = stream.alloc::<T>(1)?;
+    let bindings = Bindings::new().with("x", stream.upload(&[x])?).with("y", &y);
+    let plan = Planner::new(&device)?.with_options(options).plan(&stream, &g, &bindings)?;
+    stream.execute(&plan, &bindings)?;
+    Ok(stream.download(&y)?[0])
+}
+
+#[test]
+fn opting_into_tf32_costs_its_precision_here_too() -> Result<()> {
+    let x = 4.0 + 1.0 / 1024.0;
+    assert_eq!(square(x, Options::default())?, x * x / 16f32);
+    assert_eq!(square(x, Options::default().with_tf32())?, 1.0);
+    Ok(())
+}
+
+#[test]
+fn a_result_that_is_fused_away_still_overflows_its_type() -> Result<()> {
+    assert_eq!(square(f16::from_f32(300.0), Options::default())?, f16::INFINITY);
+    Ok(())
+}
+
+#[test]
+fn reading_an_unwritten_tensor_is_a_finding_and_its_gaps_are_not_read() -> Result<()> {
+    let (device, g) = (Simulator::builder().collect_findings().build().open(0)?, Graph::new());
+    g.output("y", g.neg(g.input("x", Layout::new(F32, [2, 2]).with_strides([4, 1]))?)?)?;
+    let (plan, stream) = (plan(&device, &g)?, device.stream()?);
+    let x = stream.alloc::<f32>(8)?;
+    let bindings = Bindings::new().with("x", &x).with("y", stream.alloc::<f32>(4)?);
+    let findings_after_writing = |part| {
+        stream.fill(x.slice(part)?, 1.0)?;
+        stream.execute(&plan, &bindings)?;
+        stream.synchronize().map(|()| device.take_findings())
+    };
+    let findings = findings_after_writing(0..2)?;
+    assert_eq!(Vec::from_iter(findings.iter().map(|f| f.kind)), [FindingKind::UnwrittenUse]);
+    assert!(findings[0].to_string().ends_with("byte 16 of tensor \"x\" was never written"));
+    assert_eq!(findings_after_writing(4..6)?, []);
+    Ok(())
+}

@@ -1,0 +1,242 @@
+//! Building a graph beside its expected results, and comparing the two on a device.
+
+use std::cell::RefCell;
+
+use twinhal::dnn::DataType::{self, Bf16, F16, F32};
+use twinhal::dnn::{Bindings, Element, Graph, Layout, Plan, Planner, Tensor};
+use twinhal::{Buffer, Device, Stream, bf16, f16};
+
+use super::reference::{Nd, for_each_index};
+use crate::{Outcome, require};
+
+/// What lies between the elements of a tensor. It spoils a result if read, and shows if written.
+const GAP: f64 = -24576.0;
+
+/// The kind of the tensors in a check.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Style(pub(super) DataType, pub(super) Strides);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Strides {
+    RowMajor,
+    ChannelsLast,
+    /// Column-major, with gaps, and aligned only to one element.
+    Awkward,
+}
+
+impl Style {
+    pub(super) const PLAIN: Self = Self(F32, Strides::RowMajor);
+
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        let strides = [Strides::RowMajor, Strides::ChannelsLast, Strides::Awkward];
+        [F32, F16, Bf16].into_iter().flat_map(move |of| strides.map(|strides| Self(of, strides)))
+    }
+
+    fn layout(self, data_type: DataType, shape: &[usize]) -> Layout {
+        let dense = Layout::new(data_type, shape);
+        let gapped =
+            shape.iter().scan(2, |next, len| Some(std::mem::replace(next, *next * len + 1)));
+        match self.1 {
+            Strides::RowMajor => dense,
+            Strides::ChannelsLast => dense.channels_last(),
+            Strides::Awkward => {
+                dense.with_strides(Vec::from_iter(gapped)).with_alignment(data_type.size())
+            }
+        }
+    }
+
+    /// The error that a few roundings explain, as a part of a value's size. In `f32` it is a
+    /// fiftieth of one rounding to TF32.
+    pub(super) fn tolerance(self) -> f64 {
+        match self.0 {
+            F16 => 2.0 * f16::EPSILON.to_f64(),
+            Bf16 => 2.0 * bf16::EPSILON.to_f64(),
+            _ => 1e-5,
+        }
+    }
+}
+
+pub(super) fn round(x: f64, data_type: DataType) -> f64 {
+    match data_type {
+        F32 => f64::from(x as f32),
+        F16 => f16::from_f64(x).to_f64(),
+        Bf16 => bf16::from_f64(x).to_f64(),
+        _ => x.trunc(),
+    }
+}
+
+/// A stream and a planner, or a skip where the device has no engines.
+pub(super) fn setup(device: &impl Device) -> Outcome<(Stream, Planner)> {
+    Ok((device.stream()?, require("cudnn", Planner::new(device))?))
+}
+
+/// Runs a new check in every style.
+pub(super) fn in_every_style(device: &impl Device, build: impl Fn(&Check) -> Outcome) -> Outcome {
+    let (stream, planner) = setup(device)?;
+    Style::all().try_for_each(|style| {
+        let check = Check::new(style);
+        build(&check)?;
+        check.run(&stream, &planner).map(drop)
+    })
+}
+
+pub(super) struct Check {
+    pub(super) graph: Graph,
+    pub(super) style: Style,
+    random: RefCell<fastrand::Rng>,
+    given: RefCell<Vec<Named>>,
+    expected: RefCell<Vec<Named>>,
+}
+
+struct Named {
+    name: String,
+    layout: Layout,
+    values: Nd,
+}
+
+impl Check {
+    pub(super) fn new(style: Style) -> Self {
+        let (random, given, expected) =
+            (fastrand::Rng::with_seed(7).into(), vec![].into(), vec![].into());
+        Self { graph: Graph::new(), style, random, given, expected }
+    }
+
+    /// Values from `low` to `high` that the check's type holds exactly.
+    pub(super) fn random(&self, shape: &[usize], low: f64, high: f64) -> Nd {
+        let mut random = self.random.borrow_mut();
+        Nd::new(shape, |_| round(low + (high - low) * random.f64(), self.style.0))
+    }
+
+    /// An input with random values from -1 to 1.
+    pub(super) fn input(&self, shape: &[usize]) -> Outcome<(Tensor, Nd)> {
+        self.input_of(self.random(shape, -1.0, 1.0))
+    }
+
+    pub(super) fn input_of(&self, values: Nd) -> Outcome<(Tensor, Nd)> {
+        self.declare(self.style.0, values, Graph::input)
+    }
+
+    pub(super) fn constant(&self, values: Nd) -> Outcome<(Tensor, Nd)> {
+        self.declare(self.style.0, values, Graph::constant)
+    }
+
+    pub(super) fn integers(&self, values: &[i32]) -> Outcome<Tensor> {
+        let values = Nd::new(&[values.len()], |index| values[index[0]].into());
+        Ok(self.declare(DataType::I32, values, Graph::input)?.0)
+    }
+
+    fn declare(
+        &self,
+        data_type: DataType,
+        values: Nd,
+        add: impl FnOnce(&Graph, String, Layout) -> twinhal::Result<Tensor>,
+    ) -> Outcome<(Tensor, Nd)> {
+        let name = format!("given {}", self.given.borrow().len());
+        let layout = self.style.layout(data_type, &values.shape);
+        let tensor = add(&self.graph, name.clone(), layout.clone())?;
+        self.given.borrow_mut().push(Named { name, layout, values: values.clone() });
+        Ok((tensor, values))
+    }
+
+    /// Makes `tensor` an output that has to come close to `values`.
+    pub(super) fn expect(&self, what: impl std::fmt::Debug, tensor: Tensor, values: Nd) -> Outcome {
+        let name = format!("output {}, {what:?}", self.expected.borrow().len());
+        assert_eq!(self.graph.shape(tensor)?, values.shape, "the shape of {name}");
+        let layout = self.style.layout(self.graph.data_type(tensor)?, &values.shape);
+        self.graph.output_as(&name, tensor, layout.clone())?;
+        self.expected.borrow_mut().push(Named { name, layout, values });
+        Ok(())
+    }
+
+    pub(super) fn run(&self, stream: &Stream, planner: &Planner) -> Outcome<Plan> {
+        let (plan, errors) = self.measure(stream, planner, &self.graph)?;
+        let wrong: Vec<_> =
+            errors.iter().filter(|(error, _)| *error > self.style.tolerance()).collect();
+        assert!(wrong.is_empty(), "in {:?}: {wrong:#?}\n{}", self.style, plan.explain());
+        Ok(plan)
+    }
+
+    /// Runs `graph`, which is this check's or a copy, and gives the worst error in each output.
+    pub(super) fn measure(
+        &self,
+        stream: &Stream,
+        planner: &Planner,
+        graph: &Graph,
+    ) -> Outcome<(Plan, Vec<(f64, String)>)> {
+        let (mut bindings, expected) = (Bindings::new(), self.expected.borrow());
+        for given in self.given.borrow().iter() {
+            drop(given.upload(stream, &given.values, &mut bindings)?);
+        }
+        let blank =
+            |output: &Named| output.upload(stream, &output.values.map(|_| GAP), &mut bindings);
+        let downloads = expected.iter().map(blank).collect::<Outcome<Vec<_>>>()?;
+        let plan = planner.plan(stream, graph, &bindings)?;
+        stream.execute(&plan, &bindings)?;
+        let compare = |(output, download): (&Named, Download)| Ok(output.compare(download()?));
+        Ok((plan, expected.iter().zip(downloads).map(compare).collect::<Outcome<_>>()?))
+    }
+}
+
+type Download = Box<dyn Fn() -> twinhal::Result<Vec<f64>>>;
+
+impl Named {
+    /// Where each element is in its buffer, which starts just early enough to be misaligned.
+    fn offsets(&self) -> Vec<usize> {
+        let (mut offsets, start) = (Vec::new(), self.start());
+        for_each_index(self.layout.shape(), |index| {
+            let steps = index.iter().zip(self.layout.strides()).map(|(at, stride)| at * stride);
+            offsets.push(start + steps.sum::<usize>());
+        });
+        offsets
+    }
+
+    fn start(&self) -> usize {
+        usize::from(self.layout.alignment() < Layout::ALIGNMENT)
+    }
+
+    fn upload(&self, stream: &Stream, values: &Nd, bindings: &mut Bindings) -> Outcome<Download> {
+        let mut memory = vec![GAP; self.start() + self.layout.span()];
+        self.offsets().into_iter().zip(&values.data).for_each(|(at, &value)| memory[at] = value);
+        match self.layout.data_type() {
+            F32 => self.bind(stream, &memory, bindings, |x| x as f32),
+            F16 => self.bind(stream, &memory, bindings, f16::from_f64),
+            Bf16 => self.bind(stream, &memory, bindings, bf16::from_f64),
+            _ => self.bind(stream, &memory, bindings, |x| x as i32),
+        }
+    }
+
+    fn bind<T: Element + Into<f64>>(
+        &self,
+        stream: &Stream,
+        memory: &[f64],
+        bindings: &mut Bindings,
+        narrow: fn(f64) -> T,
+    ) -> Outcome<Download> {
+        let buffer: Buffer<T> =
+            stream.upload(&Vec::from_iter(memory.iter().copied().map(narrow)))?;
+        bindings.bind(&self.name, buffer.slice(self.start()..)?);
+        let stream = stream.clone();
+        Ok(Box::new(move || Ok(stream.download(&buffer)?.into_iter().map(T::into).collect())))
+    }
+
+    /// The worst error, as a part of the element's size plus the tensor's typical one.
+    fn compare(&self, mut memory: Vec<f64>) -> (f64, String) {
+        let squares = self.values.data.iter().filter(|x| x.is_finite()).map(|x| x * x);
+        let typical = (squares.sum::<f64>() / self.values.data.len() as f64).sqrt();
+        let mut worst = (0.0, String::new());
+        for (element, (at, &wanted)) in
+            self.offsets().into_iter().zip(&self.values.data).enumerate()
+        {
+            let found = std::mem::replace(&mut memory[at], GAP);
+            let is_same = found == wanted || (found.is_nan() && wanted.is_nan());
+            let error = (found - wanted).abs() / (wanted.abs() + typical);
+            let error = if error.is_nan() { f64::INFINITY } else { error };
+            if !is_same && error > worst.0 {
+                worst =
+                    (error, format!("{}: element {element} is {found}, not {wanted}", self.name));
+            }
+        }
+        assert!(memory.iter().all(|&x| x == GAP), "{} was written between its elements", self.name);
+        worst
+    }
+}

@@ -1,0 +1,128 @@
+//! What is timed. `peers.py` has the same under the same names.
+
+use twinhal::dnn::DataType::{F16, F32};
+use twinhal::dnn::{Attention, Bindings, Convolution, DataType, Graph, Layout};
+use twinhal::{Buffer, Result, Stream, f16};
+use twinhal_examples::Weights;
+
+type Workload = (&'static str, fn(&Stream) -> Result<(Graph, Bindings)>);
+
+pub(crate) const ON_SIMULATOR: &[Workload] = &[("resnet18-1-cpu", |s| resnet(s, false, F32, 1))];
+
+pub(crate) const ON_GPU: &[Workload] = &[
+    ("resnet18-1", |s| resnet(s, false, F16, 1)),
+    ("resnet18-32", |s| resnet(s, false, F16, 32)),
+    ("resnet50-1", |s| resnet(s, true, F16, 1)),
+    ("resnet50-32", |s| resnet(s, true, F16, 32)),
+    ("layer-convolution-nhwc", |s| convolution(s, Layout::channels_last)),
+    ("layer-convolution-nchw", |s| convolution(s, |layout| layout)),
+    ("layer-matmul", |s| matmul(s, false)),
+    ("layer-matmul-bias-gelu", |s| matmul(s, true)),
+    ("layer-attention", attention),
+];
+
+/// Zeros would take less power than real data, and so flatter the clock.
+fn noise<T: twinhal::Pod>(
+    stream: &Stream,
+    len: usize,
+    scale: impl Fn(f32) -> T,
+) -> Result<Buffer<T>> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let sample = Vec::from_iter((0..len.min(65_521)).map(|_| scale(2.0 * random.f32() - 1.0)));
+    stream.upload(&sample.repeat(len.div_ceil(sample.len()))[..len])
+}
+
+fn bind(
+    stream: &Stream,
+    graph: Graph,
+    mut to: Bindings,
+    names: &[&str],
+) -> Result<(Graph, Bindings)> {
+    for &name in names {
+        match graph.layout(name)? {
+            half if half.data_type() == F16 => {
+                to.bind(name, noise(stream, half.span(), f16::from_f32)?)
+            }
+            single => to.bind(name, noise(stream, single.span(), |x| x)?),
+        }
+    }
+    Ok((graph, to))
+}
+
+fn resnet(
+    stream: &Stream,
+    is_50: bool,
+    data_type: DataType,
+    batch: usize,
+) -> Result<(Graph, Bindings)> {
+    let mut weights = Weights::default();
+    let mut add = |name: String, shape: &[usize], centre: f32, spread: f32| {
+        let data = noise(stream, shape.iter().product(), |x| centre + spread * x)?;
+        weights.insert(&name, shape, data);
+        Result::<()>::Ok(())
+    };
+    let mut unit = |convolution: String, norm: String, [outputs, inputs, size]: [usize; 3]| {
+        let spread = (3.0 / (inputs * size * size) as f32).sqrt();
+        add(convolution + ".weight", &[outputs, inputs, size, size], 0.0, spread)?;
+        let parts = [("weight", 1.0), ("bias", 0.0), ("running_mean", 0.0), ("running_var", 1.0)];
+        parts
+            .iter()
+            .try_for_each(|(part, centre)| add(format!("{norm}.{part}"), &[outputs], *centre, 0.1))
+    };
+
+    unit("conv1".into(), "bn1".into(), [64, 3, 7])?;
+    let mut channels = 64;
+    for (stage, blocks) in if is_50 { [3, 4, 6, 3] } else { [2; 4] }.into_iter().enumerate() {
+        for block in (0..blocks).map(|block| format!("layer{}.{block}", stage + 1)) {
+            let width = 64 << stage;
+            let units = match is_50 {
+                true => vec![[width, channels, 1], [width, width, 3], [4 * width, width, 1]],
+                false => vec![[width, channels, 3], [width, width, 3]],
+            };
+            let outputs = units[units.len() - 1][0];
+            for (n, shape) in (1..).zip(units) {
+                unit(format!("{block}.conv{n}"), format!("{block}.bn{n}"), shape)?;
+            }
+            if outputs != channels {
+                unit(
+                    format!("{block}.downsample.0"),
+                    format!("{block}.downsample.1"),
+                    [outputs, channels, 1],
+                )?;
+            }
+            channels = outputs;
+        }
+    }
+    add("fc.weight".into(), &[1000, channels], 0.0, 0.05)?;
+    add("fc.bias".into(), &[1000], 0.0, 0.05)?;
+
+    let images = Layout::new(data_type, [batch, 3, 224, 224]).channels_last();
+    bind(stream, super::resnet::graph(&weights, images)?, weights.bindings, &["images", "logits"])
+}
+
+fn convolution(stream: &Stream, arrange: fn(Layout) -> Layout) -> Result<(Graph, Bindings)> {
+    let (g, image) = (Graph::new(), arrange(Layout::new(F16, [32, 64, 56, 56])));
+    let (x, w) =
+        (g.input("x", image.clone())?, g.input("w", arrange(Layout::new(F16, [64, 64, 3, 3])))?);
+    g.output_as("y", g.convolution(x, w, &Convolution::default().padding([1]))?, image)?;
+    bind(stream, g, Bindings::new(), &["x", "w", "y"])
+}
+
+fn matmul(stream: &Stream, has_tail: bool) -> Result<(Graph, Bindings)> {
+    let g = Graph::new();
+    let input = |name, shape| g.input(name, Layout::new(F16, shape));
+    let y = g.matmul(input("a", [4096, 768])?, input("b", [768, 3072])?)?;
+    let activated = g.gelu(g.add(y, input("bias", [1, 3072])?)?)?;
+    g.output("y", if has_tail { activated } else { y })?;
+    bind(stream, g, Bindings::new(), &["a", "b", "bias", "y"])
+}
+
+fn attention(stream: &Stream) -> Result<(Graph, Bindings)> {
+    let g = Graph::new();
+    let input = |name| g.input(name, Layout::new(F16, [8, 12, 1024, 64]));
+    g.output(
+        "y",
+        g.attention(input("q")?, input("k")?, input("v")?, &Attention::default().causal())?,
+    )?;
+    bind(stream, g, Bindings::new(), &["q", "k", "v", "y"])
+}

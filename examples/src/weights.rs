@@ -1,0 +1,58 @@
+//! A checkpoint's tensors, as the constants of a graph.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use twinhal::dnn::{Bindings, DataType, Element, Graph, Layout, Tensor};
+use twinhal::storage::safetensors::{self, Dtype};
+use twinhal::{AsView, Error, ErrorKind, Result, Stream, bf16, f16};
+
+/// Named tensors on a device.
+#[derive(Debug, Default)]
+pub struct Weights {
+    layouts: BTreeMap<String, Layout>,
+    /// For planning a graph that has them as constants.
+    pub bindings: Bindings,
+}
+
+impl Weights {
+    /// The floating-point tensors of a safetensors file.
+    pub fn load(stream: &Stream, path: impl AsRef<Path>) -> Result<Self> {
+        let mut weights = Self::default();
+        for (name, tensor) in safetensors::load(stream, path)?.iter() {
+            let (shape, bytes) = (tensor.shape(), tensor.buffer());
+            match tensor.dtype() {
+                Dtype::F32 => weights.insert(name, shape, bytes.cast::<f32>()?),
+                Dtype::F16 => weights.insert(name, shape, bytes.cast::<f16>()?),
+                Dtype::Bf16 => weights.insert(name, shape, bytes.cast::<bf16>()?),
+                _ => {}
+            }
+        }
+        Ok(weights)
+    }
+
+    /// Adds a row-major tensor.
+    pub fn insert<T: Element>(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        data: impl AsView<Element = T>,
+    ) {
+        // A file packs its tensors, and promises no more alignment than their elements need.
+        let layout = Layout::new(T::TYPE, shape).with_alignment(size_of::<T>());
+        self.layouts.insert(name.to_owned(), layout);
+        self.bindings.bind(name, data);
+    }
+
+    /// Whether it has the tensor `name`.
+    pub fn has(&self, name: &str) -> bool {
+        self.layouts.contains_key(name)
+    }
+
+    /// Declares the tensor `name` in `graph`, converted to `data_type` once, by planning.
+    pub fn constant(&self, graph: &Graph, name: &str, data_type: DataType) -> Result<Tensor> {
+        let missing = || Error::new(ErrorKind::NotFound, format!("the weights have no {name:?}"));
+        let layout = self.layouts.get(name).ok_or_else(missing)?;
+        graph.cast(graph.constant(name, layout.clone())?, data_type)
+    }
+}

@@ -1,0 +1,220 @@
+//! Describing a network.
+
+mod activation;
+mod attention;
+mod format;
+mod layers;
+mod node;
+mod norm;
+mod shape;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+pub use activation::Activation;
+pub use attention::{Attention, AttentionGradients};
+pub(super) use node::{Argument, Network, Node, Operation, Output};
+pub use norm::{BatchNorm, Norm, NormGradients};
+
+use super::function::{Function, Scalar};
+use super::{DataType, Layout};
+use crate::{Error, ErrorKind, Result};
+
+/// A network: named inputs and constants, operations on them, and named outputs.
+///
+/// It belongs to no device. Each method checks its arguments and infers the shape of its result,
+/// so a mistake is reported at the call that makes it. Methods take `&self`, so calls nest.
+///
+/// It can be stored with serde. The stored form has a version, and is checked when it is read.
+#[derive(Debug)]
+pub struct Graph {
+    id: u64,
+    network: Mutex<Network>,
+}
+
+/// A value in a [`Graph`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    graph: u64,
+    index: usize,
+}
+
+/// An argument of a pointwise function: a [`Tensor`] or an `f32`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// A tensor, which is broadcast.
+    Tensor(Tensor),
+    /// The same number for every element.
+    Scalar(f32),
+}
+
+impl From<Tensor> for Value {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl From<f32> for Value {
+    fn from(scalar: f32) -> Self {
+        Self::Scalar(scalar)
+    }
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self::of(Network::default())
+    }
+}
+
+/// # Inputs and outputs
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A tensor that is bound at each [execution](crate::Stream::execute).
+    pub fn input(&self, name: impl Into<String>, layout: Layout) -> Result<Tensor> {
+        let operation = Operation::Input { name: name.into(), layout };
+        self.call("Graph::input", || self.push(operation, &[], &[]))
+    }
+
+    /// A tensor that is read once, by [planning](super::Planner::plan). Whatever depends only on
+    /// constants is computed then, and the plan keeps its own copy of what it needs.
+    pub fn constant(&self, name: impl Into<String>, layout: Layout) -> Result<Tensor> {
+        let operation = Operation::Constant { name: name.into(), layout };
+        self.call("Graph::constant", || self.push(operation, &[], &[]))
+    }
+
+    /// Has each execution store `value`, dense and row-major, in the buffer bound to `name`.
+    pub fn output(&self, name: impl Into<String>, value: Tensor) -> Result<()> {
+        self.call("Graph::output", || {
+            self.output_as(name, value, Layout::new(self.data_type(value)?, self.shape(value)?))
+        })
+    }
+
+    /// Like [`output`](Self::output), with any strides, and rounded to the type of `layout`.
+    pub fn output_as(&self, name: impl Into<String>, value: Tensor, layout: Layout) -> Result<()> {
+        self.call("Graph::output_as", || {
+            let output = Output::Named { name: name.into(), layout, value: self.index(value)? };
+            self.network.lock().add_output(output)
+        })
+    }
+
+    /// Has each execution end by storing `value` in the buffer of `input`: state that the next one
+    /// starts from, such as weights in training or a key-value cache.
+    pub fn update(&self, input: Tensor, value: Tensor) -> Result<()> {
+        self.call("Graph::update", || {
+            let output = Output::Update { input: self.index(input)?, value: self.index(value)? };
+            self.network.lock().add_output(output)
+        })
+    }
+
+    /// How the input, constant or output `name` is declared: what a buffer for it has to be like.
+    pub fn layout(&self, name: &str) -> Result<Layout> {
+        let missing = || Error::new(ErrorKind::NotFound, format!("there is no tensor {name:?}"));
+        self.call("Graph::layout", || {
+            self.network.lock().declared.get(name).cloned().ok_or_else(missing)
+        })
+    }
+
+    /// The shape of `tensor`.
+    pub fn shape(&self, tensor: Tensor) -> Result<Vec<usize>> {
+        Ok(self.network.lock().nodes[self.index(tensor)?].shape.clone())
+    }
+
+    /// The type of the elements of `tensor`.
+    pub fn data_type(&self, tensor: Tensor) -> Result<DataType> {
+        Ok(self.network.lock().nodes[self.index(tensor)?].data_type)
+    }
+
+    /// `x` rounded to another type.
+    pub fn cast(&self, x: impl Into<Value>, data_type: DataType) -> Result<Tensor> {
+        self.call("Graph::cast", || self.pointwise(Function::Cast, &[x.into()], Some(data_type)))
+    }
+}
+
+impl Graph {
+    fn of(network: Network) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), network: Mutex::new(network) }
+    }
+
+    pub(super) fn snapshot(&self) -> Network {
+        self.network.lock().clone()
+    }
+
+    /// Runs one call of the user's, which any error then names.
+    pub(super) fn call<R>(
+        &self,
+        name: &'static str,
+        body: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        body().map_err(|error| error.during(name))
+    }
+
+    fn index(&self, tensor: Tensor) -> Result<usize> {
+        ensure!(tensor.graph == self.id, "a tensor belongs to another graph");
+        Ok(tensor.index)
+    }
+
+    fn insert(&self, node: Node) -> Result<Tensor> {
+        Ok(Tensor { graph: self.id, index: self.network.lock().add(node)? })
+    }
+
+    /// Adds an operation. `shape` matters only where the inputs leave the result's open.
+    fn push(&self, operation: Operation, inputs: &[Tensor], shape: &[usize]) -> Result<Tensor> {
+        let arguments = inputs.iter().map(|&input| self.index(input).map(Argument::Node));
+        let arguments = arguments.collect::<Result<_>>()?;
+        let data_type = inputs.first().map_or(Ok(DataType::I32), |&first| self.data_type(first))?;
+        self.insert(Node { operation, arguments, data_type, shape: shape.to_vec() })
+    }
+
+    /// Applies `function`. The result has `data_type`, or else the type of the arguments.
+    pub(super) fn pointwise(
+        &self,
+        function: Function,
+        values: &[Value],
+        data_type: Option<DataType>,
+    ) -> Result<Tensor> {
+        let (mut arguments, mut shared) = (Vec::new(), None);
+        for (position, &value) in values.iter().enumerate() {
+            arguments.push(match value {
+                Value::Scalar(scalar) => Argument::Scalar(Scalar::new(scalar)),
+                Value::Tensor(tensor) => {
+                    if (function, position) != (Function::Select, 0) {
+                        let own = self.data_type(tensor)?;
+                        let agrees = shared.is_none_or(|shared| shared == own);
+                        shared = Some(if agrees { own } else { DataType::F32 });
+                    }
+                    Argument::Node(self.index(tensor)?)
+                }
+            });
+        }
+        let data_type = data_type.or(shared).unwrap_or(DataType::F32);
+        self.insert(Node::pointwise(function, arguments, data_type))
+    }
+
+    /// `x` as `data_type`, with no new node if it is that already.
+    fn convert(&self, x: Tensor, data_type: DataType) -> Result<Tensor> {
+        if self.data_type(x)? == data_type { Ok(x) } else { self.cast(x, data_type) }
+    }
+
+    /// `x` in full precision, for the inner steps of an operation that is made of several.
+    fn widen(&self, x: Tensor) -> Result<Tensor> {
+        self.convert(x, DataType::F32)
+    }
+
+    /// `value`, rounded to the type of `model`.
+    fn narrow(&self, value: Tensor, model: Tensor) -> Result<Tensor> {
+        self.convert(value, self.data_type(model)?)
+    }
+
+    fn check_gradient(&self, gradient: Tensor, expected: &[usize]) -> Result<()> {
+        let found = self.shape(gradient)?;
+        ensure!(found == expected, "the result is {expected:?}, but its gradient is {found:?}");
+        Ok(())
+    }
+}

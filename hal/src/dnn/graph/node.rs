@@ -1,0 +1,219 @@
+//! The nodes of a graph, and the one check that every node passes.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::dnn::function::{Function, Scalar};
+use crate::dnn::layout::{broadcast, check_shape, elements};
+use crate::dnn::primitive::Primitive;
+use crate::dnn::{DataType, Layout};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Operation {
+    Input { name: String, layout: Layout },
+    Constant { name: String, layout: Layout },
+    Pointwise(Function),
+    Primitive(Primitive),
+    Reshape,
+    Broadcast,
+    Permute(Vec<usize>),
+    Slice { axis: usize, start: usize, end: usize, step: usize },
+    Concatenate { axis: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Argument {
+    /// An earlier node.
+    Node(usize),
+    /// Only for a pointwise function.
+    Scalar(Scalar),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Node {
+    pub(crate) operation: Operation,
+    pub(crate) arguments: Vec<Argument>,
+    pub(crate) data_type: DataType,
+    pub(crate) shape: Vec<usize>,
+}
+
+impl Node {
+    pub(crate) fn pointwise(function: Function, arguments: Vec<Argument>, to: DataType) -> Self {
+        Self { operation: Operation::Pointwise(function), arguments, data_type: to, shape: vec![] }
+    }
+
+    /// The nodes that it reads.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = usize> {
+        self.arguments.iter().filter_map(|argument| match argument {
+            Argument::Node(index) => Some(*index),
+            Argument::Scalar(_) => None,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Output {
+    Named { name: String, layout: Layout, value: usize },
+    Update { input: usize, value: usize },
+}
+
+impl Output {
+    pub(crate) fn value(&self) -> usize {
+        let (Self::Named { value, .. } | Self::Update { value, .. }) = self;
+        *value
+    }
+}
+
+/// Valid nodes, each after those that it reads.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Network {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<Output>,
+    pub(super) declared: HashMap<String, Layout>,
+    updated: HashSet<usize>,
+}
+
+impl Network {
+    /// Checks `node`, fills in as much of its type and shape as its inputs decide, and adds it.
+    pub(crate) fn add(&mut self, mut node: Node) -> Result<usize> {
+        if let Operation::Input { name, layout } | Operation::Constant { name, layout } =
+            &node.operation
+        {
+            ensure!(node.arguments.is_empty(), "tensor {name:?} has arguments");
+            self.declare(name, layout)?;
+            (node.data_type, node.shape) = (layout.data_type, layout.shape.clone());
+        } else {
+            let inputs = node.inputs().map(|index| self.node(index)).collect::<Result<Vec<_>>>()?;
+            let shapes: Vec<_> = inputs.iter().map(|input| &input.shape[..]).collect();
+            check_arguments(&node, &inputs)?;
+            node.shape = infer(&node.operation, &shapes, &node.shape)?;
+            check_shape(&node.shape)?;
+        }
+        self.nodes.push(node);
+        Ok(self.nodes.len() - 1)
+    }
+
+    pub(crate) fn add_output(&mut self, output: Output) -> Result<()> {
+        let (name, layout) = self.target(&output)?;
+        let shape = &self.node(output.value())?.shape;
+        layout.check().map_err(|error| error.about(format_args!("tensor {name:?}")))?;
+        ensure!(*shape == layout.shape, "tensor {name:?} is {layout}, and its value is {shape:?}");
+        ensure!(
+            layout.is_disjoint(),
+            "tensor {name:?} is written, but its strides {:?} make elements overlap",
+            layout.strides
+        );
+        match &output {
+            Output::Named { name, layout, .. } => self.declare(name, layout)?,
+            Output::Update { input, .. } => {
+                ensure!(!self.updated.contains(input), "tensor {name:?} is updated twice");
+                self.updated.insert(*input);
+            }
+        }
+        self.outputs.push(output);
+        Ok(())
+    }
+
+    fn target<'a>(&'a self, output: &'a Output) -> Result<(&'a str, &'a Layout)> {
+        match output {
+            Output::Named { name, layout, .. } => Ok((name, layout)),
+            Output::Update { input, .. } => match &self.node(*input)?.operation {
+                Operation::Input { name, layout } => Ok((name, layout)),
+                _ => Err(Error::invalid("only an input can be updated")),
+            },
+        }
+    }
+
+    fn declare(&mut self, name: &str, layout: &Layout) -> Result<()> {
+        layout.check().map_err(|error| error.about(format_args!("tensor {name:?}")))?;
+        ensure!(!self.declared.contains_key(name), "there is already a tensor named {name:?}");
+        self.declared.insert(name.to_owned(), layout.clone());
+        Ok(())
+    }
+
+    fn node(&self, index: usize) -> Result<&Node> {
+        let missing = || Error::invalid(format!("there is no earlier node {index}"));
+        self.nodes.get(index).ok_or_else(missing)
+    }
+}
+
+fn check_arguments(node: &Node, inputs: &[&Node]) -> Result<()> {
+    let given = node.arguments.len();
+    let (index_input, may_convert, needs_float) = match &node.operation {
+        Operation::Pointwise(function) => {
+            let (name, arity) = (function.name(), function.arity());
+            ensure!(given == arity, "{name} takes {arity} arguments, not {given}");
+            return Ok(());
+        }
+        Operation::Primitive(Primitive::Reduce(_)) => (None, true, false),
+        Operation::Primitive(primitive) => (primitive.index_input(), false, true),
+        _ => (None, false, false),
+    };
+    ensure!(inputs.len() == given, "only a pointwise function takes a scalar");
+    for (position, Node { data_type, shape, .. }) in inputs.iter().enumerate() {
+        if index_input == Some(position) {
+            ensure!(*data_type == DataType::I32, "{data_type}{shape:?} has to hold i32");
+            continue;
+        }
+        let is_float = *data_type != DataType::I32;
+        ensure!(is_float || !needs_float, "{data_type}{shape:?} has to hold floats");
+        if !may_convert && *data_type != node.data_type {
+            let first = format!("{}{:?}", node.data_type, inputs[0].shape);
+            return Err(Error::invalid(format!("{first} and {data_type}{shape:?} differ in type"))
+                .with_help("convert one with `Graph::cast`"));
+        }
+    }
+    Ok(())
+}
+
+fn infer(operation: &Operation, inputs: &[&[usize]], wanted: &[usize]) -> Result<Vec<usize>> {
+    match (operation, inputs) {
+        (Operation::Pointwise(_), _) => inputs.iter().try_fold(vec![], |all, x| broadcast(&all, x)),
+        (Operation::Primitive(primitive), _) => primitive.infer(inputs, wanted),
+        (Operation::Reshape, &[x]) => {
+            ensure!(elements(x) == elements(wanted), "{x:?} and {wanted:?} differ in size");
+            Ok(wanted.to_vec())
+        }
+        (Operation::Broadcast, &[x]) => {
+            ensure!(broadcast(x, wanted)? == wanted, "{x:?} does not stretch to {wanted:?}");
+            Ok(wanted.to_vec())
+        }
+        (Operation::Permute(axes), &[x]) => {
+            let is_whole = axes.len() == x.len() && (0..x.len()).all(|axis| axes.contains(&axis));
+            ensure!(is_whole, "{axes:?} is not an order of the axes of {x:?}");
+            Ok(axes.iter().map(|&axis| x[axis]).collect())
+        }
+        (&Operation::Slice { axis, start, end, step }, &[x]) => {
+            check_axis(axis, x)?;
+            ensure!(
+                start < end && end <= x[axis] && step > 0,
+                "{start}..{end} in steps of {step} is not a part of axis {axis} of {x:?}"
+            );
+            Ok(with_axis(x, axis, (end - start).div_ceil(step)))
+        }
+        (&Operation::Concatenate { axis }, &[first, ..]) => {
+            check_axis(axis, first)?;
+            let mut len = 0;
+            for part in inputs {
+                let fits = part.len() == first.len() && with_axis(part, axis, first[axis]) == first;
+                ensure!(fits, "{first:?} and {part:?} differ in more than axis {axis}");
+                len = part[axis].saturating_add(len);
+            }
+            Ok(with_axis(first, axis, len))
+        }
+        _ => Err(Error::invalid(format!("{operation:?} does not take {} tensors", inputs.len()))),
+    }
+}
+
+pub(super) fn check_axis(axis: usize, shape: &[usize]) -> Result<()> {
+    ensure!(axis < shape.len(), "{shape:?} has no axis {axis}");
+    Ok(())
+}
+
+fn with_axis(shape: &[usize], axis: usize, len: usize) -> Vec<usize> {
+    let mut shape = shape.to_vec();
+    shape[axis] = len;
+    shape
+}

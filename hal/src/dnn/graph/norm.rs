@@ -1,0 +1,210 @@
+//! Normalizations and their gradients.
+
+use super::{Graph, Tensor};
+use crate::Result;
+use crate::dnn::Reduction::{Mean, Sum};
+use crate::dnn::function::Function;
+
+/// Which elements a normalization takes its statistics over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Norm {
+    /// [`Graph::batch_norm_training`]: each channel, over the whole batch.
+    Batch,
+    /// [`Graph::instance_norm`]: each channel of each image.
+    Instance,
+    /// [`Graph::layer_norm`]: the last axes, as many as the scale has.
+    Layer,
+    /// [`Graph::rms_norm`]: the same, without subtracting the mean.
+    Rms,
+}
+
+/// The results of [`Graph::batch_norm_training`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct BatchNorm {
+    /// The normalized batch.
+    pub output: Tensor,
+    /// The mean of each channel, in `f32`.
+    pub mean: Tensor,
+    /// The variance of each channel, in `f32`, without Bessel's correction.
+    pub variance: Tensor,
+}
+
+/// The results of [`Graph::norm_gradients`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct NormGradients {
+    /// The gradient of the input.
+    pub input: Tensor,
+    /// The gradient of the scale.
+    pub scale: Tensor,
+    /// The gradient of the bias.
+    pub bias: Tensor,
+}
+
+/// A tensor with a mean of 0 and a variance of 1 over `axes`, and how it came about, all in `f32`.
+struct Standardized {
+    values: Tensor,
+    axes: Vec<usize>,
+    mean: Tensor,
+    variance: Tensor,
+    inverse_deviation: Tensor,
+}
+
+/// # Normalization
+///
+/// Each computes `(x - mean) / sqrt(variance + epsilon) * scale + bias` in `f32`, and has the type
+/// of `x`. The scale and bias of a batch or instance normalization are `[channels]`.
+impl Graph {
+    /// Batch normalization for inference, with the `mean` and `variance` that training found.
+    ///
+    /// If all four are constants and so is the filter of a convolution before it, it costs only a
+    /// bias: planning folds the rest into the filter.
+    pub fn batch_norm(
+        &self,
+        x: Tensor,
+        [scale, bias, mean, variance]: [Tensor; 4],
+        epsilon: f32,
+    ) -> Result<Tensor> {
+        self.call("Graph::batch_norm", || {
+            let stretch = |values| self.widen(self.per_channel(values, x)?);
+            let inverse_deviation = self.rsqrt(self.add(stretch(variance)?, epsilon)?)?;
+            let factor = self.mul(inverse_deviation, stretch(scale)?)?;
+            let shift = self.sub(stretch(bias)?, self.mul(stretch(mean)?, factor)?)?;
+            let arguments = [x.into(), factor.into()];
+            let scaled = self.pointwise(Function::Mul, &arguments, Some(self.data_type(x)?))?;
+            self.add(scaled, self.narrow(shift, x)?)
+        })
+    }
+
+    /// Batch normalization with the statistics of this batch.
+    pub fn batch_norm_training(
+        &self,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        epsilon: f32,
+    ) -> Result<BatchNorm> {
+        self.call("Graph::batch_norm_training", || {
+            let (output, standard) = self.normalize(Norm::Batch, x, scale, Some(bias), epsilon)?;
+            let channels = self.shape(scale)?;
+            let mean = self.reshape(standard.mean, &channels)?;
+            Ok(BatchNorm { output, mean, variance: self.reshape(standard.variance, &channels)? })
+        })
+    }
+
+    /// Normalizes each channel of each image.
+    pub fn instance_norm(
+        &self,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        epsilon: f32,
+    ) -> Result<Tensor> {
+        self.call("Graph::instance_norm", || {
+            Ok(self.normalize(Norm::Instance, x, scale, Some(bias), epsilon)?.0)
+        })
+    }
+
+    /// Normalizes the last axes of `x`, whose shape `scale` and `bias` have.
+    pub fn layer_norm(
+        &self,
+        x: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        epsilon: f32,
+    ) -> Result<Tensor> {
+        self.call("Graph::layer_norm", || {
+            Ok(self.normalize(Norm::Layer, x, scale, Some(bias), epsilon)?.0)
+        })
+    }
+
+    /// Divides the last axes of `x`, whose shape `scale` has, by their root mean square.
+    pub fn rms_norm(&self, x: Tensor, scale: Tensor, epsilon: f32) -> Result<Tensor> {
+        self.call("Graph::rms_norm", || Ok(self.normalize(Norm::Rms, x, scale, None, epsilon)?.0))
+    }
+
+    /// The gradients of the arguments of a normalization, given that of its result.
+    pub fn norm_gradients(
+        &self,
+        norm: Norm,
+        x: Tensor,
+        scale: Tensor,
+        dy: Tensor,
+        epsilon: f32,
+    ) -> Result<NormGradients> {
+        self.call("Graph::norm_gradients", || {
+            self.check_gradient(dy, &self.shape(x)?)?;
+            let (stretched, dy) = (self.stretch(norm, scale, x)?, self.widen(dy)?);
+            let Standardized { values, axes, inverse_deviation, .. } =
+                self.standardize(norm, x, scale, epsilon)?;
+
+            let d_values = self.mul(dy, stretched)?;
+            let along = self.reduce(self.mul(d_values, values)?, Mean, &axes)?;
+            let mut across = self.sub(d_values, self.mul(values, along)?)?;
+            if norm != Norm::Rms {
+                across = self.sub(across, self.reduce(d_values, Mean, &axes)?)?;
+            }
+
+            let lengths = self.shape(stretched)?;
+            let shared: Vec<_> = (0..lengths.len()).filter(|&axis| lengths[axis] == 1).collect();
+            let total = |terms| {
+                let sum = self.narrow(self.reduce(terms, Sum, &shared)?, scale)?;
+                self.reshape(sum, self.shape(scale)?)
+            };
+            Ok(NormGradients {
+                input: self.narrow(self.mul(across, inverse_deviation)?, x)?,
+                scale: total(self.mul(dy, values)?)?,
+                bias: total(dy)?,
+            })
+        })
+    }
+
+    fn normalize(
+        &self,
+        norm: Norm,
+        x: Tensor,
+        scale: Tensor,
+        bias: Option<Tensor>,
+        epsilon: f32,
+    ) -> Result<(Tensor, Standardized)> {
+        let stretched = self.stretch(norm, scale, x)?;
+        let standard = self.standardize(norm, x, scale, epsilon)?;
+        let mut y = self.mul(standard.values, stretched)?;
+        if let Some(bias) = bias {
+            let (of_scale, of_bias) = (self.shape(scale)?, self.shape(bias)?);
+            ensure!(of_scale == of_bias, "the scale is {of_scale:?} and the bias is {of_bias:?}");
+            y = self.add(y, self.stretch(norm, bias, x)?)?;
+        }
+        Ok((self.narrow(y, x)?, standard))
+    }
+
+    /// A scale or a bias, with as many axes as `x`.
+    fn stretch(&self, norm: Norm, parameter: Tensor, x: Tensor) -> Result<Tensor> {
+        if matches!(norm, Norm::Batch | Norm::Instance) {
+            return self.per_channel(parameter, x);
+        }
+        let (last, all) = (self.shape(parameter)?, self.shape(x)?);
+        ensure!(all.ends_with(&last), "{last:?} is not the shape of the last axes of {all:?}");
+        self.reshape(parameter, [vec![1; all.len() - last.len()], last].concat())
+    }
+
+    /// `scale` has been through [`stretch`](Self::stretch).
+    fn standardize(&self, norm: Norm, x: Tensor, scale: Tensor, eps: f32) -> Result<Standardized> {
+        let rank = self.shape(x)?.len();
+        let axes: Vec<_> = match norm {
+            Norm::Batch => (0..rank).filter(|&axis| axis != 1).collect(),
+            Norm::Instance => (2..rank).collect(),
+            Norm::Layer | Norm::Rms => (rank - self.shape(scale)?.len()..rank).collect(),
+        };
+        let x = self.widen(x)?;
+        let mean = self.reduce(x, Mean, &axes)?;
+        // Centring first keeps the variance accurate where the mean is much greater.
+        let centred = if norm == Norm::Rms { x } else { self.sub(x, mean)? };
+        let variance = self.reduce(self.mul(centred, centred)?, Mean, &axes)?;
+        let inverse_deviation = self.rsqrt(self.add(variance, eps)?)?;
+        let values = self.mul(centred, inverse_deviation)?;
+        Ok(Standardized { values, axes, mean, variance, inverse_deviation })
+    }
+}

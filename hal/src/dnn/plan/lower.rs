@@ -1,0 +1,259 @@
+//! Gives every tensor a layout, and turns a network into instructions between views.
+//!
+//! Rearranging becomes arithmetic on strides. Where a layout does not suit an operation, a copy is
+//! added, which partitioning may well fuse with the instruction before it.
+
+use std::collections::HashMap;
+
+use super::view::{Block, View};
+use crate::dnn::function::{Function, Scalar};
+use crate::dnn::graph::{Argument, Network, Node, Operation, Output};
+use crate::dnn::primitive::{Pass, Primitive};
+use crate::dnn::{DataType, Layout};
+
+/// Instructions in an order in which they can run.
+#[derive(Debug, Default)]
+pub(super) struct Listing {
+    pub(super) blocks: Vec<Block>,
+    pub(super) instructions: Vec<Instruction>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Instruction {
+    pub(super) action: Action,
+    pub(super) inputs: Vec<Input>,
+    pub(super) output: View,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    Primitive(Primitive),
+    /// Its views all have the output's shape.
+    Pointwise(Function),
+    /// A copy into a bound input. It is never fused, so all that reads the old value is before it.
+    Update,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Input {
+    View(View),
+    Scalar(Scalar),
+}
+
+impl Instruction {
+    pub(super) fn views(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().filter_map(Input::view)
+    }
+}
+
+impl Input {
+    fn view(&self) -> Option<&View> {
+        match self {
+            Self::View(view) => Some(view),
+            Self::Scalar(_) => None,
+        }
+    }
+}
+
+pub(super) fn lower(network: &Network) -> Listing {
+    let mut lowering = Lowering::default();
+    for node in &network.nodes {
+        let view = lowering.node(node);
+        lowering.views.push(view);
+    }
+    let mut updates = Vec::new();
+    for output in &network.outputs {
+        let mut value = lowering.views[output.value()].clone();
+        match output {
+            Output::Named { name, layout, .. } => {
+                let target = lowering.bound(name, layout, false);
+                lowering.copy(value, target);
+            }
+            Output::Update { input, .. } => {
+                if lowering.listing.blocks[value.block].name.is_some() {
+                    // An earlier update may overwrite it.
+                    value = lowering.copied(&value, &value.layout.order());
+                }
+                let (inputs, output) = (vec![Input::View(value)], lowering.views[*input].clone());
+                updates.push(Instruction { action: Action::Update, inputs, output });
+            }
+        }
+    }
+    lowering.listing.instructions.extend(updates);
+    without_unread(lowering.listing)
+}
+
+fn without_unread(mut listing: Listing) -> Listing {
+    let mut is_needed: Vec<_> = listing.blocks.iter().map(|block| block.name.is_some()).collect();
+    listing.instructions.reverse();
+    listing.instructions.retain(|instruction| {
+        let keep = is_needed[instruction.output.block];
+        instruction.views().for_each(|view| is_needed[view.block] |= keep);
+        keep
+    });
+    listing.instructions.reverse();
+    listing
+}
+
+#[derive(Default)]
+struct Lowering {
+    listing: Listing,
+    /// Of each node so far.
+    views: Vec<View>,
+    copies: HashMap<(View, Vec<usize>), View>,
+}
+
+impl Lowering {
+    fn node(&mut self, node: &Node) -> View {
+        let mut inputs: Vec<_> = node.inputs().map(|input| self.views[input].clone()).collect();
+        let shape = &node.shape;
+        match node.operation {
+            Operation::Input { ref name, ref layout } => self.bound(name, layout, false),
+            Operation::Constant { ref name, ref layout } => {
+                let theirs = self.bound(name, layout, true);
+                self.copied(&theirs, &layout.order())
+            }
+            Operation::Pointwise(function) => self.pointwise(node, function),
+            Operation::Primitive(ref primitive) => {
+                let order = self.arrange(primitive, &mut inputs, shape);
+                let output = self.result(node.data_type, shape, &order, &inputs);
+                let inputs = inputs.into_iter().map(Input::View).collect();
+                self.emit(Action::Primitive(primitive.clone()), inputs, output)
+            }
+            Operation::Reshape => inputs[0].clone().reshape(shape).unwrap_or_else(|| {
+                let dense = self.copied(&inputs[0], &row_major(inputs[0].layout.shape.len()));
+                View { layout: Layout::new(node.data_type, shape), ..dense }
+            }),
+            Operation::Broadcast => inputs.remove(0).broadcast(shape),
+            Operation::Permute(ref axes) => inputs.remove(0).permute(axes),
+            Operation::Slice { axis, start, step, .. } => {
+                inputs.remove(0).slice(axis, start, shape[axis], step)
+            }
+            Operation::Concatenate { axis } => {
+                let whole = self.result(node.data_type, shape, &order_of(&inputs, shape), &inputs);
+                inputs.into_iter().fold(0, |start, part| {
+                    let len = part.layout.shape[axis];
+                    self.copy(part, whole.clone().slice(axis, start, len, 1));
+                    start + len
+                });
+                whole
+            }
+        }
+    }
+
+    fn pointwise(&mut self, node: &Node, function: Function) -> View {
+        let input = |argument: &Argument| match *argument {
+            Argument::Node(index) => Input::View(self.views[index].clone().broadcast(&node.shape)),
+            Argument::Scalar(scalar) => Input::Scalar(scalar),
+        };
+        let inputs: Vec<_> = node.arguments.iter().map(input).collect();
+        let views: Vec<_> = inputs.iter().filter_map(Input::view).cloned().collect();
+        let order = order_of(&views, &node.shape);
+        let output = self.result(node.data_type, &node.shape, &order, &views);
+        self.emit(Action::Pointwise(function), inputs, output)
+    }
+
+    /// Puts `inputs` into layouts that engines take, and returns the order for the result's axes.
+    fn arrange(&mut self, primitive: &Primitive, inputs: &mut [View], to: &[usize]) -> Vec<usize> {
+        let (rank, plain) = (to.len(), row_major(to.len()));
+        match primitive {
+            Primitive::Convolution { pass, .. } => {
+                let mut last = plain.clone();
+                last[1..].rotate_left(1);
+                // Tensor cores want the channels last, and a constant filter is turned for free.
+                let is_turned = |view: &View| view.is_packed(&last) && !view.is_packed(&plain);
+                let is_free = *pass == Pass::Forward && self.is_constant(&inputs[1]);
+                let order = if is_free || inputs.iter().any(is_turned) { last } else { plain };
+                self.copy_unless(inputs, &order, |view| view.is_packed(&order));
+                order
+            }
+            Primitive::Matmul => {
+                for view in inputs {
+                    let own = view.layout.shape.len();
+                    let is_dense = view.is_dense_along(own - 1) || view.is_dense_along(own - 2);
+                    if !is_dense || !view.is_aligned() || view.is_broadcast() {
+                        *view = self.copied(view, &row_major(own));
+                    }
+                    let shape = [&to[..rank - 2], &view.layout.shape[own - 2..]].concat();
+                    *view = view.clone().broadcast(&shape);
+                }
+                plain
+            }
+            Primitive::Attention { .. } => {
+                let suits = |view: &View| {
+                    view.is_dense_along(3) && view.is_aligned() && !view.is_broadcast()
+                };
+                let (matrices, lengths) = inputs.split_at_mut(3);
+                self.copy_unless(matrices, &plain, suits);
+                self.copy_unless(lengths, &[0], |view| view.is_packed(&[0]));
+                // Heads that came from one row go back to one, so that joining them is free.
+                let heads_are_inner = inputs[0].layout.strides[1] < inputs[0].layout.strides[2];
+                if heads_are_inner { vec![0, 2, 1, 3] } else { plain }
+            }
+            Primitive::Reduce(_) | Primitive::Pool(..) | Primitive::PoolGradient(..) => {
+                order_of(inputs, to)
+            }
+            Primitive::Gather | Primitive::Arange => plain,
+        }
+    }
+
+    fn copy_unless(&mut self, views: &mut [View], order: &[usize], suits: impl Fn(&View) -> bool) {
+        for view in views.iter_mut().filter(|view| !suits(view)) {
+            *view = self.copied(view, order);
+        }
+    }
+
+    /// A copy of `view` that is dense in `order`.
+    fn copied(&mut self, view: &View, order: &[usize]) -> View {
+        let key = (view.clone(), order.to_vec());
+        if let Some(copy) = self.copies.get(&key) {
+            return copy.clone();
+        }
+        let Layout { data_type, shape, .. } = &view.layout;
+        let copy = self.result(*data_type, shape, order, std::slice::from_ref(view));
+        self.copies.insert(key, copy.clone());
+        self.copy(view.clone(), copy)
+    }
+
+    fn copy(&mut self, from: View, to: View) -> View {
+        self.emit(Action::Pointwise(Function::Cast), vec![Input::View(from)], to)
+    }
+
+    fn emit(&mut self, action: Action, inputs: Vec<Input>, output: View) -> View {
+        self.listing.instructions.push(Instruction { action, inputs, output: output.clone() });
+        output
+    }
+
+    fn bound(&mut self, name: &str, layout: &Layout, is_constant: bool) -> View {
+        let layout = layout.clone();
+        self.block(Block { layout, name: Some(name.to_owned()), is_constant })
+    }
+
+    /// A block of the plan's own, for something that is computed from `sources`.
+    fn result(&mut self, of: DataType, shape: &[usize], order: &[usize], sources: &[View]) -> View {
+        let layout = Layout::new(of, shape).dense_in(order);
+        let is_constant = sources.iter().all(|source| self.is_constant(source));
+        self.block(Block { layout, name: None, is_constant })
+    }
+
+    fn block(&mut self, block: Block) -> View {
+        let alignment = block.layout.alignment.min(Layout::ALIGNMENT);
+        let layout = block.layout.clone().with_alignment(alignment);
+        self.listing.blocks.push(block);
+        View { block: self.listing.blocks.len() - 1, offset: 0, layout }
+    }
+
+    fn is_constant(&self, view: &View) -> bool {
+        self.listing.blocks[view.block].is_constant
+    }
+}
+
+fn row_major(rank: usize) -> Vec<usize> {
+    (0..rank).collect()
+}
+
+/// The order of the first view that has one of its own: a result is walked along with its inputs.
+fn order_of(views: &[View], shape: &[usize]) -> Vec<usize> {
+    let whole = views.iter().find(|view| !view.is_broadcast());
+    whole.map_or_else(|| row_major(shape.len()), |view| view.layout.order())
+}

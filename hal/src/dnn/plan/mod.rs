@@ -1,0 +1,58 @@
+//! From a graph to a command.
+//!
+//! | pass | job |
+//! |---|---|
+//! | [`fold`] | moves constant factors into filters |
+//! | [`lower`] | chooses layouts, and drops what no output needs |
+//! | [`partition`] | finds the largest regions that have an engine |
+//! | [`program`] | places tensors in memory, and runs the engines |
+//!
+//! Only the answer to "is there an engine for this region?" comes from a backend, so the simulator
+//! tests the very code that plans for a GPU.
+
+mod explain;
+mod fold;
+mod lower;
+mod memory;
+mod options;
+mod partition;
+mod planner;
+mod program;
+mod recipes;
+mod view;
+
+use std::sync::Arc;
+
+pub use explain::{Explanation, PlannedRegion};
+pub use options::Options;
+pub use planner::{Planner, Statistics};
+pub use program::PlanNode;
+
+use super::Bindings;
+use crate::graph::Node;
+use crate::{Result, Stream};
+
+/// A graph that is ready to [execute](Stream::execute), from [`Planner::plan`].
+///
+/// It owns its constants and its scratch memory. Every execution writes the latter, so executions
+/// on different streams need an order; to overlap them, plan twice. Clones are the same plan.
+#[derive(Clone, Debug)]
+pub struct Plan(Arc<(program::Program, Explanation)>);
+
+impl Plan {
+    /// Its regions, their engines, and the memory that it holds.
+    pub fn explain(&self) -> &Explanation {
+        &self.0.1
+    }
+}
+
+impl Stream {
+    /// Queues one run of `plan`, with its inputs and outputs in `bindings`.
+    ///
+    /// It builds and allocates nothing on the device. Each buffer has to have the type, length and
+    /// alignment that the graph declares, and one that is written may overlap no other.
+    #[track_caller]
+    pub fn execute(&self, plan: &Plan, bindings: &Bindings) -> Result<Node<PlanNode>> {
+        self.device().call("Stream::execute", |call| plan.0.0.run(self, call, bindings))
+    }
+}

@@ -1,0 +1,164 @@
+//! Turning graphs into plans, and remembering the engines that it took.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::partition::partition;
+use super::program::{Constants, Program};
+use super::recipes::Recipes;
+use super::{Explanation, Options, Plan, PlannedRegion, fold, lower};
+use crate::backend::Access;
+use crate::backend::dnn::{DnnBackend, Engine, Region};
+use crate::dnn::{Bindings, Graph};
+use crate::graph::capture;
+use crate::lifetime::Deferred;
+use crate::{AnyDevice, Device, Error, ErrorKind, Result, Stream};
+
+/// Makes plans for one device.
+///
+/// Finding an engine can take a second, so it keeps every one that it has found: a second graph
+/// pays only for the regions that are new. Plans outlive their planner.
+#[derive(Debug)]
+pub struct Planner {
+    backend: Deferred<Arc<dyn DnnBackend>>,
+    library: String,
+    options: Options,
+    recipes: Option<Recipes>,
+    /// Refusals too.
+    answers: Mutex<HashMap<(Region, Options), Result<Engine>>>,
+    statistics: Mutex<Statistics>,
+    device: AnyDevice,
+}
+
+/// Where a planner's engines have come from so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Those that it searched for and built.
+    pub built: u64,
+    /// Those that it had a recipe for on disk.
+    pub restored: u64,
+    /// The times that it already had one in memory.
+    pub reused: u64,
+}
+
+impl Planner {
+    /// A planner with the default [`Options`].
+    ///
+    /// Fails with `Unsupported`, and the reason, if the device has no usable library of engines.
+    pub fn new(device: &impl Device) -> Result<Self> {
+        let device = device.as_any();
+        device.call("Planner::new", |_| {
+            let backend = device.backend().dnn()?;
+            Ok(Self {
+                library: backend.library(),
+                backend: Deferred::new(backend),
+                options: Options::default(),
+                recipes: None,
+                answers: Mutex::default(),
+                statistics: Mutex::default(),
+                device: device.clone(),
+            })
+        })
+    }
+
+    /// Sets the options of the plans that it makes from now on.
+    #[must_use]
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Also keeps engines in `directory`, so that other processes skip searching and autotuning.
+    ///
+    /// Entries are kept apart by device, library version and options. A damaged one is ignored,
+    /// and so is a directory that cannot be written.
+    #[must_use]
+    pub fn with_cache(self, directory: impl Into<PathBuf>) -> Self {
+        let recipes = Recipes::new(directory.into(), self.device.info(), &self.library);
+        Self { recipes: Some(recipes), ..self }
+    }
+
+    /// Where the engines come from, such as `cuDNN 9.19.1`.
+    pub fn library(&self) -> &str {
+        &self.library
+    }
+
+    /// Where its engines have come from so far.
+    pub fn statistics(&self) -> Statistics {
+        *self.statistics.lock()
+    }
+
+    /// Plans `graph`, with its [constants](Graph::constant) read from `constants` on `stream`.
+    ///
+    /// It waits for `stream`, so the plan is ready for any stream, and `constants` can be changed
+    /// or dropped. Fails with `Unsupported` if an operation has no engine even on its own.
+    #[track_caller]
+    pub fn plan(&self, stream: &Stream, graph: &Graph, constants: &Bindings) -> Result<Plan> {
+        self.device.call("Planner::plan", |call| {
+            capture::forbid()?;
+            if *stream.device() != self.device {
+                return Err(Error::wrong_device(stream.queue()));
+            }
+            let network = graph.snapshot();
+            ensure!(!network.outputs.is_empty(), "the graph has no output");
+            let listing = lower::lower(&fold::fold(network)?);
+            let blocks = &listing.blocks;
+            let (once, each_time): (Vec<_>, Vec<_>) = partition(&listing, |r| self.engine(r))?
+                .into_iter()
+                .partition(|part| blocks[part.output.block].is_constant);
+
+            let folded = Constants::allocate(stream, call, blocks, &each_time)?;
+            let on = (stream, call, &**self.backend);
+            if !once.is_empty() {
+                let setup = Program::link(on, blocks, &once, (&folded, Access::Write))?;
+                setup.run(stream, call, constants)?;
+            }
+            let program = Program::link(on, blocks, &each_time, (&folded, Access::Read))?;
+            stream.synchronize()?;
+            let explanation = Explanation {
+                library: self.library.clone(),
+                regions: each_time.iter().map(PlannedRegion::of).collect(),
+                scratch_bytes: program.scratch.len() as u64,
+                constant_bytes: folded.buffer.len() as u64,
+            };
+            Ok(Plan(Arc::new((program, explanation))))
+        })
+    }
+
+    fn engine(&self, region: &Region) -> Result<Engine> {
+        let question = (region.clone(), self.options.clone());
+        if let Some(answer) = self.answers.lock().get(&question) {
+            self.statistics.lock().reused += u64::from(answer.is_ok());
+            return answer.clone();
+        }
+        let answer = match self.build(region) {
+            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+            answer => answer.map_err(|refusal| {
+                let (capability, library) = (self.device.info().compute_capability, &self.library);
+                refusal.about(format_args!(
+                    "{library} has no engine for {region} on compute capability {capability}"
+                ))
+            }),
+        };
+        self.answers.lock().insert(question, answer.clone());
+        answer
+    }
+
+    fn build(&self, region: &Region) -> Result<Engine> {
+        let entry = self.recipes.as_ref().map(|recipes| recipes.entry(region, &self.options));
+        let recipe = entry.as_ref().and_then(|entry| entry.read());
+        let find = || self.backend.engine(region, &self.options, recipe.as_deref());
+        let engine = self.device.create(find)?;
+        if recipe.is_some() && engine.recipe == recipe {
+            self.statistics.lock().restored += 1;
+        } else {
+            self.statistics.lock().built += 1;
+            entry.zip(engine.recipe.as_ref()).inspect(|(entry, recipe)| entry.write(recipe));
+        }
+        // A recipe may hold a whole compiled kernel, and has done its job.
+        Ok(Engine { recipe: None, ..engine })
+    }
+}

@@ -1,0 +1,200 @@
+//! Engines with a place for every tensor, and running them as one command.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use super::memory::Arena;
+use super::partition::Part;
+use super::view::{Block, BlockId, View};
+use crate::backend::dnn::{DnnBackend, DnnRun, Engine, Location, Step};
+use crate::backend::{Access, Command, Handle, Operand};
+use crate::dnn::{Bindings, Layout};
+use crate::graph::Node;
+use crate::lifetime::{Claim, Resource};
+use crate::memory::Region;
+use crate::order::Call;
+use crate::stream::Work;
+use crate::{Buffer, Error, Result, Stream};
+
+/// A program's first operands are the plan's own. The user's follow.
+const CONSTANTS: usize = 0;
+const SCRATCH: usize = 1;
+const OWN_OPERANDS: usize = 2;
+
+/// The kind of a [`Node`] that executes a plan.
+#[derive(Debug)]
+pub enum PlanNode {}
+
+/// The results of work between constants that executions read, by their offset in one buffer.
+#[derive(Debug)]
+pub(super) struct Constants {
+    offsets: HashMap<BlockId, u64>,
+    pub(super) buffer: Buffer<u8>,
+}
+
+impl Constants {
+    /// Makes room for the constant blocks that `parts` read.
+    pub(super) fn allocate(
+        stream: &Stream,
+        call: Call,
+        blocks: &[Block],
+        parts: &[Part<Engine>],
+    ) -> Result<Self> {
+        let (mut arena, mut offsets) = (Arena::default(), HashMap::new());
+        for &View { block, .. } in parts.iter().flat_map(|part| &part.inputs) {
+            if blocks[block].is_constant {
+                offsets.entry(block).or_insert_with(|| arena.take(blocks[block].layout.bytes()));
+            }
+        }
+        let buffer = stream.allocate(call, arena.len() as usize)?;
+        Ok(Self { offsets, buffer: buffer.named("a plan's constants") })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Program {
+    handle: Handle,
+    resource: Resource,
+    constants: (Buffer<u8>, Access),
+    pub(super) scratch: Buffer<u8>,
+    ports: Vec<Port>,
+}
+
+/// A tensor that the user binds.
+#[derive(Debug)]
+struct Port {
+    name: String,
+    layout: Layout,
+    access: Access,
+}
+
+impl Program {
+    /// `access` is what `parts` do to the constants: they either make them or use them.
+    pub(super) fn link(
+        (stream, call, backend): (&Stream, Call, &dyn DnnBackend),
+        blocks: &[Block],
+        parts: &[Part<Engine>],
+        (constants, access): (&Constants, Access),
+    ) -> Result<Self> {
+        let mut placer = Placer::new(blocks, constants, access);
+        let steps = placer.place(parts);
+        let device = stream.device();
+        let handle = device.create(|| backend.link(&steps))?;
+        let scratch = stream.allocate(call, placer.scratch.len() as usize)?;
+        Ok(Self {
+            resource: Resource::object(device, call, "plan", handle.clone()),
+            handle,
+            constants: (constants.buffer.clone(), access),
+            scratch: scratch.named("a plan's workspace"),
+            ports: placer.ports,
+        })
+    }
+
+    pub(super) fn run(&self, on: &Stream, call: Call, bound: &Bindings) -> Result<Node<PlanNode>> {
+        let mut claims = Vec::with_capacity(OWN_OPERANDS + self.ports.len() + 1);
+        claims.push(self.constants.0.view().into_region().claim(self.constants.1));
+        claims.push(self.scratch.view().into_region().claim(Access::Write));
+        let mut regions = Vec::with_capacity(self.ports.len());
+        for port in &self.ports {
+            let region = bound.region(&port.name, &port.layout)?;
+            claims.push(region.claim(port.access));
+            regions.push((region, port));
+        }
+        check_apart(&mut regions)?;
+
+        let operand = |&Claim { range, access, .. }: &Claim<'_>| Operand {
+            range,
+            access,
+            argument_offset: None,
+            name: None,
+        };
+        let operands = claims.iter().map(operand).collect();
+        claims.push(Claim::sharing(&self.resource));
+        let run = DnnRun { program: Cow::Borrowed(&self.handle), operands };
+        on.enqueue(call, &Work::new(Command::Dnn(run), &claims))
+    }
+}
+
+/// Engines read and write in no set order, so a tensor that is written may overlap no other.
+fn check_apart(regions: &mut [(Region<'_>, &Port)]) -> Result<()> {
+    regions.sort_unstable_by_key(|(region, _)| (region.resource.key(), region.range.start));
+    for (index, (first, of_first)) in regions.iter().enumerate() {
+        let overlaps = |(later, _): &&(Region<'_>, &Port)| {
+            later.resource == first.resource && later.range.start < first.range.end()
+        };
+        for (_, of_later) in regions[index + 1..].iter().take_while(overlaps) {
+            if of_first.access == Access::Write || of_later.access == Access::Write {
+                let (a, b) = (&of_first.name, &of_later.name);
+                let message = format!("tensors {a:?} and {b:?} overlap, and one is written");
+                return Err(Error::invalid(message)
+                    .with_help("to overwrite an input, use `dnn::Graph::update`"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gives each block its operand and offset.
+struct Placer<'a> {
+    blocks: &'a [Block],
+    constants: &'a Constants,
+    constants_are_made: bool,
+    scratch: Arena,
+    ports: Vec<Port>,
+    places: HashMap<BlockId, (usize, u64)>,
+}
+
+impl<'a> Placer<'a> {
+    fn new(blocks: &'a [Block], constants: &'a Constants, access: Access) -> Self {
+        let (scratch, ports, places) = Default::default();
+        Self {
+            blocks,
+            constants,
+            constants_are_made: access == Access::Read,
+            scratch,
+            ports,
+            places,
+        }
+    }
+
+    fn place(&mut self, parts: &[Part<Engine>]) -> Vec<Step> {
+        let mut seen = HashSet::new();
+        let mut last_reads = vec![Vec::new(); parts.len()];
+        for (part, last) in parts.iter().zip(&mut last_reads).rev() {
+            last.extend(part.inputs.iter().map(|view| view.block).filter(|&b| seen.insert(b)));
+        }
+        let step = |(part, finished): (&Part<Engine>, Vec<BlockId>)| {
+            let inputs = part.inputs.iter().map(|view| self.locate(view, Access::Read)).collect();
+            let output = self.locate(&part.output, Access::Write);
+            let offset = self.scratch.take(part.engine.workspace_bytes);
+            self.scratch.give_back(offset, part.engine.workspace_bytes);
+            for block in finished {
+                if let (SCRATCH, offset) = self.places[&block] {
+                    self.scratch.give_back(offset, self.blocks[block].layout.bytes());
+                }
+            }
+            let workspace = Location { operand: SCRATCH, offset, is_constant: false, name: None };
+            Step { engine: part.engine.clone(), inputs, output, workspace }
+        };
+        parts.iter().zip(last_reads).map(step).collect()
+    }
+
+    fn locate(&mut self, view: &View, access: Access) -> Location {
+        let Block { layout, name, .. } = &self.blocks[view.block];
+        let &mut (operand, start) = self.places.entry(view.block).or_insert_with(|| {
+            if let Some(name) = name {
+                self.ports.push(Port { name: name.clone(), layout: layout.clone(), access });
+                return (OWN_OPERANDS + self.ports.len() - 1, 0);
+            }
+            match self.constants.offsets.get(&view.block) {
+                Some(&offset) => (CONSTANTS, offset),
+                None => (SCRATCH, self.scratch.take(layout.bytes())),
+            }
+        });
+        if access == Access::Write && operand >= OWN_OPERANDS {
+            self.ports[operand - OWN_OPERANDS].access = access;
+        }
+        let is_constant = operand == CONSTANTS && self.constants_are_made;
+        Location { operand, offset: start + view.offset, is_constant, name: name.clone() }
+    }
+}

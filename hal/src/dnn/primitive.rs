@@ -1,0 +1,227 @@
+//! The operations that are not pointwise, and the shapes of their results.
+
+use serde::{Deserialize, Serialize};
+
+use super::function::Scalar;
+use super::layout::{broadcast, check_shape};
+use super::window::{Window, slid, slides};
+use crate::{Error, Result};
+
+/// How many numbers become one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Their sum.
+    Sum,
+    /// Their product.
+    Product,
+    /// The least.
+    Min,
+    /// The greatest.
+    Max,
+    /// The greatest magnitude.
+    AbsMax,
+    /// Their mean.
+    Mean,
+    /// The sum of their magnitudes.
+    L1,
+    /// The square root of the sum of their squares.
+    L2,
+}
+
+/// How a window becomes one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum PoolKind {
+    /// The greatest element. Its gradient goes to the first of equals.
+    Max,
+    /// The mean, with padding counted as zeros.
+    Average,
+    /// The mean of the elements that are not padding.
+    AverageInside,
+}
+
+/// Which tensor of a convolution `y = x ⋆ w` is computed from the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Pass {
+    /// `y` from `(x, w)`.
+    Forward,
+    /// The gradient of `x` from `(dy, w)`.
+    DataGradient,
+    /// The gradient of `w` from `(x, dy)`.
+    WeightGradient,
+}
+
+impl Pass {
+    /// The two inputs and the result, put in the order `[x, w, y]`.
+    pub fn roles<T>(self, first: T, second: T, result: T) -> [T; 3] {
+        match self {
+            Self::Forward => [first, second, result],
+            Self::DataGradient => [result, second, first],
+            Self::WeightGradient => [first, result, second],
+        }
+    }
+}
+
+/// An operation that every backend implements. All the others are written in terms of these.
+///
+/// In a [`Region`](crate::backend::dnn::Region) whose head has a window, every tensor has five
+/// axes: batch, channels, depth, height and width.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Primitive {
+    /// A cross-correlation. Its inputs are dense, and both row-major or both channels-last.
+    Convolution {
+        /// What is computed.
+        pass: Pass,
+        /// Its size is that of the filter.
+        window: Window,
+        /// It divides the input and the output channels.
+        groups: usize,
+    },
+    /// `[.., m, k]` times `[.., k, n]`. In a region both have the batch axes of the result.
+    Matmul,
+    /// Reduces the axes where the result has a length of 1.
+    Reduce(Reduction),
+    /// Reduces each window of its input.
+    Pool(PoolKind, Window),
+    /// The gradient of `x` from `(x, dy)`.
+    PoolGradient(PoolKind, Window),
+    /// [`Graph::attention`](super::Graph::attention) of queries, keys and values, whose last axes
+    /// are dense. A fourth input is the number of keys in each batch, from 0 to all.
+    Attention {
+        /// Whether query `i` sees only the keys up to `i`.
+        causal: bool,
+        /// The factor of the scores.
+        scale: Scalar,
+    },
+    /// [`Graph::gather`](super::Graph::gather) from a table at indices.
+    Gather,
+    /// Counts from 0. It has no inputs.
+    Arange,
+}
+
+impl Primitive {
+    /// The name of the [`Graph`](super::Graph) method that applies it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Convolution { pass: Pass::Forward, .. } => "convolution",
+            Self::Convolution { pass: Pass::DataGradient, .. } => "convolution_data_gradient",
+            Self::Convolution { pass: Pass::WeightGradient, .. } => "convolution_weight_gradient",
+            Self::Matmul => "matmul",
+            Self::Reduce(_) => "reduce",
+            Self::Pool(..) => "pool",
+            Self::PoolGradient(..) => "pool_gradient",
+            Self::Attention { .. } => "attention",
+            Self::Gather => "gather",
+            Self::Arange => "arange",
+        }
+    }
+
+    pub(super) fn has_window(&self) -> bool {
+        matches!(self, Self::Convolution { .. } | Self::Pool(..) | Self::PoolGradient(..))
+    }
+
+    /// The position of the input that holds integers, if one does.
+    pub(super) fn index_input(&self) -> Option<usize> {
+        match self {
+            Self::Gather => Some(1),
+            Self::Attention { .. } => Some(3),
+            _ => None,
+        }
+    }
+
+    /// The shape of the result. Where the inputs leave it open, that is `wanted`, if it can be.
+    pub(super) fn infer(&self, inputs: &[&[usize]], wanted: &[usize]) -> Result<Vec<usize>> {
+        match (self, inputs) {
+            (Self::Convolution { pass, window, groups }, &[first, second]) => {
+                let [x, w, y] = pass.roles(first, second, wanted);
+                let result = convolved(x, w, window, *groups)
+                    .map_err(|error| error.about(format_args!("input {x:?} and filter {w:?}")))?;
+                if *pass == Pass::Forward {
+                    return Ok(result);
+                }
+                ensure!(result == y, "{x:?} and {w:?} give {result:?}, but the gradient is {y:?}");
+                Ok(wanted.to_vec())
+            }
+            (Self::Matmul, &[a, b]) => multiplied(a, b),
+            (Self::Reduce(_), &[x]) => {
+                let fits = x.iter().zip(wanted).all(|(from, to)| from == to || *to == 1);
+                ensure!(fits && x.len() == wanted.len(), "{x:?} does not reduce to {wanted:?}");
+                Ok(wanted.to_vec())
+            }
+            (Self::Pool(_, window), &[x]) => pooled(x, window),
+            (Self::PoolGradient(_, window), &[x, dy]) => {
+                let y = pooled(x, window)?;
+                ensure!(y == dy, "{x:?} pools to {y:?}, but the gradient is {dy:?}");
+                Ok(x.to_vec())
+            }
+            (Self::Attention { .. }, &[q, k, v]) => attended(q, k, v),
+            (Self::Attention { .. }, &[q, k, v, lengths]) => {
+                let shape = attended(q, k, v)?;
+                ensure!(lengths == &q[..1], "the key lengths are {lengths:?} for queries {q:?}");
+                Ok(shape)
+            }
+            (Self::Gather, &[&[_, width], &[count]]) => Ok(vec![count, width]),
+            (Self::Arange, []) if wanted.len() == 1 => Ok(wanted.to_vec()),
+            _ => Err(Error::invalid(format!("{} does not take {inputs:?}", self.name()))),
+        }
+    }
+}
+
+fn convolved(x: &[usize], w: &[usize], window: &Window, groups: usize) -> Result<Vec<usize>> {
+    let sizes = slides(window, x)?.iter().map(|slide| &slide.size);
+    ensure!(x.len() == w.len() && sizes.eq(&w[2..]), "their spatial axes do not match");
+    ensure!(
+        w[1].checked_mul(groups) == Some(x[1]),
+        "the input has {} channels, and the filter takes {groups} × {}",
+        x[1],
+        w[1]
+    );
+    ensure!(w[0].is_multiple_of(groups), "{} filters do not split into {groups} groups", w[0]);
+    slid(window, x, w[0])
+}
+
+fn multiplied(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let refuse = |why| Error::invalid(format!("cannot multiply {a:?} by {b:?}: {why}"));
+    let (Some((a_batch, [m, k])), Some((b_batch, [rows, n]))) =
+        (a.split_last_chunk(), b.split_last_chunk())
+    else {
+        return Err(refuse("each needs at least two axes".into()));
+    };
+    if k != rows {
+        return Err(refuse(format!("{k} columns meet {rows} rows")));
+    }
+    let batch = broadcast(a_batch, b_batch).map_err(|error| refuse(error.message().into()))?;
+    Ok([&batch[..], &[*m, *n]].concat())
+}
+
+fn pooled(x: &[usize], window: &Window) -> Result<Vec<usize>> {
+    check_shape(&window.map(|slide| slide.size)).map_err(|error| error.about("the window"))?;
+    for (slide, &len) in slides(window, x)?.iter().zip(&x[2..]) {
+        let (size, padding) = (slide.size, slide.padding);
+        ensure!(padding <= len, "the padding {padding} is longer than an axis of {x:?}");
+        ensure!(padding <= size / 2, "the padding {padding} is over half the window of {size}");
+        ensure!(slide.dilation == 1, "a pooling window has no dilation");
+    }
+    slid(window, x, x[1])
+}
+
+fn attended(q: &[usize], k: &[usize], v: &[usize]) -> Result<Vec<usize>> {
+    match (q, k, v) {
+        (&[batch, heads, queries, depth], &[_, groups, keys, _], &[_, _, _, width])
+            if k == [batch, groups, keys, depth]
+                && v == [batch, groups, keys, width]
+                && heads.is_multiple_of(groups) =>
+        {
+            Ok(vec![batch, heads, queries, width])
+        }
+        _ => {
+            Err(Error::invalid(format!("queries {q:?}, keys {k:?} and values {v:?} do not match"))
+                .with_help(
+                    "they are [batch, heads, queries, depth], [batch, groups, keys, depth] and \
+                 [batch, groups, keys, width], where groups divides heads",
+                ))
+        }
+    }
+}
