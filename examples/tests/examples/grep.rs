@@ -5,6 +5,7 @@ use tempfile::NamedTempFile;
 use twinhal::{Device, Platform};
 use twinhal_conformance::{Case, Outcome, cases, skip};
 use twinhal_mock::Simulator;
+use twinhal_mock::testing::sweep;
 
 #[expect(dead_code, reason = "its command line is not used here")]
 #[path = "../../grep/main.rs"]
@@ -18,6 +19,7 @@ pub(super) const CASES: &[Case] = cases![
     a_pattern_longer_than_a_threads_segment_is_found,
     a_file_that_claims_to_be_empty_is_read_to_its_end,
     a_directory_or_a_missing_file_is_an_error_that_names_it,
+    a_failure_of_any_call_gives_an_error_or_the_right_count,
 ];
 
 /// The definition, with no automaton and no chunks.
@@ -120,5 +122,15 @@ fn a_directory_or_a_missing_file_is_an_error_that_names_it(device: &impl Device)
         let error = example::grep(device, b"a", path).expect_err("it cannot be read");
         assert!(error.to_string().starts_with(&path.display().to_string()), "{error}");
     }
+    Ok(())
+}
+
+fn a_failure_of_any_call_gives_an_error_or_the_right_count(device: &impl Device) -> Outcome {
+    let file = NamedTempFile::new()?;
+    fs::write(&file, "hit\nmiss\nhit\n")?;
+    let calls = sweep(device, |device| {
+        example::grep(device, b"hit", file.path()).map(|lines| assert_eq!(lines, 2))
+    })?;
+    assert!(calls > 10);
     Ok(())
 }

@@ -1,12 +1,16 @@
 use twinhal::Device;
 use twinhal_conformance::{Case, Outcome, cases};
+use twinhal_mock::testing::sweep;
 
 #[expect(dead_code, reason = "its command line is not used here")]
 #[path = "../../solver/main.rs"]
 mod example;
 
-pub(super) const CASES: &[Case] =
-    cases![the_solver_recovers_a_known_solution, the_solver_equals_a_loop_on_the_host_bit_for_bit,];
+pub(super) const CASES: &[Case] = cases![
+    the_solver_recovers_a_known_solution,
+    the_solver_equals_a_loop_on_the_host_bit_for_bit,
+    the_solver_survives_a_failure_of_any_call,
+];
 
 const SIDE: usize = 19;
 
@@ -41,5 +45,10 @@ fn the_solver_equals_a_loop_on_the_host_bit_for_bit(device: &impl Device) -> Out
     }
     let solution = example::solve(device, SIDE as u32, &[1.0; SIDE * SIDE])?;
     assert_eq!((solution.rounds, solution.x), (rounds, x));
+    Ok(())
+}
+
+fn the_solver_survives_a_failure_of_any_call(device: &impl Device) -> Outcome {
+    assert!(sweep(device, |device| example::solve(device, 2, &[1.0; 4]))? > 10);
     Ok(())
 }
