@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::time::Duration;
 
+use twinhal::backend::dnn::{Function, Head, Primitive, Region};
 use twinhal::backend::intercept::{Next, Reply, Request, Request::*};
 use twinhal::backend::{ByteRange, Command, GraphNode, Handle, PinnedBlock, Place, Update};
 use twinhal::{Error, ErrorKind, Fault, KernelInfo, Result};
@@ -160,6 +161,30 @@ defects! {
             if let Command::While { flag } = *node.command { node.command = Box::leak(Box::new(Command::If { flag })) }
         })
     }
+
+    padding_off_by_one, "dnn::convolutions_match": |request, next| {
+        FindEngine { .. } => with_region(request, next, |region| {
+            if let Some(Head { primitive: Primitive::Convolution { window, .. }, .. }) = &mut region.head {
+                window.iter_mut().for_each(|slide| slide.padding = slide.padding.saturating_sub(1));
+            }
+        })
+    }
+    a_relu_that_is_left_out, "dnn::a_convolution_with_bias_shortcut_and_relu": |request, next| {
+        FindEngine { .. } => with_region(request, next, |region| {
+            let relus = region.tail.iter_mut().filter(|step| step.function == Function::Relu);
+            relus.for_each(|step| step.function = Function::Cast);
+        })
+    }
+    attention_without_its_mask, "dnn::attention_matches": |request, next| {
+        FindEngine { .. } => with_region(request, next, |region| {
+            if let Some(Head { primitive: Primitive::Attention { causal, .. }, .. }) = &mut region.head {
+                *causal = false;
+            }
+        })
+    }
+    a_plan_without_its_last_step, "dnn::a_deep_network": |request, next| {
+        LinkPlan { steps: [steps @ .., _] } => next(LinkPlan { steps })
+    }
 }
 
 fn reply(value: impl Any) -> Result<Reply> {
@@ -195,4 +220,12 @@ fn with_nodes(
     let mut nodes = nodes.to_vec();
     nodes.iter_mut().for_each(change);
     next(CreateGraph { nodes: &nodes })
+}
+
+/// Has the simulator find an engine for a changed region.
+fn with_region(request: Request<'_>, next: Next<'_>, change: fn(&mut Region)) -> Result<Reply> {
+    let FindEngine { region, options, recipe } = request else { return next(request) };
+    let mut region = region.clone();
+    change(&mut region);
+    next(FindEngine { region: &region, options, recipe })
 }
