@@ -29,6 +29,7 @@ mod dnn;
 mod graph;
 mod kernel;
 mod memory;
+mod storage;
 mod stream;
 mod toolchain;
 
@@ -46,6 +47,7 @@ impl Suite {
             kernel::cases(),
             graph::cases(),
             dnn::cases(),
+            storage::cases(),
             toolchain::cases(),
             diagnostics::cases(),
         ];

@@ -8,10 +8,12 @@ use twinhal_mock::Simulator;
 
 fn main() -> ExitCode {
     let seeded = |seed| Backend::new(Simulator::builder().seed(seed).build());
+    let with_dma = Simulator::builder().seed(2).build();
+    with_dma.disk().offer(twinhal::storage::Route::Direct, true);
     Suite::standard()
         .on(Backend::new(Simulator::new()))
         .on(seeded(1).named("mock-seed-1"))
-        .on(seeded(2).named("mock-seed-2"))
+        .on(Backend::new(with_dma).named("mock-seed-2"))
         .on(Backend::new(Cuda::new()))
         .main()
 }

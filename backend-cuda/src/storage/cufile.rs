@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 use std::ops::Deref;
-use std::path::PathBuf;
-use std::{env, io, ptr};
+use std::path::{Path, PathBuf};
+use std::{env, fs, io, ptr};
 
 use parking_lot::Mutex;
 use twinhal::backend::library::Library;
@@ -39,22 +39,21 @@ impl CuFile {
     }
 
     fn start(table: Table) -> Result<Self> {
-        if env::var_os("CUFILE_LOGFILE_PATH").is_none() {
-            // Otherwise it leaves a log in the working directory. This fails only if the library
-            // is too old, or already open, and then there is nothing to be done.
-            let (parameter, nowhere) = (header::PARAM_ENV_LOGFILE_PATH, c"/dev/null");
-            // SAFETY: the value is a C string.
-            _ = unsafe { table.cuFileSetParameterString(parameter, nowhere.as_ptr()) };
-        }
+        // It makes a log in the working directory unless the environment names another place. Its
+        // own setting for that comes too late, and is a `setenv`, which races with other threads.
+        let log = Path::new("cufile.log");
+        let would_litter =
+            env::var_os("CUFILE_LOGFILE_PATH").is_none() && log.symlink_metadata().is_err();
         let mut properties = Properties::default();
+        let check = |status: Status| status.check(ErrorKind::Unavailable, "start");
         // SAFETY: the library writes one struct.
         let started = unsafe {
-            table.cuFileDriverOpen().check(ErrorKind::Unavailable, "start").and_then(|()| {
-                table
-                    .cuFileDriverGetProperties(&mut properties)
-                    .check(ErrorKind::Unavailable, "start")
-            })
+            check(table.cuFileDriverOpen())
+                .and_then(|()| check(table.cuFileDriverGetProperties(&mut properties)))
         };
+        if would_litter {
+            _ = fs::remove_file(log);
+        }
         started.map(|()| Self { table, properties }).map_err(|error| error.with_help(SEE_LOG))
     }
 

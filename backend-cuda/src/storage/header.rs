@@ -3,7 +3,7 @@
 //! cudarc's structs have enums where the library writes numbers, and a number that an enum does not
 //! list would be undefined behaviour. So these have integers, and tests compare their layouts.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 
 use twinhal::backend::library::entry_points;
 
@@ -11,7 +11,6 @@ use crate::driver::sys::CUstream;
 
 pub(super) const HANDLE_TYPE_OPAQUE_FD: c_int = 1;
 pub(super) const ALLOW_COMPAT_MODE: u32 = 1;
-pub(super) const PARAM_ENV_LOGFILE_PATH: c_int = 1;
 pub(super) const BATCH: c_int = 1;
 pub(super) const READ: c_int = 0;
 pub(super) const WRITE: c_int = 1;
@@ -114,9 +113,6 @@ entry_points! {
             fn cuFileBatchIOCancel(batch: BatchHandle) -> Status;
             fn cuFileBatchIODestroy(batch: BatchHandle) -> ();
         }
-        optional {
-            fn cuFileSetParameterString(parameter: c_int, value: *const c_char) -> Status;
-        }
     }
 }
 
@@ -186,7 +182,6 @@ mod tests {
         let mut facts = Vec::from(constants!(
             HANDLE_TYPE_OPAQUE_FD = CUfileFileHandleType::CU_FILE_HANDLE_TYPE_OPAQUE_FD,
             ALLOW_COMPAT_MODE = CUfileDriverControlFlags::CU_FILE_ALLOW_COMPAT_MODE,
-            PARAM_ENV_LOGFILE_PATH = CUFileStringConfigParameter_t::CUFILE_PARAM_ENV_LOGFILE_PATH,
             BATCH = cufileBatchMode::CUFILE_BATCH,
             READ = CUfileOpcode::CUFILE_READ,
             WRITE = CUfileOpcode::CUFILE_WRITE,

@@ -16,8 +16,12 @@ mod kernels;
 mod memory;
 mod raw;
 mod stall;
+mod storage;
 
 fn main() -> ExitCode {
+    if storage::run_as_child() {
+        return ExitCode::SUCCESS;
+    }
     if let Some(file) = std::env::var_os(dump::FAULT) {
         dump::fault(file.as_ref()).unwrap();
         return ExitCode::SUCCESS;
@@ -30,6 +34,7 @@ fn main() -> ExitCode {
         graph::CASES,
         memory::CASES,
         stall::CASES,
+        storage::CASES,
     ]
     .concat();
     Suite::of(&cases).time_limit(Duration::from_secs(20)).on(Backend::new(Cuda::new())).main()

@@ -7,5 +7,6 @@ mod kernels;
 mod memory;
 mod profiles;
 mod schedule;
+mod storage;
 mod testing;
 mod twins;

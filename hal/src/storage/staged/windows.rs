@@ -3,12 +3,13 @@
 //! A read is queued as `fill 0 and 1, wait for 0`, `copy 0`, `fill 2, wait for 1`, `copy 1`, and so
 //! on, where the filling is done by a pool of threads. A write is the mirror image.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::HostFile;
@@ -134,7 +135,7 @@ struct Relay {
 #[derive(Debug, Default)]
 struct Progress {
     /// The pieces that no thread has taken, each with the index of its window.
-    waiting: std::collections::VecDeque<(usize, Range<usize>)>,
+    waiting: VecDeque<(usize, Range<usize>)>,
     /// The pieces of each of the two windows that are waiting or being moved.
     unfinished: [usize; 2],
     workers: usize,
@@ -190,7 +191,13 @@ impl Relay {
                 progress.unfinished[index % 2] += 1;
             }
         }
-        let recruits = (self.threads - progress.workers).min(progress.waiting.len());
+        self.recruit(progress, 1);
+    }
+
+    /// Starts up to `most` more workers. Waking a thread takes long enough that the stream would
+    /// feel it, so a step starts one, and each of those starts two.
+    fn recruit(self: &Arc<Self>, mut progress: MutexGuard<'_, Progress>, most: usize) {
+        let recruits = most.min(self.threads - progress.workers).min(progress.waiting.len());
         progress.workers += recruits;
         drop(progress);
         for _ in 0..recruits {
@@ -199,7 +206,8 @@ impl Relay {
         }
     }
 
-    fn work(&self) {
+    fn work(self: &Arc<Self>) {
+        self.recruit(self.progress.lock(), 2);
         let mut progress = self.progress.lock();
         while let Some((index, piece)) = progress.waiting.pop_front() {
             let has_failed = progress.failure.is_some();

@@ -1,0 +1,202 @@
+//! The simulated disk, and what the safe layer makes of its faults.
+
+use std::io;
+
+use twinhal::storage::{File, Mode, Options, Policy, Request, Route, batch};
+use twinhal::{Buffer, Device, Error, ErrorKind, Platform, Result, Stream};
+use twinhal_mock::{DiskFault, SimulatedDevice, Simulator};
+
+const PATH: &str = "memory/data.bin";
+const POLICIES: [Policy; 3] = [Policy::Staged, Policy::Compatibility, Policy::Strict];
+
+/// A machine with every route, and a file of 5000 bytes.
+struct Machine {
+    device: SimulatedDevice,
+    stream: Stream,
+    bytes: Vec<u8>,
+}
+
+impl Machine {
+    fn with(faults: impl IntoIterator<Item = DiskFault>) -> Result<Self> {
+        let device = Simulator::new().open(0)?;
+        let bytes: Vec<_> = (0..5000).map(|at| (at % 251) as u8).collect();
+        device.disk().insert(PATH, bytes.clone());
+        device.disk().offer(Route::Direct, true);
+        faults.into_iter().for_each(|fault| device.disk().inject(fault));
+        Ok(Self { stream: device.stream()?, device, bytes })
+    }
+
+    fn open(&self, policy: Policy) -> Result<File> {
+        Options::new().mode(Mode::Update).policy(policy).open(&self.device, PATH)
+    }
+
+    fn filled(&self) -> Result<Buffer<u8>> {
+        self.stream.upload(&[0xFF; 8192])
+    }
+
+    fn assert_read_into(&self, memory: &Buffer<u8>) -> Result<()> {
+        assert_eq!(self.stream.download(memory)?, [&self.bytes[..], &[0xFF; 3192]].concat());
+        Ok(())
+    }
+}
+
+fn system_kind(error: &Error) -> Option<io::ErrorKind> {
+    error.cause().map(io::Error::kind)
+}
+
+#[test]
+fn a_refused_registration_is_a_reported_fallback_or_under_the_strict_policy_an_error() -> Result<()>
+{
+    let machine = Machine::with([DiskFault::FileRegistration(5027)])?;
+    machine.device.storage().offers(Route::Direct)?;
+    let memory = machine.filled()?;
+    let receipt = machine.open(Policy::Automatic)?.read(&machine.stream, 0, &memory)?;
+    assert!(receipt.route == Route::Staged && receipt.reason().contains("5027"), "{receipt}");
+    let error = machine.open(Policy::Strict).unwrap_err();
+    assert_eq!(error.native().map(|native| native.code), Some(5027));
+    machine.assert_read_into(&memory)
+}
+
+#[test]
+fn a_file_that_cannot_be_registered_again_falls_back_for_that_transfer() -> Result<()> {
+    let machine = Machine::with([])?;
+    let (automatic, strict) = (machine.open(Policy::Automatic)?, machine.open(Policy::Strict)?);
+    let (stream, memory) = (&machine.stream, machine.filled()?);
+    machine.device.storage().evict()?;
+    machine.device.disk().inject(DiskFault::FileRegistration(5027));
+    assert_eq!(automatic.read(stream, 0, &memory)?.route, Route::Staged);
+    assert!(strict.read(stream, 0, &memory).is_err());
+    machine.device.disk().heal();
+    assert_eq!(automatic.read(stream, 0, &memory)?.route, Route::Direct);
+    Ok(())
+}
+
+#[test]
+fn a_buffer_that_cannot_be_registered_is_still_read_into_directly() -> Result<()> {
+    let machine = Machine::with([DiskFault::BufferRegistration(5036)])?;
+    let (file, memory) = (machine.open(Policy::Strict)?, machine.filled()?);
+    file.read(&machine.stream, 0, &memory).and(file.read(&machine.stream, 0, &memory))?;
+    let buffers = machine.device.storage().registrations()?.buffers;
+    assert_eq!((buffers.live, buffers.misses), (0, 1));
+    machine.assert_read_into(&memory)
+}
+
+#[test]
+fn registrations_are_not_evicted_from_under_a_queued_transfer() -> Result<()> {
+    let machine = Machine::with([])?;
+    let (file, memory, storage) =
+        (machine.open(Policy::Strict)?, machine.filled()?, machine.device.storage());
+    let live =
+        || storage.evict().and(storage.registrations()).map(|r| (r.files.live, r.buffers.live));
+    let hold = machine.device.hold(&machine.stream)?;
+    file.queue_read(&machine.stream, 0, &memory)?;
+    assert_eq!(live()?, (1, 1));
+    drop(hold);
+    machine.assert_read_into(&memory)?;
+    assert_eq!(live()?, (0, 0));
+    Ok(())
+}
+
+#[test]
+fn without_direct_io_the_automatic_policy_is_buffered_and_the_strict_one_names_the_cause()
+-> Result<()> {
+    let machine = Machine::with([DiskFault::NoDirectIo])?;
+    let (file, stream) = (machine.open(Policy::Automatic)?, &machine.stream);
+    let (bytes, target) = (&machine.bytes[..4000], stream.zeros::<u8>(4000)?);
+    for receipt in
+        [file.write(stream, 123, stream.upload(bytes)?)?, file.read(stream, 123, &target)?]
+    {
+        assert!(receipt.route == Route::Staged && receipt.reason().contains("buffered I/O"));
+    }
+    assert_eq!(stream.download(&target)?, bytes);
+    let error = machine.open(Policy::Strict).unwrap_err();
+    assert!(error.message().contains(PATH) && error.message().contains("invalid argument"));
+    assert_eq!(system_kind(&error), Some(io::ErrorKind::InvalidInput));
+    Ok(())
+}
+
+#[test]
+fn partial_and_interrupted_transfers_are_resumed_on_every_route() -> Result<()> {
+    for policy in POLICIES {
+        let machine = Machine::with([DiskFault::Partial(700), DiskFault::Interrupted])?;
+        let (file, stream) = (machine.open(policy)?, &machine.stream);
+        let (now, later) = (machine.filled()?, machine.filled()?);
+        assert_eq!(file.read(stream, 0, &now)?.bytes, 5000);
+        assert_eq!(file.queue_read(stream, 0, &later)?.wait()?.bytes, 5000);
+        machine.assert_read_into(&now).and(machine.assert_read_into(&later))?;
+
+        file.write(stream, 0, &now)?;
+        file.queue_write(stream, 8192, &later)?.wait()?;
+        assert_eq!(machine.device.disk().contents(PATH), Some(stream.download(&now)?.repeat(2)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_file_that_yields_nothing_is_an_error_and_not_a_hang() -> Result<()> {
+    for policy in POLICIES {
+        let machine = Machine::with([DiskFault::Partial(0)])?;
+        let (file, memory, stream) = (machine.open(policy)?, machine.filled()?, &machine.stream);
+        assert_eq!(file.read(stream, 0, &memory).unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        assert_eq!(file.queue_write(stream, 0, &memory)?.wait().unwrap_err().kind(), ErrorKind::Io);
+    }
+    Ok(())
+}
+
+#[test]
+fn bad_bytes_fail_only_the_transfers_that_reach_them() -> Result<()> {
+    for policy in POLICIES {
+        let machine = Machine::with([DiskFault::BadBytes(4500..4501)])?;
+        let (file, memory, stream) = (machine.open(policy)?, machine.filled()?, &machine.stream);
+        let (low, high) = memory.split_at(4096)?;
+        let done =
+            batch(stream, &[Request::read(&file, 4096, high), Request::read(&file, 0, low)])?;
+        let kinds: Vec<_> =
+            done.results.iter().map(|r| r.as_ref().err().map(Error::kind)).collect();
+        assert_eq!(kinds, [Some(ErrorKind::Io), None]);
+        assert_eq!(stream.download(low)?, machine.bytes[..4096]);
+
+        file.queue_read(stream, 0, &memory)?;
+        let error = stream.synchronize().unwrap_err();
+        assert!(error.kind() == ErrorKind::Io && error.message().contains(file!()), "{error}");
+        stream.synchronize()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_full_disk_and_a_failed_sync_are_errors() -> Result<()> {
+    for policy in POLICIES {
+        let machine = Machine::with([DiskFault::FullAt(6000), DiskFault::FailingSync])?;
+        let (file, memory, stream) = (machine.open(policy)?, machine.filled()?, &machine.stream);
+        for written in
+            [file.write(stream, 0, &memory), file.queue_write(stream, 0, &memory)?.wait()]
+        {
+            assert_eq!(system_kind(&written.unwrap_err()), Some(io::ErrorKind::StorageFull));
+        }
+        assert_eq!((file.len()?, file.sync().unwrap_err().kind()), (6000, ErrorKind::Io));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_short_read_leaves_the_rest_of_a_new_buffer_unwritten() -> Result<()> {
+    for policy in POLICIES {
+        let machine = Machine::with([])?;
+        let memory = machine.stream.alloc::<u8>(8192)?;
+        machine.open(policy)?.queue_read(&machine.stream, 0, &memory)?.wait()?;
+        assert_eq!(machine.device.first_unwritten(&memory)?, Some(5000));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_least_recently_used_file_is_evicted_past_the_limit_and_still_works() -> Result<()> {
+    let machine = Machine::with([])?;
+    let files = (0..260).map(|_| machine.open(Policy::Strict)).collect::<Result<Vec<_>>>()?;
+    let (memory, counters) = (machine.filled()?, machine.device.storage().registrations()?.files);
+    assert_eq!((counters.live, counters.evictions), (256, 4));
+    assert_eq!(files[0].read(&machine.stream, 0, &memory)?.route, Route::Direct);
+    assert_eq!(machine.device.storage().registrations()?.files.misses, 261);
+    machine.assert_read_into(&memory)
+}

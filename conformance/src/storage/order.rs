@@ -1,0 +1,151 @@
+//! Transfers among other work: order, lifetimes and captures.
+
+use std::{fs, mem};
+
+use twinhal::{Device, ErrorKind};
+
+use super::rig::{Rig, assert_same, pattern};
+use crate::kernel::samples::{Increment, basic, one};
+use crate::{Case, Outcome, Stall, refused};
+
+pub(super) const CASES: &[Case] = on_each_route![
+    queued_transfers_run_between_the_kernels_around_them,
+    a_blocking_transfer_follows_the_work_on_its_stream,
+    a_queued_read_takes_the_bytes_that_the_file_has_when_it_runs,
+    a_queued_read_sees_the_file_as_a_queued_write_extends_it,
+    a_transfer_that_races_with_another_stream_is_refused,
+    unordered_transfers_of_the_same_bytes_of_a_file_are_refused,
+    a_finished_transfer_is_ordered_before_every_stream,
+    a_queued_transfer_keeps_its_file_and_memory_alive,
+    streams_that_read_at_once_get_their_own_bytes,
+    a_file_cut_short_under_a_queued_read_is_reported_once_by_a_wait,
+    a_transfer_in_a_capture_is_refused_and_spoils_nothing,
+];
+
+fn queued_transfers_run_between_the_kernels_around_them(rig: &Rig) -> Outcome {
+    let (stream, increment) = (&rig.stream, basic::<Increment>(rig.stream.device())?);
+    let (file, value) = (rig.file("data", &40_u32.to_ne_bytes())?, stream.zeros::<u32>(1)?);
+    for _ in 0..3 {
+        file.queue_read(stream, 0, &value)?;
+        stream.launch(&increment, one(), (&value, 2))?;
+        file.queue_write(stream, 0, &value)?;
+        stream.fill(&value, 0)?;
+    }
+    stream.synchronize()?;
+    assert_eq!(fs::read(rig.path("data"))?, 46_u32.to_ne_bytes());
+    Ok(())
+}
+
+fn a_blocking_transfer_follows_the_work_on_its_stream(rig: &Rig) -> Outcome {
+    let (stream, file, memory) = (&rig.stream, rig.file("data", &[])?, rig.untouched(4)?);
+    stream.call_host(|| std::thread::sleep(std::time::Duration::from_millis(30)))?;
+    stream.fill(&memory, 5)?;
+    file.write(stream, 0, &memory)?;
+    assert_eq!(fs::read(rig.path("data"))?, [5; 4]);
+    Ok(())
+}
+
+fn a_queued_read_takes_the_bytes_that_the_file_has_when_it_runs(rig: &Rig) -> Outcome {
+    let (file, memory) = (rig.file("data", b"early")?, rig.untouched(5)?);
+    // The first use of a route may load kernels, which waits for every stream.
+    file.queue_read(&rig.stream, 0, &memory)?.wait()?;
+    let stall = Stall::on(&rig.stream)?;
+    let transfer = file.queue_read(&rig.stream, 0, &memory)?;
+    fs::write(rig.path("data"), b"later")?;
+    stall.release();
+    transfer.wait()?;
+    rig.assert_holds(&memory, 0, b"later")
+}
+
+fn a_queued_read_sees_the_file_as_a_queued_write_extends_it(rig: &Rig) -> Outcome {
+    let (stream, bytes) = (&rig.stream, pattern(5000));
+    let (file, source, target) =
+        (rig.file("data", &[])?, stream.upload(&bytes)?, rig.untouched(8192)?);
+    file.queue_write(stream, 0, &source)?;
+    assert_eq!((file.len()?, file.queue_read(stream, 0, &target)?.bytes()), (5000, 5000));
+    rig.assert_holds(&target, 0, &bytes)
+}
+
+fn a_transfer_that_races_with_another_stream_is_refused(rig: &Rig) -> Outcome {
+    let (stream, other) = (&rig.stream, rig.stream.device().stream()?);
+    let (file, memory) = (rig.file("data", b"data")?, rig.untouched(4)?);
+    refused(file.read(&other, 0, &memory), ErrorKind::Unordered, "File::read");
+    refused(file.queue_write(&other, 0, &memory), ErrorKind::Unordered, "Stream::fill");
+    other.wait_for(stream)?;
+    file.queue_read(&other, 0, &memory)?;
+    refused(stream.download(&memory), ErrorKind::Unordered, "File::queue_read");
+    stream.wait_for(&other)?;
+    rig.assert_holds(&memory, 0, b"data")
+}
+
+fn unordered_transfers_of_the_same_bytes_of_a_file_are_refused(rig: &Rig) -> Outcome {
+    let (stream, other) = (&rig.stream, rig.stream.device().stream()?);
+    let (file, target) = (rig.file("shared.bin", b"abcdefgh")?, other.zeros::<u8>(4)?);
+    file.queue_write(stream, 0, stream.upload(b"ABCD")?)?;
+    refused(file.queue_read(&other, 2, &target), ErrorKind::Unordered, "shared.bin");
+    file.read_exact(&other, 4, &target)?;
+    other.wait_for(stream)?;
+    file.queue_read(&other, 2, &target)?;
+    assert_eq!(other.download(&target)?, b"CDef");
+    Ok(())
+}
+
+fn a_finished_transfer_is_ordered_before_every_stream(rig: &Rig) -> Outcome {
+    let (file, other) = (rig.file("data", b"data")?, rig.stream.device().stream()?);
+    let (now, later) = (rig.untouched(4)?, rig.untouched(4)?);
+    file.read(&rig.stream, 0, &now)?;
+    assert_eq!(other.download(&now)?, b"data");
+    file.queue_read(&rig.stream, 0, &later)?.wait()?;
+    assert_eq!(other.download(&later)?, b"data");
+    Ok(())
+}
+
+fn a_queued_transfer_keeps_its_file_and_memory_alive(rig: &Rig) -> Outcome {
+    let (stream, bytes) = (&rig.stream, pattern(100_000));
+    let (file, source) = (rig.file("data", &[])?, stream.upload(&bytes)?);
+    file.queue_write(stream, 0, source.slice(..1)?)?.wait()?;
+    let stall = Stall::on(stream)?;
+    mem::forget(file.queue_write(stream, 0, &source)?);
+    drop((file, source));
+    // These would take over the descriptor's number and the memory.
+    let (_decoy, _reused) = (fs::File::create(rig.path("decoy"))?, rig.untouched(bytes.len())?);
+    stall.release();
+    stream.synchronize()?;
+    assert_same(&fs::read(rig.path("data"))?, &bytes);
+    assert_eq!(fs::read(rig.path("decoy"))?, [0; 0]);
+    Ok(())
+}
+
+fn streams_that_read_at_once_get_their_own_bytes(rig: &Rig) -> Outcome {
+    const PART: usize = 70_000;
+    let bytes = pattern(12 * PART);
+    let (file, memory) = (rig.file("data", &bytes)?, rig.untouched(bytes.len())?);
+    let streams = [rig.stream.fork()?, rig.stream.fork()?, rig.stream.fork()?];
+    for (start, stream) in (0..bytes.len()).step_by(PART).zip(streams.iter().cycle()) {
+        file.queue_read(stream, start as u64, memory.slice(start..start + PART)?)?;
+    }
+    streams.iter().try_for_each(|stream| rig.stream.wait_for(stream))?;
+    rig.assert_holds(&memory, 0, &bytes)
+}
+
+fn a_file_cut_short_under_a_queued_read_is_reported_once_by_a_wait(rig: &Rig) -> Outcome {
+    let (file, memory) = (rig.file("shrinking.bin", &pattern(9000))?, rig.untouched(9000)?);
+    file.queue_read(&rig.stream, 0, &memory)?.wait()?;
+    let stall = Stall::on(&rig.stream)?;
+    file.queue_read(&rig.stream, 0, &memory)?;
+    fs::write(rig.path("shrinking.bin"), [0; 10])?;
+    stall.release();
+    refused(rig.stream.download(&memory), ErrorKind::UnexpectedEof, "shrinking.bin, queued at");
+    Ok(rig.stream.synchronize()?)
+}
+
+fn a_transfer_in_a_capture_is_refused_and_spoils_nothing(rig: &Rig) -> Outcome {
+    let (file, memory) = (rig.file("data", b"data")?, rig.untouched(4)?);
+    let (graph, _) = rig.stream.capture(|stream| {
+        refused(file.read(stream, 0, &memory), ErrorKind::Capture, "before the capture");
+        refused(file.queue_write(stream, 0, &memory), ErrorKind::Capture, "before the capture");
+        stream.fill(&memory, 3)
+    })?;
+    rig.stream.replay(&graph)?;
+    rig.assert_holds(&memory, 0, &[3; 4])
+}

@@ -1,0 +1,66 @@
+//! The caches of files and buffers that are registered with cuFile.
+
+use twinhal::Device;
+use twinhal::storage::{CacheCounters, Policy};
+
+use super::rig::Rig;
+use crate::{Case, Outcome, cases};
+
+pub(super) const CASES: &[Case] = cases![
+    registrations_are_reused_until_evicted_and_end_with_their_owners,
+    a_reused_descriptor_or_address_meets_no_stale_registration,
+    the_least_recently_used_buffer_is_evicted_past_the_limit,
+];
+
+fn summary(CacheCounters { live, misses, evictions, .. }: CacheCounters) -> (usize, u64, u64) {
+    (live, misses, evictions)
+}
+
+fn registrations_are_reused_until_evicted_and_end_with_their_owners(
+    device: &impl Device,
+) -> Outcome {
+    let (rig, storage) = (Rig::new(device, Policy::Compatibility)?, device.storage());
+    let (file, memory) = (rig.file("data", b"data")?, rig.untouched(4)?);
+    for start in 0..3 {
+        file.read(&rig.stream, start as u64, memory.slice(start..)?)?;
+    }
+    // The rig has tried a file of its own.
+    let counters = storage.registrations()?;
+    assert_eq!((summary(counters.files), counters.files.hits), ((1, 2, 0), 3));
+    assert_eq!((summary(counters.buffers), counters.buffers.hits), ((1, 1, 0), 2));
+
+    storage.evict()?;
+    assert_eq!(summary(storage.registrations()?.files), (0, 2, 1));
+    rig.stream.fill(&memory, 0)?;
+    file.queue_read(&rig.stream, 0, &memory)?.wait()?;
+    rig.assert_holds(&memory, 0, b"data")?;
+
+    drop((file, memory));
+    let counters = storage.registrations()?;
+    assert_eq!([counters.files, counters.buffers].map(summary), [(0, 3, 1), (0, 2, 1)]);
+    Ok(())
+}
+
+fn a_reused_descriptor_or_address_meets_no_stale_registration(device: &impl Device) -> Outcome {
+    let rig = Rig::new(device, Policy::Compatibility)?;
+    for round in 1..=8 {
+        let bytes = vec![round; usize::from(round) * 3000];
+        let (file, memory) = (rig.file(&round.to_string(), &bytes)?, rig.untouched(bytes.len())?);
+        file.read_exact(&rig.stream, 0, &memory)?;
+        rig.assert_holds(&memory, 0, &bytes)?;
+    }
+    assert_eq!(summary(device.storage().registrations()?.buffers), (0, 8, 0));
+    Ok(())
+}
+
+fn the_least_recently_used_buffer_is_evicted_past_the_limit(device: &impl Device) -> Outcome {
+    let rig = Rig::new(device, Policy::Compatibility)?;
+    let (file, favourite, mut others) = (rig.file("data", b"data")?, rig.untouched(4)?, Vec::new());
+    for _ in 0..70 {
+        let other = rig.untouched(4)?;
+        file.read(&rig.stream, 0, &favourite).and(file.read(&rig.stream, 0, &other))?;
+        others.push(other);
+    }
+    assert_eq!(summary(device.storage().registrations()?.buffers), (64, 71, 7));
+    others.iter().try_for_each(|other| rig.assert_holds(other, 0, b"data"))
+}
