@@ -6,6 +6,7 @@
 
 use clap::Parser;
 use twinhal::dnn::{self, Bindings, Convolution, DataType, Layout, Planner};
+use twinhal::storage::File;
 use twinhal::{Device, ErrorKind, Launch, Result, kernel};
 use twinhal_examples::Backend;
 
@@ -34,6 +35,7 @@ pub(crate) fn tour(device: &impl Device) -> Result<()> {
     order_two_streams(device)?;
     replay_a_graph(device)?;
     run_a_network(device)?;
+    read_a_file(device)?;
     println!("all results are correct");
     Ok(())
 }
@@ -101,5 +103,18 @@ fn run_a_network(device: &impl Device) -> Result<()> {
     let rises = stream.download(&rises)?;
     assert_eq!(rises, [3.5, 0.0, 0.5, 7.5]);
     println!("dnn      convolution + bias + ReLU on {}: {rises:?}", plan.explain().library);
+    Ok(())
+}
+
+fn read_a_file(device: &impl Device) -> Result<()> {
+    let folder = tempfile::tempdir().map_err(twinhal::Error::from_io)?;
+    let path = folder.path().join("greeting.txt");
+    std::fs::write(&path, "hello, device").map_err(twinhal::Error::from_io)?;
+
+    let stream = device.stream()?;
+    let word = stream.alloc::<u8>(6)?;
+    let receipt = File::open(device, &path)?.read_exact(&stream, 7, &word)?;
+    assert_eq!(stream.download(&word)?, b"device");
+    println!("storage  {receipt}");
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use twinhal::storage::{Condition, Mode, Report, Route};
-use twinhal::{DeviceInfo, Error, ErrorKind, Result};
+use twinhal::{DeviceInfo, Error, ErrorKind, Result, Version};
 
 use super::cufile::CuFile;
 use super::filesystem::Mount;
@@ -15,6 +15,11 @@ use crate::Cuda;
 use crate::device::Context;
 
 impl Cuda {
+    /// The version of the cuFile library that is found. This works without a GPU.
+    pub fn cufile_version(&self) -> Result<Version> {
+        Table::load(&self.directories)?.version()
+    }
+
     /// What [`Storage::report`](twinhal::storage::Storage::report) tells of the first GPU. It
     /// answers on a machine with no GPU, driver or cuFile too.
     pub fn storage_report(&self, path: Option<&Path>) -> Report {

@@ -10,6 +10,7 @@ mod filesystem;
 mod header;
 mod registration;
 mod transfer;
+mod turnstile;
 
 use std::any::Any;
 use std::num::NonZero;
@@ -27,6 +28,7 @@ use crate::device::Context;
 use crate::stream::CudaStream;
 use cufile::CuFile;
 use registration::{RegisteredBuffer, RegisteredFile};
+use turnstile::Turnstile;
 
 /// This many threads that read from the page cache fill a PCIe 5 link.
 const MOST_THREADS: usize = 16;
@@ -35,12 +37,19 @@ const MOST_THREADS: usize = 16;
 pub(crate) struct Storage {
     context: &'static Context,
     threads: usize,
+    /// For all the memory that is not registered.
+    turnstile: Turnstile,
 }
 
 impl Storage {
     pub(crate) fn new(context: &'static Context) -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        Self { context, threads: cores.min(MOST_THREADS) }
+        Self { context, threads: cores.min(MOST_THREADS), turnstile: Turnstile::default() }
+    }
+
+    fn turnstile<'a>(&'a self, transfer: &'a FileTransfer) -> Result<&'a Turnstile> {
+        let of_buffer = |buffer: &'a Handle| Ok(&buffer.get::<RegisteredBuffer>()?.turnstile);
+        transfer.buffer.as_ref().map_or(Ok(&self.turnstile), of_buffer)
     }
 
     fn cufile(&self) -> Result<&'static CuFile> {
@@ -77,6 +86,8 @@ impl StorageBackend for Storage {
 
     unsafe fn transfer(&self, transfers: &[FileTransfer]) -> Vec<Result<u64>> {
         let results = self.context.enter().and_then(|_current| {
+            let entries = transfers.iter().map(|transfer| self.turnstile(transfer)?.enter());
+            let _entries = entries.collect::<Result<Vec<_>>>()?;
             // SAFETY: the caller vouches for the memory, and its context is current.
             Ok(unsafe { batch::run(self.cufile()?, transfers) })
         });
@@ -90,7 +101,8 @@ impl StorageBackend for Storage {
     ) -> Result<TransferOutcome> {
         let (stream, _current) = (own::<CudaStream>(stream)?, self.context.enter()?);
         // SAFETY: the conditions are the same, and the memory's context is current.
-        unsafe { transfer::enqueue(self.cufile()?, stream, transfer) }
+        let queue = || unsafe { transfer::enqueue(self.cufile()?, stream, transfer) };
+        self.turnstile(transfer)?.pass(stream, queue)
     }
 }
 

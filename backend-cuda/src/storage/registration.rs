@@ -11,6 +11,7 @@ use twinhal::{Error, ErrorKind, Result};
 use super::cufile::{CuFile, SEE_LOG};
 use super::filesystem::Mount;
 use super::header::{self, Descriptor, DescriptorHandle, FileHandle};
+use super::turnstile::Turnstile;
 use super::{conditions, own};
 use crate::device::Context;
 use crate::driver::Object;
@@ -79,7 +80,8 @@ fn descriptor_of(_: &fs::File) -> c_int {
 
 #[derive(Debug)]
 pub(super) struct RegisteredBuffer {
-    start: u64,
+    pub(super) start: u64,
+    pub(super) turnstile: Turnstile,
     context: &'static Context,
     cufile: &'static CuFile,
 }
@@ -94,7 +96,7 @@ impl RegisteredBuffer {
         // SAFETY: the range is an allocation, which outlives its registration.
         let status = unsafe { cufile.cuFileBufRegister(start as _, len as usize, 0) };
         status.check(ErrorKind::Unsupported, "register the buffer")?;
-        Ok(Self { start, context, cufile })
+        Ok(Self { start, turnstile: Turnstile::default(), context, cufile })
     }
 }
 

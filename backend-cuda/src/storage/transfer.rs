@@ -10,17 +10,22 @@ use twinhal::{ErrorKind, Result};
 
 use super::cufile::{CuFile, count, untold_error};
 use super::header::{self, Operation, Table};
-use super::registration::RegisteredFile;
+use super::registration::{RegisteredBuffer, RegisteredFile};
 use crate::stream::CudaStream;
 
 impl Operation {
-    /// `transfer` in cuFile's terms, which find a registered buffer by its base.
+    /// `transfer` in cuFile's terms: it finds a registered buffer by its base, and allows no offset
+    /// from any other.
     pub(super) fn of(transfer: &FileTransfer, cookie: usize) -> Result<Self> {
+        let base = match &transfer.buffer {
+            Some(buffer) => buffer.get::<RegisteredBuffer>()?.start,
+            None => transfer.memory.start,
+        };
         Ok(Self {
             mode: header::BATCH,
-            base: transfer.base as _,
+            base: base as _,
             file_offset: transfer.offset as i64,
-            base_offset: (transfer.memory.start - transfer.base) as i64,
+            base_offset: (transfer.memory.start - base) as i64,
             size: transfer.memory.len as usize,
             file: transfer.file.get::<RegisteredFile>()?.raw.0,
             opcode: match transfer.direction {

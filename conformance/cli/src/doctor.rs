@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use twinhal::compiler::Compiler;
-use twinhal::{Device, DeviceInfo, Platform, Result, storage};
+use twinhal::{DeviceInfo, Platform, Result, storage};
 use twinhal_cuda::Cuda;
 use twinhal_mock::{Profile, Simulator};
 
@@ -61,6 +61,11 @@ const LIBRARIES: &[Library] = &[
         version: || twinhal_cuda::dnn::Cudnn::version(&Cuda::new()),
     },
     Library {
+        name: "cuFile",
+        is_for_cuda: true,
+        version: || Ok(Cuda::new().cufile_version()?.to_string()),
+    },
+    Library {
         name: "NVRTC",
         is_for_cuda: false,
         version: || Ok(Compiler::nvrtc()?.version().to_string()),
@@ -85,7 +90,7 @@ struct Diagnosis {
     twinhal: &'static str,
     backends: Vec<Part<Vec<DeviceInfo>>>,
     libraries: Vec<Part<String>>,
-    storage: Part<storage::Report>,
+    storage: storage::Report,
 }
 
 /// Something that a machine may have.
@@ -107,7 +112,6 @@ enum State<T> {
 impl Diagnosis {
     fn of_this_machine(path: Option<&Path>) -> Self {
         let (mock, cuda) = (Simulator::new(), Cuda::new());
-        let storage = cuda.open(0).and_then(|device| device.storage().report(path));
         Self {
             format: 1,
             twinhal: env!("CARGO_PKG_VERSION"),
@@ -116,7 +120,7 @@ impl Diagnosis {
                 Part::new(cuda.name(), cuda.devices()),
             ],
             libraries: LIBRARIES.iter().map(|l| Part::new(l.name, (l.version)())).collect(),
-            storage: Part::new("cuda", storage),
+            storage: cuda.storage_report(path),
         }
     }
 }
@@ -157,7 +161,7 @@ impl Display for Diagnosis {
         writeln!(f, "\nlibraries")?;
         self.libraries.iter().try_for_each(|library| library.write(f, String::clone))?;
         writeln!(f, "\ndirect storage")?;
-        self.storage.write(f, storage::Report::to_string)
+        self.storage.to_string().lines().try_for_each(|line| writeln!(f, "  {line}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, mem};
 
-use twinhal::{Device, ErrorKind};
+use twinhal::{Buffer, Device, ErrorKind, Result};
 
 use super::rig::{Rig, assert_same, pattern};
 use crate::kernel::samples::{Increment, basic, one};
@@ -17,7 +17,7 @@ pub(super) const CASES: &[Case] = on_each_route![
     unordered_transfers_of_the_same_bytes_of_a_file_are_refused,
     a_finished_transfer_is_ordered_before_every_stream,
     a_queued_transfer_keeps_its_file_and_memory_alive,
-    streams_that_read_at_once_get_their_own_bytes,
+    streams_that_transfer_at_once_move_their_own_bytes,
     a_file_cut_short_under_a_queued_read_is_reported_once_by_a_wait,
     a_transfer_in_a_capture_is_refused_and_spoils_nothing,
 ];
@@ -116,16 +116,33 @@ fn a_queued_transfer_keeps_its_file_and_memory_alive(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-fn streams_that_read_at_once_get_their_own_bytes(rig: &Rig) -> Outcome {
+fn streams_that_transfer_at_once_move_their_own_bytes(rig: &Rig) -> Outcome {
     const PART: usize = 70_000;
-    let bytes = pattern(12 * PART);
-    let (file, memory) = (rig.file("data", &bytes)?, rig.untouched(bytes.len())?);
-    let streams = [rig.stream.fork()?, rig.stream.fork()?, rig.stream.fork()?];
-    for (start, stream) in (0..bytes.len()).step_by(PART).zip(streams.iter().cycle()) {
-        file.queue_read(stream, start as u64, memory.slice(start..start + PART)?)?;
+    let bytes = pattern(6 * PART);
+    let (input, small) = (rig.file("input", &bytes)?, rig.untouched(bytes.len())?);
+    let too_large_to_register = rig.stream.alloc::<u8>((1 << 30) + 1)?;
+    let parts_of = |memory: &Buffer<u8>| -> Result<Vec<_>> {
+        (0..6).map(|index| Ok(memory.slice(index * PART..(index + 1) * PART)?.share())).collect()
+    };
+    let separate = (0..6).map(|_| rig.stream.alloc(PART)).collect();
+    for parts in [parts_of(&small), parts_of(&too_large_to_register), separate] {
+        let (parts, output) = (parts?, rig.file("output", &[])?);
+        let streams = [rig.stream.fork()?, rig.stream.fork()?, rig.stream.fork()?];
+        let turns = || (0..).step_by(PART).zip(&parts).zip(streams.iter().cycle());
+        for ((offset, part), stream) in turns() {
+            input.queue_read(stream, offset, part)?;
+        }
+        for ((offset, part), stream) in turns() {
+            output.queue_write(stream, offset, part)?;
+        }
+        for ((offset, part), stream) in turns() {
+            assert_same(&stream.download(part)?, &bytes[offset as usize..][..PART]);
+        }
+        assert_same(&fs::read(rig.path("output"))?, &bytes);
+        input.read(&rig.stream, 5, &parts[1])?;
+        assert_same(&rig.stream.download(&parts[1])?, &bytes[5..][..PART]);
     }
-    streams.iter().try_for_each(|stream| rig.stream.wait_for(stream))?;
-    rig.assert_holds(&memory, 0, &bytes)
+    Ok(())
 }
 
 fn a_file_cut_short_under_a_queued_read_is_reported_once_by_a_wait(rig: &Rig) -> Outcome {

@@ -45,8 +45,8 @@ pub struct FileTransfer {
     pub offset: u64,
     /// Where they are on the device. Never empty.
     pub memory: ByteRange,
-    /// The start of the allocation around them, which may be registered.
-    pub base: u64,
+    /// From [`StorageBackend::register_buffer`], if the allocation around them is registered.
+    pub buffer: Option<Handle>,
 }
 
 /// Tells how many bytes a [queued](StorageBackend::enqueue) transfer moved.

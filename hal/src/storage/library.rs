@@ -6,14 +6,13 @@ use super::job::Job;
 use super::registry::Lease;
 use super::{Request, Service};
 use crate::backend::{ByteRange, FileTransfer, StorageBackend};
-use crate::lifetime::Kind;
 use crate::{Error, Result};
 
 /// Keeps the registrations of one transfer from being evicted.
 #[derive(Debug)]
 pub(super) struct Registered {
     file: Lease,
-    _buffer: Lease,
+    buffer: Lease,
 }
 
 impl Registered {
@@ -21,21 +20,17 @@ impl Registered {
     pub(super) fn new(service: &Service, request: Request<'_>) -> Result<Option<Self>> {
         let Some(file) = request.file.inner().registration(service)? else { return Ok(None) };
         let allocation = request.memory.resource.extent();
-        Ok(Some(Self { file, _buffer: service.registry.buffer(&*service.backend, allocation)? }))
+        Ok(Some(Self { file, buffer: service.registry.buffer(&*service.backend, allocation)? }))
     }
 }
 
 impl Job<'_> {
     /// What the backend has to do for it, unless it is staged or empty.
     pub(super) fn for_library(&self) -> Option<FileTransfer> {
-        let (Request { direction, offset, memory: region, .. }, memory) =
-            (self.request, self.memory());
-        let file = Option::clone(&self.registered.as_ref()?.file)?;
-        let base = match region.resource.kind() {
-            Kind::Buffer => region.resource.extent().start,
-            Kind::Pinned | Kind::Object(_) => memory.start,
-        };
-        (memory.len > 0).then_some(FileTransfer { direction, file, offset, memory, base })
+        let (Request { direction, offset, .. }, memory) = (self.request, self.memory());
+        let Registered { file, buffer } = self.registered.as_ref()?;
+        let (file, buffer) = (Option::clone(file)?, Option::clone(buffer));
+        (memory.len > 0).then_some(FileTransfer { direction, file, offset, memory, buffer })
     }
 }
 

@@ -12,7 +12,8 @@ use crate::storage::job::Job;
 use crate::storage::{Direction, Options};
 use crate::{AnyDevice, Error, ErrorKind, Result};
 
-const SLOT_BYTES: usize = 1 << 20;
+/// With smaller slots the threads queue up at the driver, and larger ones fall out of the cache.
+const SLOT_BYTES: usize = 2 << 20;
 
 /// A load of tiny pieces is closed early, so that threads share the many calls that they take.
 const MOST_PIECES: usize = 64;

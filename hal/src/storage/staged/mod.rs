@@ -4,8 +4,7 @@
 //! simulator runs the same code as a GPU. There are two pipelines, because a thread that a stream
 //! waits for may not call the driver: that can deadlock.
 //!
-//! - [`Lanes`] serve a caller who waits. Each thread queues its own copies, from buffers that are
-//!   small enough to stay in its cache.
+//! - [`Lanes`] serve a caller who waits. Each thread queues its own copies, from two small buffers.
 //! - [`Windows`] serve a queued transfer. All its copies are queued beforehand, between host
 //!   functions that wait for the file.
 
