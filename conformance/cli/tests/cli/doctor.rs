@@ -31,3 +31,14 @@ fn a_profile_is_never_recorded_from_the_simulator() {
     shell.twinhal("doctor --profile gpu.json").complains(2, "no GPU to record");
     assert_eq!(shell.read("gpu.json"), None);
 }
+
+#[test]
+fn without_a_gpu_it_still_judges_each_condition_of_direct_storage() {
+    let json: Value =
+        serde_json::from_str(&Shell::new().twinhal("doctor --json .").succeeds()).unwrap();
+    let conditions = json["storage"]["conditions"].as_array().unwrap();
+    let names: Vec<_> = conditions.iter().map(|condition| &condition["name"]).collect();
+    let all = ["library", "driver", "kernel module", "compatibility mode", "GPU", "filesystem"];
+    assert_eq!(names, all);
+    assert!(conditions[4]["met"] == false && conditions[4]["remedy"].is_string(), "{json}");
+}

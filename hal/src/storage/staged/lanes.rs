@@ -68,17 +68,23 @@ impl Lanes {
         if threads == 0 {
             return Ok(Failures::new());
         }
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let loads = std::iter::from_fn(|| loads.get(next.fetch_add(1, Ordering::Relaxed)));
+        // Each thread starts on a stretch of its own, which the kernel's read-ahead can follow, and
+        // then helps with the others.
+        let stretches = loads.chunks(loads.len().div_ceil(threads));
+        let stretches: Vec<_> = stretches.map(|loads| (loads, AtomicUsize::new(0))).collect();
+        let work = |own: usize| {
+            let loads =
+                stretches[own..].iter().chain(&stretches[..own]).flat_map(|(loads, next)| {
+                    std::iter::from_fn(|| loads.get(next.fetch_add(1, Ordering::Relaxed)))
+                });
             // SAFETY: the caller vouches for the jobs, and each load goes to one lane.
             self.with_lane(device, |lane| unsafe { lane.carry(jobs, loads) })
         };
         thread::scope(|scope| {
             // The loads of a helper that cannot be started fall to the others.
-            let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-            let helpers: Vec<_> = (1..threads).map_while(start).collect();
-            let own = work();
+            let start = |own| thread::Builder::new().spawn_scoped(scope, move || work(own)).ok();
+            let helpers: Vec<_> = (1..stretches.len()).map_while(start).collect();
+            let own = work(0);
             let join = |helper: thread::ScopedJoinHandle<'_, _>| {
                 helper.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
             };
