@@ -3,12 +3,17 @@
 //! The search errs on the side of too many: it follows includes in comments and in disabled
 //! branches, and takes every directory's file of a name, not just the first. Too many files can
 //! only cost a cache miss, where too few would give stale code.
+//!
+//! The exception is an angled include of one toolkit header by another. Those lead from
+//! `cuda_fp16.h` to a thousand files, which change only with the version header that stands for them.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::source::{Header, MOST_BYTES, Source};
 use crate::artifact::read_file;
+
+const TOOLKIT_VERSION: &[u8] = b"#include <cuda/std/__cccl/version.h>";
 
 /// Arguments that bring in files by a way that the search does not see.
 const OPAQUE_OPTIONS: &[&str] = &[
@@ -41,13 +46,15 @@ pub(super) fn walk(
     let searched = source.include_directories.iter().chain(toolkit).map(PathBuf::as_path);
     let mut search = Search {
         directories: local.into_iter().chain(searched).collect(),
+        own: local.len() + source.include_directories.len(),
         stand_ins,
         names: HashSet::new(),
         pending: Vec::new(),
     };
-    let mut known = search.follow(&source.text, source.directory());
+    let mut known = search.follow(TOOLKIT_VERSION, Path::new("."), false);
+    known &= search.follow(&source.text, source.directory(), false);
     for header in &source.headers {
-        known &= search.follow(&header.text, Path::new(&header.name).parent()?);
+        known &= search.follow(&header.text, Path::new(&header.name).parent()?, false);
     }
     let mut seen = HashSet::new();
     while let Some((spelling, path)) = search.pending.pop().filter(|_| known) {
@@ -58,7 +65,8 @@ pub(super) fn walk(
             let text = read_file(&path, MOST_BYTES).ok()?;
             visit(&spelling, &path, &text);
             // The toolkit's computed includes choose among its own headers, which change together.
-            known = search.follow(&text, directory) || toolkit.iter().any(|d| path.starts_with(d));
+            let in_toolkit = toolkit.iter().any(|toolkit| path.starts_with(toolkit));
+            known = search.follow(&text, directory, in_toolkit) || in_toolkit;
         }
     }
     known.then_some(())
@@ -66,15 +74,17 @@ pub(super) fn walk(
 
 struct Search<'a> {
     directories: Vec<&'a Path>,
+    /// How many of `directories` come before the toolkit's.
+    own: usize,
     stand_ins: &'a [Header],
-    /// The names that have been looked for in all of `directories`.
-    names: HashSet<String>,
+    /// The names that have been looked for, each with the number of directories tried.
+    names: HashSet<(String, usize)>,
     pending: Vec<(String, PathBuf)>,
 }
 
 impl Search<'_> {
     /// Queues what `text`, a file in `directory`, includes. Returns whether that is all of it.
-    fn follow(&mut self, text: &[u8], directory: &Path) -> bool {
+    fn follow(&mut self, text: &[u8], directory: &Path, in_toolkit: bool) -> bool {
         let mut complete = true;
         for include in includes(text) {
             let (Include::Quoted(name) | Include::Angled(name)) = include else {
@@ -88,10 +98,13 @@ impl Search<'_> {
             if matches!(include, Include::Quoted(_)) {
                 self.pending.extend(existing(directory));
             }
-            if self.names.insert(name.to_owned()) {
-                self.pending.extend(self.directories.iter().copied().filter_map(existing));
-                if let Some(header) = self.stand_ins.iter().find(|header| header.name == name) {
-                    self.follow(&header.text, Path::new("."));
+            let stops = in_toolkit && matches!(include, Include::Angled(_));
+            let searched = if stops { self.own } else { self.directories.len() };
+            if self.names.insert((name.to_owned(), searched)) {
+                self.pending
+                    .extend(self.directories[..searched].iter().copied().filter_map(existing));
+                if let Some(header) = self.stand_ins.iter().find(|h| h.name == name && !stops) {
+                    self.follow(&header.text, Path::new("."), false);
                 }
             }
         }

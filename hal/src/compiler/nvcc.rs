@@ -101,7 +101,7 @@ impl Toolchain for Nvcc {
         let ptx = self.run(source, Target::Ptx(target.capability()), &main, &mut log)?;
         let (ptx, symbols) = take_instances(&String::from_utf8_lossy(&ptx), &source.instances)?;
         let home = self.program.with_file_name("..");
-        let mut roots = vec![scratch.path().to_owned(), ".".into()];
+        let mut roots = vec![scratch.path().to_owned(), ".".into(), home.clone()];
         roots.extend(toolchain::include_directories(home));
         roots.extend(self.installation.include_directories.iter().cloned());
         let mut image = paths::make_relative(&ptx, &roots).into_bytes();

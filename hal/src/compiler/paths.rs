@@ -13,7 +13,7 @@ pub(super) fn make_relative(ptx: &str, roots: &[PathBuf]) -> String {
     for line in ptx.split_inclusive('\n') {
         match line.trim_start().starts_with(".file").then(|| line.split_once('"')).flatten() {
             Some((directive, path)) => {
-                let path = path.replace("/./", "/");
+                let path = path.replace("/./", "/").replace("//", "/");
                 let relative = prefixes.iter().find_map(|prefix| path.strip_prefix(prefix));
                 _ = write!(result, "{directive}\"{}", relative.unwrap_or(&path));
             }

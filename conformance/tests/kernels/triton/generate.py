@@ -3,7 +3,7 @@
 Run it with Triton 3.9. New PTX needs a new recording: see docs/real-kernels.md.
 """
 
-# mypy: ignore-missing-imports, allow-untyped-decorators
+# mypy: allow-untyped-decorators, disable-error-code="import-not-found,import-untyped"
 import inspect
 from pathlib import Path
 from typing import Any

@@ -16,6 +16,9 @@ use crate::artifact::Target;
 use crate::backend::library::Library;
 use crate::{ComputeCapability, Result, Version};
 
+/// NVRTC recurses as deep as the source nests, and an ordinary thread's stack would overflow.
+/// Only the part that it uses takes memory.
+const STACK_BYTES: usize = 1 << 30;
 const NAMES: &[&str] = &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"];
 /// The statuses for a wrong option, and for wrong source.
 const REFUSED: [c_int; 2] = [5, 6];
@@ -149,9 +152,21 @@ impl Toolchain for Nvrtc {
     }
 
     fn compile(&self, source: &Source, target: Target) -> Result<Output> {
-        self.run(source, target).or_else(|error| match error.log() {
-            Some(log) if log.contains(BYTE_ORDER_MARK) => self.run(&without_marks(source), target),
-            _ => Err(error),
+        let compile = || {
+            self.run(source, target).or_else(|error| match error.log() {
+                Some(log) if log.contains(BYTE_ORDER_MARK) => {
+                    self.run(&without_marks(source), target)
+                }
+                _ => Err(error),
+            })
+        };
+        std::thread::scope(|scope| {
+            match std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile) {
+                Ok(thread) => {
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                }
+                Err(_) => compile(),
+            }
         })
     }
 }

@@ -1,9 +1,9 @@
 #include "utility"
 
 namespace std {
-template <class T> __device__ constexpr const T &min(const T &a, const T &b) { return b < a ? b : a; }
-template <class T> __device__ constexpr const T &max(const T &a, const T &b) { return a < b ? b : a; }
-template <class T> __device__ constexpr const T &clamp(const T &value, const T &low, const T &high) {
-    return value < low ? low : high < value ? high : value;
+template <class _T> __device__ constexpr const _T &min(const _T &__a, const _T &__b) { return __b < __a ? __b : __a; }
+template <class _T> __device__ constexpr const _T &max(const _T &__a, const _T &__b) { return __a < __b ? __b : __a; }
+template <class _T> __device__ constexpr const _T &clamp(const _T &__value, const _T &__low, const _T &__high) {
+    return __value < __low ? __low : __high < __value ? __high : __value;
 }
 }

@@ -19,27 +19,29 @@
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
 
+// Names here are reserved ones, so that no macro of the user's can change them.
+//
 // NVRTC has the overloads for `float` and `double`. The standard also takes integers and mixtures,
 // and computes those as `double`.
-template <class T> struct __twinhal_number {};
-#define TWINHAL_NUMBER(T) template <> struct __twinhal_number<T> { typedef double type; };
+template <class _T> struct __twinhal_number {};
+#define TWINHAL_NUMBER(_T) template <> struct __twinhal_number<_T> { typedef double __type; };
 TWINHAL_NUMBER(short) TWINHAL_NUMBER(int) TWINHAL_NUMBER(long) TWINHAL_NUMBER(long long)
 TWINHAL_NUMBER(unsigned char) TWINHAL_NUMBER(unsigned short) TWINHAL_NUMBER(unsigned)
 TWINHAL_NUMBER(unsigned long) TWINHAL_NUMBER(unsigned long long)
 TWINHAL_NUMBER(float) TWINHAL_NUMBER(double)
 #undef TWINHAL_NUMBER
 
-#define TWINHAL_DOUBLE(T) typename __twinhal_number<T>::type
+#define TWINHAL_DOUBLE(_T) typename __twinhal_number<_T>::__type
 #define TWINHAL_EXPORT(name) namespace std { using ::name; using ::name##f; }
 #define TWINHAL_UNARY(name)                                                                        \
-    template <class A> __device__ TWINHAL_DOUBLE(A) name(A a) { return name((double)a); }          \
+    template <class _A> __device__ TWINHAL_DOUBLE(_A) name(_A __a) { return name((double)__a); }   \
     TWINHAL_EXPORT(name)
 #define TWINHAL_BINARY(name)                                                                       \
-    template <class A, class B, class = TWINHAL_DOUBLE(B)>                                         \
-    __device__ TWINHAL_DOUBLE(A) name(A a, B b) { return name((double)a, (double)b); }             \
+    template <class _A, class _B, class = TWINHAL_DOUBLE(_B)>                                      \
+    __device__ TWINHAL_DOUBLE(_A) name(_A __a, _B __b) { return name((double)__a, (double)__b); }  \
     TWINHAL_EXPORT(name)
-template <class A, class B, class C, class = TWINHAL_DOUBLE(B), class = TWINHAL_DOUBLE(C)>
-__device__ TWINHAL_DOUBLE(A) fma(A a, B b, C c) { return fma((double)a, (double)b, (double)c); }
+template <class _A, class _B, class _C, class = TWINHAL_DOUBLE(_B), class = TWINHAL_DOUBLE(_C)>
+__device__ TWINHAL_DOUBLE(_A) fma(_A __a, _B __b, _C __c) { return fma((double)__a, (double)__b, (double)__c); }
 
 TWINHAL_UNARY(acos) TWINHAL_UNARY(acosh) TWINHAL_UNARY(asin) TWINHAL_UNARY(asinh)
 TWINHAL_UNARY(atan) TWINHAL_UNARY(atanh) TWINHAL_UNARY(cbrt) TWINHAL_UNARY(ceil) TWINHAL_UNARY(cos)

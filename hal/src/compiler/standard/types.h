@@ -10,8 +10,8 @@ typedef unsigned long ulong;
 
 // On the host `uint64_t` is the same type as `size_t`, so programs mix the two in these calls.
 #define TWINHAL_MIXED(A, B)                                                                        \
-    template <class = void> __device__ A min(A a, B b) { return min(a, (A)b); }                    \
-    template <class = void> __device__ A max(A a, B b) { return max(a, (A)b); }
+    template <class = void> __device__ A min(A __a, B __b) { return min(__a, (A)__b); }            \
+    template <class = void> __device__ A max(A __a, B __b) { return max(__a, (A)__b); }
 TWINHAL_MIXED(long, long long) TWINHAL_MIXED(unsigned long, unsigned long long)
 TWINHAL_MIXED(long long, long) TWINHAL_MIXED(unsigned long long, unsigned long)
 #undef TWINHAL_MIXED
