@@ -67,7 +67,10 @@ impl Divide for f32 {
     #[inline(always)]
     fn root(self, rounding: Rounding) -> Self {
         match rounding {
-            Rounding::NearestEven => canonical(self.sqrt()),
+            // The optimizer turns "our NaN if `x.sqrt()` is one" into a plain `x.sqrt()`.
+            Rounding::NearestEven => {
+                canonical(if self < 0.0 { Self::NAN } else { self.abs().sqrt().copysign(self) })
+            }
             _ => narrow(f64::from(self).sqrt(), rounding),
         }
     }
