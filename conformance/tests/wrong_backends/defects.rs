@@ -1,16 +1,22 @@
 //! The defects, by area, each with the case that catches it.
 
 use std::any::Any;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use twinhal::backend::dnn::{Function, Head, Primitive, Region};
 use twinhal::backend::intercept::{Next, Reply, Request, Request::*};
-use twinhal::backend::{ByteRange, Command, GraphNode, Handle, PinnedBlock, Place, Update};
+use twinhal::backend::{
+    ByteRange, Command, FileBackend, GraphNode, Handle, PinnedBlock, Place, Update,
+};
+use twinhal::storage::Mode;
 use twinhal::{Error, ErrorKind, Fault, KernelInfo, Result};
 
 use crate::Defect;
+use crate::file::{Flaw, Flawed};
 
-/// Each row is `name, "case": |request, next| { pattern => answer }`.
+/// Each row is `name, "case": |request, next| { pattern => answer }`. Other requests pass.
 macro_rules! defects {
     ($($name:ident, $case:literal: |$request:ident, $next:ident| { $($pattern:pat => $answer:expr),+ $(,)? })*) => {
         pub(crate) const DEFECTS: &[Defect] = &[$(Defect {
@@ -185,6 +191,19 @@ defects! {
     a_plan_without_its_last_step, "dnn::a_deep_network": |request, next| {
         LinkPlan { steps: [steps @ .., _] } => next(LinkPlan { steps })
     }
+
+    a_short_read_reported_as_full, "storage::a_file_cut_short": |request, next| {
+        OpenFile { .. } => flawed(next(request), Flaw::ShortReadReportedAsFull)
+    }
+    an_offset_cut_to_32_bits, "storage::offsets_past_4_gib": |request, next| {
+        OpenFile { .. } => flawed(next(request), Flaw::OffsetCutTo32Bits)
+    }
+    a_write_one_byte_short, "storage::a_write_of_any_range": |request, next| {
+        OpenFile { .. } => flawed(next(request), Flaw::LastByteNotWritten)
+    }
+    an_open_that_empties_the_file, "storage::only_creating_a_file": |request, next| {
+        OpenFile { path, .. } => next(OpenFile { path, mode: Mode::Create })
+    }
 }
 
 fn reply(value: impl Any) -> Result<Reply> {
@@ -228,4 +247,13 @@ fn with_region(request: Request<'_>, next: Next<'_>, change: fn(&mut Region)) ->
     let mut region = region.clone();
     change(&mut region);
     next(FindEngine { region: &region, options, recipe })
+}
+
+/// Gives a flaw to the file that the simulator opened.
+fn flawed(opened: Result<Reply>, flaw: Flaw) -> Result<Reply> {
+    edit(opened, |file: &mut io::Result<Arc<dyn FileBackend>>| {
+        if let Ok(file) = file {
+            *file = Arc::new(Flawed(Arc::clone(file), flaw));
+        }
+    })
 }

@@ -1,6 +1,7 @@
 //! The suite can fail: each of these backends breaks one sentence of a contract, and is caught.
 
 mod defects;
+mod file;
 
 use std::process::ExitCode;
 
