@@ -78,6 +78,16 @@ pub(super) fn sum(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     if add && matches!(ty, Type::U16x2 | Type::S16x2) {
         return Ok(on_halves(ty, |a, b| a + b));
     }
+    if add && matches!(ty, Type::U64 | Type::S64) {
+        // Every address is such a sum. Done by halves, it needs no shuffling of the two columns.
+        let sum = vector!(|a: u64, b: u64| {
+            let low = (a as u32).wrapping_add(b as u32);
+            let carry = low < a as u32;
+            let high = ((a >> 32) as u32).wrapping_add((b >> 32) as u32).wrapping_add(carry.into());
+            u64::from(low) | u64::from(high) << 32
+        });
+        return Ok(sum.spreading(Spread::Upward));
+    }
     let operation = for_unsigned!(ty, |T| if add {
         Operation::vector(T::wrapping_add)
     } else {

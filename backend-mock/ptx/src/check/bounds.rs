@@ -126,12 +126,19 @@ impl<'a> Bounds<'a> {
     /// Admits an access that lies inside one region that it may use.
     #[inline(always)]
     pub(crate) fn admit(&self, request: &Request) -> Option<Mutability> {
-        let source = self.sources(request.site).find(|(region, _)| region.permits(request));
-        source.map(|(_, mutability)| *mutability).or_else(|| self.admit_untraced(request))
+        match self.sources(request.site).next() {
+            Some((region, mutability)) if region.permits(request) => Some(*mutability),
+            _ => self.admit_elsewhere(request),
+        }
     }
 
     #[inline(never)]
-    fn admit_untraced(&self, request: &Request) -> Option<Mutability> {
+    fn admit_elsewhere(&self, request: &Request) -> Option<Mutability> {
+        if let Some((_, mutability)) =
+            self.sources(request.site).find(|(region, _)| region.permits(request))
+        {
+            return Some(*mutability);
+        }
         if self.derivations[request.site as usize] != 0 && self.intended(request).is_some() {
             return None;
         }

@@ -26,7 +26,9 @@ impl Turn<'_, '_, '_> {
             Some(Row::Shared(address)) => self.block.shared.row(address).map(|row| Column(*row)),
             None => None,
         };
-        value.inspect(|value| self.write(word, value, lanes)).is_some()
+        let Some(value) = &value else { return false };
+        self.write(word, value, lanes);
+        true
     }
 
     /// Says whether the store has been done.
@@ -81,7 +83,8 @@ impl Turn<'_, '_, '_> {
                 (u64::from(high.0[0]) << 32 | u64::from(start)).wrapping_add_signed(access.offset);
             let is_line = address >= GLOBAL_START
                 && address.is_multiple_of(LINE as u64)
-                && LaneMask::from_fn(|lane| high.0[lane] == high.0[0]) == lanes;
+                && high.0.iter().fold(0, |any, word| any | word)
+                    == high.0.iter().fold(!0, |all, word| all & word);
             (is_line.then_some(Row::Global(address))?, address..address.checked_add(LINE as u64)?)
         } else {
             return None;

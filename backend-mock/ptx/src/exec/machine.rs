@@ -97,7 +97,7 @@ impl<'m> Machine<'m> {
 
     /// Runs `waiting` to their ends.
     ///
-    /// Blocks start in order, and only when all that are resident wait for another. So the usual
+    /// Blocks start only when all that are resident wait for another. So the usual
     /// launch has one resident at a time, and none has more than the device would.
     pub(super) fn run(&mut self, mut waiting: Range<u32>, record: &mut Record<'_>) -> Flow {
         let mut resident = Vec::new();
@@ -111,9 +111,9 @@ impl<'m> Machine<'m> {
             }
             if all_wait_for_others {
                 let room = self.context.resident_blocks - resident.len();
-                for index in waiting.by_ref().take(resident.len().max(1).min(room)) {
+                for rank in waiting.by_ref().take(resident.len().max(1).min(room)) {
                     let mut block = self.spare.pop().unwrap_or_default();
-                    block.start(index, self.context);
+                    block.start(self.block_at(rank), self.context);
                     self.resume(block, &mut resident, record)?;
                 }
                 let blocks = resident.iter().chain(&self.spare).map(Block::host_bytes).sum::<u64>();
@@ -128,6 +128,19 @@ impl<'m> Machine<'m> {
             }
         }
         Ok(())
+    }
+
+    /// The block that starts after `rank` others. Under odd seeds, blocks that can communicate start in
+    /// reverse within small groups, so that flags and locks also pass the other way. The groups keep
+    /// their order, because real kernels wait for earlier blocks and rely on those having started.
+    fn block_at(&self, rank: u32) -> u32 {
+        let Context { kernel, options, launch, resident_blocks, .. } = self.context;
+        if !kernel.communicates || options.seed.is_multiple_of(2) {
+            return rank;
+        }
+        let group = (*resident_blocks).min(16) as u32;
+        let first = rank - rank % group;
+        first.saturating_add(group).min(launch.grid.count() as u32) - 1 - rank % group
     }
 
     fn resume(

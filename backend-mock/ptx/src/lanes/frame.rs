@@ -44,15 +44,24 @@ pub(crate) struct Frame<'a> {
 impl Frame<'_> {
     #[inline(always)]
     pub(crate) fn column(&self, slot: Slot) -> &Column {
-        let columns = if slot.is_constant() { self.constants } else { &*self.registers };
-        &columns[slot.index()]
+        &self.columns_of(slot)[slot.index()]
+    }
+
+    #[inline(always)]
+    fn columns_of(&self, slot: Slot) -> &[Column] {
+        if slot.is_constant() { self.constants } else { self.registers }
     }
 
     /// A function from a lane's number to its value in `slot`.
     #[inline(always)]
     pub(crate) fn reader<T: Lane>(&self, slot: Slot) -> impl Fn(usize) -> T + Copy + '_ {
-        let low = self.column(slot);
-        let high = if T::SHAPE.columns() == 2 { self.column(slot.plus(1)) } else { &Column::ZERO };
+        let (low, high) = match T::SHAPE.columns() {
+            1 => (self.column(slot), &Column::ZERO),
+            _ => {
+                let pair = &self.columns_of(slot)[slot.index()..slot.index() + 2];
+                (&pair[0], &pair[1])
+            }
+        };
         #[inline(always)]
         move |lane| T::from_register(u64::from(low.0[lane]) | u64::from(high.0[lane]) << 32)
     }

@@ -11,6 +11,7 @@ use crate::report::Space;
 pub(super) struct Flow {
     signals: Vec<bool>,
     seeds_swap: Vec<bool>,
+    is_read: Vec<bool>,
     writes: Vec<u32>,
 }
 
@@ -21,7 +22,14 @@ impl Flow {
     pub(super) fn of(body: &mut Body) -> Self {
         let inputs = inputs(body);
         let (mut conditions, mut passed_on, mut expected) = (Vec::new(), Vec::new(), Vec::new());
-        for Instruction { guard, op, .. } in &mut body.code {
+        let mut is_read = vec![false; inputs.len()];
+        for instruction in &mut body.code {
+            instruction.visit_slots(|slot, _, role| {
+                if role == Use::Read && !slot.is_constant() {
+                    is_read[slot.index()] = true;
+                }
+            });
+            let Instruction { guard, op, .. } = instruction;
             conditions.extend(guard.map(|guard| guard.predicate));
             match op {
                 Op::Store { access, words } if access.space != Some(Space::Global) => {
@@ -44,6 +52,7 @@ impl Flow {
         Self {
             signals: decides.into_iter().zip(shared).map(|(a, b)| a || b).collect(),
             seeds_swap: feeding(&inputs, expected, false),
+            is_read,
             writes: count_writes(body),
         }
     }
@@ -59,7 +68,11 @@ impl Flow {
                 let merged = !word.is_constant() && self.writes[word.index()] > 1;
                 Purpose { merged, ..Purpose::default() }
             }
-            _ => Purpose { signals: true, ..Purpose::default() },
+            Op::Atomic(atomic) => {
+                let signals = atomic.results.is_some_and(|[word, ..]| self.is_read[word.index()]);
+                Purpose { signals, ..Purpose::default() }
+            }
+            _ => Purpose::default(),
         }
     }
 }

@@ -62,7 +62,8 @@ pub(crate) struct Site {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Purpose {
-    /// A load whose value can decide a branch, here or in a thread that it is passed on to.
+    /// A load whose value can decide a branch, here or in a thread that it is passed on to, or an
+    /// atomic update whose result is used.
     pub signals: bool,
     /// A load whose value can be what a compare-and-swap expects.
     pub seeds_swap: bool,

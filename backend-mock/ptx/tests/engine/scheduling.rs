@@ -2,7 +2,7 @@
 
 use twinhal_ptx::{Checks, ErrorKind, FindingKind, Launch, View};
 
-use crate::bench::{Bench, LANGUAGE, SYNCHRONIZATION, module_around};
+use crate::bench::{Bench, LANGUAGE, RACES, SYNCHRONIZATION, module_around};
 
 /// A device on which eight small blocks fit at once.
 fn small_device() -> Bench {
@@ -99,4 +99,14 @@ fn results_do_not_depend_on_which_checks_are_on() {
         bench.options.checks = checks;
         bench.run("test", 1, 70).expect_out(70, |t| 2 * t + 33);
     }
+}
+
+#[test]
+fn some_seed_shows_a_race_that_one_order_of_blocks_hides() {
+    let races = [0, 1].map(|seed| {
+        let mut bench = Bench::new(RACES.ptx);
+        bench.options.seed = seed;
+        bench.launch("data_ordered_only_if_its_writer_counts_first", 2, 1).findings.len()
+    });
+    assert_eq!(races, [0, 1]);
 }

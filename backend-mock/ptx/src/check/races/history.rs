@@ -33,6 +33,9 @@ impl Kind {
     pub(super) const VOLATILE: u32 = 1 << 27;
     pub(super) const MODIFIES: u32 = 1 << 28;
     pub(super) const ASYNCHRONOUS: u32 = 1 << 29;
+    /// A strong access whose thread acts on the value that it finds. What is ordered after it is
+    /// ordered after the strong writes that left that value, with or without fences.
+    pub(super) const OBSERVES: u32 = 1 << 30;
 
     pub(super) fn new(site: u32, flags: u32) -> Self {
         Self(site | flags)
@@ -56,6 +59,12 @@ impl Kind {
     #[inline(always)]
     pub(super) fn is_weak_write(self) -> bool {
         self.class() == Self::WRITES
+    }
+
+    /// Whether it writes without reading.
+    #[inline(always)]
+    pub(super) fn is_store(self) -> bool {
+        self.0 & (Self::WRITES | Self::MODIFIES) == Self::WRITES
     }
 
     pub(super) fn action(self) -> &'static str {
@@ -164,6 +173,11 @@ impl Sector {
                 old.bytes &= !match relate(old) {
                     Relation::Sibling if !crowded => 0,
                     _ if new.kind.is_weak_write() => overlap,
+                    _ if new.kind.is(Kind::OBSERVES)
+                        && old.kind.class() == Kind::WRITES | Kind::STRONG =>
+                    {
+                        overlap
+                    }
                     _ if old.kind.class() != new.kind.class() => 0,
                     Relation::Precedes => overlap,
                     _ => {

@@ -75,6 +75,10 @@ impl Judge<'_> {
         let thread = (self.warp * WARP + first) as u16;
         let threads = match count > 1 && stride > 0 {
             true => Threads { first: thread, stride: stride as u8, extent: start as u8 },
+            // Lanes update a word in order, so the last has observed the others.
+            false if self.kind.is(Kind::OBSERVES) && self.kind.is(Kind::WRITES) => {
+                Threads { first: thread + count as u16 - 1, stride: 0, extent: 1 }
+            }
             false => Threads { first: thread, stride: 0, extent: count as u8 },
         };
         let (block, time, kind) = (self.order.block, self.time, self.kind);
@@ -94,9 +98,9 @@ impl Judge<'_> {
 
     #[inline(always)]
     fn record(&mut self, sector: &mut Sector, mut new: Record) {
-        if !new.kind.is(Kind::WRITES) {
+        if !new.kind.is(Kind::WRITES | Kind::STRONG) {
             for old in &sector.0 {
-                if old.kind.is_weak_write() && old.is_contemporary(&new) {
+                if old.kind.is_store() && old.is_contemporary(&new) {
                     new.bytes &= !read_back(old, &new);
                 }
             }
@@ -182,7 +186,7 @@ impl Judge<'_> {
         let (span, Some((_, unchanged))) = (self.span, self.stored) else {
             return false;
         };
-        if !old.kind.is(Kind::WRITES) || old.kind.is(Kind::MODIFIES) {
+        if !old.kind.is_store() {
             return false;
         }
         let is_this_access = (old.block, old.time, old.kind)

@@ -79,7 +79,8 @@ impl Observation<'_> {
             Strength::Atomic(Scope::Block) => Kind::STRONG | Kind::BLOCK_SCOPED,
             Strength::Atomic(Scope::Device) => Kind::STRONG,
         };
-        Kind::new(site, effect | strength)
+        let observes = strength & Kind::STRONG != 0 && sites[site as usize].purpose.signals;
+        Kind::new(site, effect | strength | if observes { Kind::OBSERVES } else { 0 })
     }
 }
 

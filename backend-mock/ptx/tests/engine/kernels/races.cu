@@ -151,6 +151,14 @@ KERNEL(a_copy_that_is_not_waited_for) {
   out[T] = s[128 + 4 * T]; // here
 }
 
+KERNEL(data_ordered_only_if_its_writer_counts_first) {
+  if (B == 0) out[0] = 42;
+  __threadfence();
+  atomicAdd(zeros, 1);
+  __threadfence();
+  if (B == 1) out[1] = out[0];
+}
+
 // The rest are correct.
 
 KERNEL(a_flag_with_release_and_acquire) {
@@ -175,6 +183,7 @@ KERNEL(a_volatile_flag_with_fences) {
     while (!*flag) __nanosleep(20);
     __threadfence();
     out[1] = out[0];
+    zeros[0] = 0;
   }
 }
 
@@ -208,6 +217,7 @@ KERNEL(a_last_block_reduction) {
   __syncthreads();
   if (T == 0) is_last = atomicInc((unsigned *)zeros, gridDim.x) == gridDim.x - 1;
   __syncthreads();
+  if (is_last && T == 5) zeros[0] = 0;
   if (is_last)
     for (int i = T; i < gridDim.x * blockDim.x; i += blockDim.x) atomicAdd(zeros + 1, out[i]);
 }
@@ -220,7 +230,9 @@ KERNEL(a_chain_of_blocks_that_each_wait_for_the_next) {
 
 KERNEL(many_threads_storing_one_value) {
   __shared__ int s[17];
-  s[16] = in[7];
+  __shared__ volatile int one;
+  one = in[1];
+  s[16] = in[7] * one;
   s[T % 16] = in[T % 16];
   if (in[I % 4096] % 3) zeros[0] = 1;
   out[I % 64] = s[16] + s[(T + zeros[1]) % 16];
