@@ -4,6 +4,7 @@ use super::Flow;
 use super::access::STACK_LIMIT;
 use super::turn::{Next, Turn};
 use super::warp::Activation;
+use crate::check::definedness::Taint;
 use crate::lanes::{Column, LaneMask};
 use crate::memory::Span;
 use crate::program::{Binding, Call, Callee, FRAME, Op, STACK, function_at};
@@ -107,10 +108,9 @@ impl Turn<'_, '_, '_> {
             match to {
                 (Activation { base, .. }, Binding::Register { slot, .. }) => {
                     let loaded = &scratch.loaded;
-                    let taint = loaded.tainted.then(|| crate::check::definedness::Taint {
-                        bits: loaded.undefined[0],
-                        ..Default::default()
-                    });
+                    let taint = loaded
+                        .tainted
+                        .then(|| Taint { bits: loaded.undefined[0], ..Default::default() });
                     self.warp.registers.write(
                         base,
                         slot.plus(word),

@@ -1,7 +1,8 @@
 //! What stays the same throughout a launch.
 
-use crate::check::bounds::Request;
-use crate::check::bounds::{Bounds, Open, Region};
+use std::ops::Range;
+
+use crate::check::bounds::{Bounds, Open, Region, Request};
 use crate::check::races::{Conflict, Party};
 use crate::lanes::{Column, Shape, WARP};
 use crate::launch::{Checks, Launch, Options};
@@ -47,7 +48,7 @@ impl<'a> Context<'a> {
         allocations: &'a Allocations,
         launch: &'a Launch<'a>,
         options: &'a Options,
-        workspace: Option<std::ops::Range<u64>>,
+        workspace: Option<Range<u64>>,
     ) -> Self {
         let threads = launch.block.count() as usize;
         let shared_bytes = kernel.shared.static_bytes as u32 + launch.dynamic_shared_bytes;
@@ -115,12 +116,9 @@ impl<'a> Context<'a> {
 
     pub(super) fn race(&self, conflict: Conflict) -> Incident {
         let Conflict { space, address, earlier, later } = conflict;
-        let actor = |Party { action, site, block, thread, .. }| Actor {
-            action,
-            block,
-            thread,
-            pc: self.kernel.sites[site as usize].pc,
-            calls: Vec::new(),
+        let actor = |Party { action, site, block, thread, .. }| {
+            let pc = self.kernel.sites[site as usize].pc;
+            Actor { action, block, thread, pc, calls: self.kernel.only_calls_to(pc) }
         };
         let detail = match () {
             () if earlier.in_flight => {

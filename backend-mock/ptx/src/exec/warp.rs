@@ -1,5 +1,6 @@
 //! A warp's state. Its lanes may be at different places in the code, and progress independently.
 
+use super::block::Status;
 use super::context::Context;
 use super::copies::Copies;
 use crate::check::definedness::{Taint, Taints};
@@ -128,7 +129,7 @@ pub(super) struct Polls {
     /// That of the iteration before.
     pub previous: u64,
     /// The widest memory that has been polled in this turn.
-    pub reach: Option<super::block::Status>,
+    pub reach: Option<Status>,
 }
 
 #[derive(Debug, Default)]

@@ -48,6 +48,8 @@ pub(crate) struct Routine {
     /// Its index in the program.
     pub function: usize,
     pub entry: Pc,
+    /// The one call that names it, if there is exactly one.
+    only_call: Option<Pc>,
     pub columns: usize,
     pub frame: FrameLayout,
     pub named: Vec<NamedRegister>,
@@ -100,6 +102,7 @@ impl Linked {
         if !linked.code.iter().any(|instruction| swaps(&instruction.op)) {
             linked.sites.iter_mut().for_each(|site| site.purpose.seeds_swap = false);
         }
+        linked.find_only_calls();
         Ok(linked)
     }
 
@@ -123,6 +126,7 @@ impl Linked {
         self.routines.push(Routine {
             function,
             entry,
+            only_call: None,
             columns,
             frame: body.frame,
             named: body.named,
@@ -143,6 +147,35 @@ impl Linked {
             });
         }
         self.provenance.add(body);
+    }
+
+    /// The calls that lead to `pc`, outermost first, as far out as there is only one that can.
+    pub(crate) fn only_calls_to(&self, mut pc: Pc) -> Vec<Pc> {
+        let mut calls = Vec::new();
+        while let Some(call) = self.routine_at(pc).only_call.filter(|call| !calls.contains(call)) {
+            calls.insert(0, call);
+            pc = call;
+        }
+        calls
+    }
+
+    fn routine_at(&self, pc: Pc) -> &Routine {
+        &self.routines[self.routines.partition_point(|routine| routine.entry <= pc) - 1]
+    }
+
+    fn find_only_calls(&mut self) {
+        let mut calls = vec![Vec::new(); self.routines.len()];
+        for (pc, instruction) in (0..).zip(&self.code) {
+            if let Op::Call(call) = &instruction.op
+                && let Callee::Direct(function) = call.callee
+                && let Some(routine) = self.routine_of(function)
+            {
+                calls[routine].push(pc);
+            }
+        }
+        for (routine, calls) in self.routines.iter_mut().zip(calls) {
+            routine.only_call = calls.first().copied().filter(|_| calls.len() == 1);
+        }
     }
 
     /// The routine that is function `function` of the program.

@@ -56,7 +56,11 @@ fn a_use_of_unwritten_memory_says_where_it_was_read() {
     let finding = &Bench::new(MEMORY.ptx)
         .launch("an_address_from_unwritten_shared_memory", 1, 32)
         .findings[0];
-    assert_eq!((finding.event.thread.x, finding.place.as_ref().unwrap().offset), (31, 128));
+    let place = finding.place.as_ref().unwrap();
+    assert_eq!(
+        (finding.event.thread.x, place.buffer.as_deref(), place.offset),
+        (31, Some("s"), 128)
+    );
 }
 
 #[test]
@@ -136,4 +140,15 @@ fn an_endless_loop_is_blamed_on_a_lane_that_is_in_it() {
     let body = "setp.eq.u32 %p0, %t, 12;\nLOOP: @%p0 bra LOOP;\nret;";
     let event = &Bench::new(&module_around("", body)).launch("test", 1, 32).findings[0].event;
     assert_eq!((event.thread.x, event.location.line), (12, 11));
+}
+
+#[test]
+fn both_sides_of_a_race_inside_a_function_are_traced_to_the_kernels_line() {
+    let function = r#".file 1 "user.cu" .file 2 "library.h" .func put(.reg .b64 a, .reg .b32 v) { .loc 2 9 1 st.u32 [a], v; }"#;
+    let body = ".loc 1 5 1 ld.param.u64 %rd0, [out]; call put, (%rd0, %t);";
+    let finding = &Bench::new(&module_around(function, body)).launch("test", 1, 2).findings[0];
+    assert_eq!(
+        finding.related.as_ref().unwrap().location.to_string(),
+        "user.cu:5 (inside library.h:9)"
+    );
 }

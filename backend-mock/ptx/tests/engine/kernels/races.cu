@@ -154,7 +154,7 @@ KERNEL(a_copy_that_is_not_waited_for) {
 KERNEL(data_ordered_only_if_its_writer_counts_first) {
   if (B == 0) out[0] = 42;
   __threadfence();
-  atomicAdd(zeros, 1);
+  out[2 + B] = atomicAdd(zeros, 1);
   __threadfence();
   if (B == 1) out[1] = out[0];
 }
