@@ -94,7 +94,7 @@ impl Descriptor {
         Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
     }
 
-    /// The values in the attribute `name`, of the enum that [`Enumerated::kind`] would call `kind`.
+    /// The values in the attribute `name`, of the enum with this `kind`, as in [`Enumerated`].
     pub fn enumerated(&self, name: u32, kind: u32) -> Result<Vec<u32>> {
         if !Enumerated::is_valid(kind) {
             let message = format!("the attribute type {kind} is not one of cuDNN's enums");

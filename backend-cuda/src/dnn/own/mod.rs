@@ -3,6 +3,8 @@
 
 mod job;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 use twinhal::backend::dnn::Region;
 use twinhal::{Error, ErrorKind, Launch, Result};

@@ -1,0 +1,111 @@
+//! Our kernels run on the simulator, under all its checks, and agree with its own engines.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use twinhal::backend::dnn::{Region, Step};
+use twinhal::backend::intercept::{Interceptor, Next, Reply, Request, wrap};
+use twinhal::dnn::{
+    Attention, Bindings, Convolution, DataType, Graph, Layout, Planner, PoolKind, Pooling,
+    Reduction, Tensor,
+};
+use twinhal::{Argument, Device, Operand, Platform, Result};
+use twinhal_mock::Simulator;
+
+use super::{Call, PTX};
+
+/// The latest region that was asked about, and the steps of the latest plan.
+#[derive(Clone, Default)]
+struct Spy(Arc<Mutex<(Option<Region>, Vec<Step>)>>);
+
+impl Interceptor for Spy {
+    fn intercept(&self, request: Request<'_>, next: Next<'_>) -> Result<Reply> {
+        match request {
+            Request::FindEngine { region, .. } => self.0.lock().0 = Some(region.clone()),
+            Request::LinkPlan { steps } => self.0.lock().1 = steps.to_vec(),
+            _ => {}
+        }
+        next(request)
+    }
+}
+
+/// The shapes of the inputs, and what makes one region of them.
+type Case = (&'static [&'static [usize]], fn(&Graph, &[Tensor]) -> Result<Tensor>);
+
+const X: &[usize] = &[2, 4, 5, 3];
+const W: &[usize] = &[6, 2, 3, 2];
+const Y: &[usize] = &[2, 6, 3, 3];
+
+fn how() -> Convolution {
+    Convolution::default().stride([2, 1]).padding([1, 1]).dilation([1, 2]).groups(2)
+}
+
+fn window(kind: PoolKind) -> Pooling {
+    Pooling::new(kind, [3]).stride([2]).padding([1])
+}
+
+const CASES: &[Case] = &[
+    (&[&[3, 16], &[3, 1]], |g, t| g.silu(g.sub(0.5, g.mul(g.gelu(t[0])?, t[1])?)?)),
+    (&[&[7], &[7]], |g, t| g.select(g.less(t[0], t[1])?, t[1], 2.0)),
+    (&[X, W, &[6]], |g, t| g.relu(g.add_bias(g.convolution(t[0], t[1], &how())?, t[2])?)),
+    (&[Y, W], |g, t| g.convolution_data_gradient(t[0], t[1], X, &how())),
+    (&[X, Y], |g, t| g.convolution_weight_gradient(t[0], t[1], W, &how())),
+    (&[&[2, 66, 19], &[19, 7]], |g, t| g.matmul(t[0], t[1])),
+    (&[&[1, 40], &[40, 16]], |g, t| g.matmul(t[0], t[1])),
+    (&[X], |g, t| g.reduce(t[0], Reduction::L2, [0, 3])),
+    (&[&[9, 8]], |g, t| g.reduce(t[0], Reduction::Min, [0])),
+    (&[X], |g, t| g.pool(t[0], &window(PoolKind::AverageInside))),
+    (&[X, &[2, 4, 3, 2]], |g, t| g.pool_gradient(t[0], t[1], &window(PoolKind::Max))),
+    (&[&[1, 4, 3, 2], &[1, 2, 5, 2]], |g, t| {
+        g.attention(t[0], t[1], t[1], &Attention::default().causal())
+    }),
+];
+
+#[test]
+fn each_kind_of_region_gives_what_the_simulator_gives() -> Result<()> {
+    let spy = Spy::default();
+    // SAFETY: the spy passes every request on unchanged.
+    let device = unsafe { wrap(&Simulator::new().open(0)?, spy.clone()) };
+    let (stream, module) = (device.stream()?, device.load(PTX)?);
+    for (shapes, build) in CASES {
+        let (g, mut bindings, mut tensors, mut buffers) =
+            (Graph::new(), Bindings::new(), vec![], vec![]);
+        for (index, shape) in shapes.iter().enumerate() {
+            let layout = Layout::new(DataType::F32, shape);
+            let values = (0..layout.span()).map(|n| ((n * n + index) as f32).sin());
+            buffers.push(stream.upload(&Vec::from_iter(values))?);
+            bindings.bind(index.to_string(), &buffers[index]);
+            tensors.push(g.input(index.to_string(), layout)?);
+        }
+        g.output("y", build(&g, &tensors)?)?;
+        let [expected, found] = [(); 2].map(|()| stream.alloc::<f32>(g.layout("y")?.span()));
+        let (expected, found) = (expected?, found?);
+        let plan = Planner::new(&device)?.plan(&stream, &g, &bindings)?;
+        stream.execute(&plan, &bindings.with("y", &expected))?;
+
+        let (Some(region), steps) = spy.0.lock().clone() else { panic!("nothing was planned") };
+        assert_eq!(steps.len(), 1, "{}", plan.explain());
+        let indices =
+            steps[0].inputs.iter().flat_map(|input| input.name.as_ref()?.parse::<usize>().ok());
+        let addresses: Vec<_> = indices.map(|index| buffers[index].address()).collect();
+        let call = Call::new(&region)?;
+        let job = [Argument::value(call.job(&addresses, found.address()))];
+        let reads = buffers.iter().map(|buffer| Operand::read(buffer.view()));
+        let operands: Vec<_> = reads.chain([Operand::write(found.view())]).collect();
+        // SAFETY: the simulator stops a kernel that leaves its operands.
+        unsafe {
+            stream.launch_unchecked(
+                &module.untyped(&call.kernel)?,
+                call.launch(),
+                &job[..],
+                &operands,
+            )
+        }?;
+
+        let (found, expected) = (stream.download(&found)?, stream.download(&expected)?);
+        let is_close =
+            found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-5 * (1.0 + b.abs()));
+        assert!(is_close, "{region}: {found:?}, not {expected:?}");
+    }
+    Ok(())
+}
