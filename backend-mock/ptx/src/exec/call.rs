@@ -46,7 +46,8 @@ impl Turn<'_, '_, '_> {
             ));
         };
         self.enter(routine, &call.arguments)?;
-        Ok(Next::Reschedule)
+        // Recursion can run for ever with no loop, so a call is a chance to end the turn too.
+        Ok(if self.is_late() { Next::EndTurn } else { Next::Reschedule })
     }
 
     fn enter(&mut self, routine: usize, arguments: &[Binding]) -> Flow {

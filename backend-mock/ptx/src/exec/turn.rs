@@ -11,7 +11,7 @@ use crate::program::{Guard, Instruction, Op, Pc};
 use crate::report::{FindingKind, Incident};
 use crate::seed::arbitrary;
 
-/// How many instructions a warp may run before a loop lets the next warp have a turn.
+/// How many instructions a warp may run before a loop or a call lets the next warp have a turn.
 const SLICE: u64 = 4096;
 
 /// Everything that an instruction can touch.
@@ -257,15 +257,20 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
         if target > here { Next::Continue } else { self.go_round() }
     }
 
+    #[inline(always)]
+    pub(super) fn is_late(&self) -> bool {
+        self.warp.instructions >= self.deadline
+    }
+
     /// Decides whether lanes that have branched backward should let others run first.
     #[inline(always)]
     fn go_round(&mut self) -> Next {
+        let is_late = self.is_late();
         let polls = &mut self.warp.polls;
         let sees_nothing_new = polls.current.take().is_some_and(|digest| {
             let digest = arbitrary(digest, self.machine.progress);
             std::mem::replace(&mut polls.previous, digest) == digest
         });
-        let is_late = self.warp.instructions >= self.deadline;
         if sees_nothing_new || is_late && polls.reach.is_some() {
             self.path.state = State::Yielded;
             Next::Reschedule

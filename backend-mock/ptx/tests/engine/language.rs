@@ -167,3 +167,13 @@ fn reserved_shared_memory_starts_as_zeros() {
     let body = "mov.u32 %r0, %reserved_smem_offset_1; atom.shared.add.u32 %r1, [%r0 + 8], 2; st.u32 [%out], %r1;";
     run_ptx("", body).expect_out(32, |t| 2 * t);
 }
+
+#[test]
+fn recursion_that_never_loops_is_still_held_to_the_budget() {
+    let function = ".func fork(.reg .u32 n) {
+        .reg .pred p; setp.eq.u32 p, n, 0; @p ret; sub.u32 n, n, 1; call fork, (n); call fork, (n);
+    }";
+    let findings =
+        Bench::new(&module_around(function, "call fork, (60);")).launch("test", 1, 1).findings;
+    assert_eq!(findings[0].kind, FindingKind::BudgetExceeded);
+}
