@@ -45,3 +45,15 @@ fn a_profile_of_a_later_format_is_refused_with_its_version() {
     let error = Profile::from_json(&later).unwrap_err();
     assert!(error.message().contains("format version is 2"), "{error}");
 }
+
+/// `h100.json` is what `twinhal doctor --profile` wrote on an H100.
+#[test]
+fn the_h100_preset_has_the_properties_of_a_real_one() -> Result<()> {
+    let (real, preset) = (Profile::from_json(include_str!("h100.json"))?, Profile::h100());
+    let (real, preset) = (real.info(), preset.info());
+    assert_eq!((&real.name, &real.limits), (&preset.name, &preset.limits));
+    assert_eq!(real.total_memory, preset.total_memory);
+    assert_eq!(real.compute_capability, preset.compute_capability);
+    assert_eq!(real.ptx_version, preset.ptx_version);
+    Ok(())
+}

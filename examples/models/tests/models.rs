@@ -1,5 +1,5 @@
-//! The examples with their real models, against PyTorch 2 and transformers. Without a network and
-//! without the models in the cache, the cases are skipped.
+//! The examples with their real models, against PyTorch 2 and transformers. The models are a
+//! download of 400 MB, so the cases run only if `TWINHAL_REQUIRE` has `models`.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Parser;
 use twinhal::Device;
 use twinhal::dnn::Planner;
-use twinhal_conformance::{Backend, Case, Outcome, Suite, cases, require, skip};
+use twinhal_conformance::{Backend, Case, Outcome, Suite, cases, is_required, require, skip};
 use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
 use twinhal_models::fetch;
@@ -28,7 +28,10 @@ fn main() -> ExitCode {
 }
 
 fn file(model: &str, name: &str) -> Outcome<std::path::PathBuf> {
-    fetch(model, name).or_else(|error| skip(format_args!("{error:#}")))
+    if !is_required("models") {
+        return skip("it downloads a model, which TWINHAL_REQUIRE=models allows");
+    }
+    Ok(fetch(model, name).unwrap_or_else(|error| panic!("{error:#}")))
 }
 
 fn resnet_gives_the_logits_of_pytorch(device: &impl Device) -> Outcome {

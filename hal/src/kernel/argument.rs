@@ -8,6 +8,42 @@ use crate::backend::Access;
 use crate::{AsView, Pod, Result, View};
 
 /// A tuple that has one argument for each of the parameters `P`.
+///
+/// For `Fill(out: &mut [u32], value: u32)` this compiles:
+///
+/// ```
+/// # use twinhal::{Buffer, Kernel, Launch, Stream};
+/// # twinhal::kernel!(Fill(out: &mut [u32], value: u32));
+/// # fn f(stream: &Stream, fill: &Kernel<Fill>, ints: &Buffer<u32>, floats: &Buffer<f32>) {
+/// stream.launch(fill, Launch::linear(1), (ints, 1u32));
+/// # }
+/// ```
+///
+/// Another element type, another scalar type, or too few arguments do not:
+///
+/// ```compile_fail,E0277
+/// # use twinhal::{Buffer, Kernel, Launch, Stream};
+/// # twinhal::kernel!(Fill(out: &mut [u32], value: u32));
+/// # fn f(stream: &Stream, fill: &Kernel<Fill>, ints: &Buffer<u32>, floats: &Buffer<f32>) {
+/// stream.launch(fill, Launch::linear(1), (floats, 1u32));
+/// # }
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use twinhal::{Buffer, Kernel, Launch, Stream};
+/// # twinhal::kernel!(Fill(out: &mut [u32], value: u32));
+/// # fn f(stream: &Stream, fill: &Kernel<Fill>, ints: &Buffer<u32>, floats: &Buffer<f32>) {
+/// stream.launch(fill, Launch::linear(1), (ints, 1u64));
+/// # }
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use twinhal::{Buffer, Kernel, Launch, Stream};
+/// # twinhal::kernel!(Fill(out: &mut [u32], value: u32));
+/// # fn f(stream: &Stream, fill: &Kernel<Fill>, ints: &Buffer<u32>, floats: &Buffer<f32>) {
+/// stream.launch(fill, Launch::linear(1), (ints,));
+/// # }
+/// ```
 #[diagnostic::on_unimplemented(message = "`{Self}` does not match the kernel's parameters")]
 pub trait Arguments<P: Parameters> {
     #[doc(hidden)]
