@@ -21,7 +21,7 @@ pub(super) fn attend(
         let [q, k, v] = [q, k, v].map(|x| {
             Matrix::inside(x, batch * x.strides[0] + head / (heads / x.shape[1]) * x.strides[1])
         });
-        let length = lengths.map_or(keys, |lengths| lengths.data[batch] as usize);
+        let length = lengths.map_or(keys, |lengths| keys.min(lengths.data[batch] as usize));
         results.par_chunks_mut(BAND * width).enumerate().for_each(|(band, results)| {
             let rows = band * BAND..band * BAND + results.len() / width;
             let mut scores = q.rows(rows.clone()).times(k.transposed());

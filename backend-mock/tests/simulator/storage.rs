@@ -200,3 +200,26 @@ fn the_least_recently_used_file_is_evicted_past_the_limit_and_still_works() -> R
     assert_eq!(machine.device.storage().registrations()?.files.misses, 261);
     machine.assert_read_into(&memory)
 }
+
+#[test]
+fn a_refused_route_leaves_the_file_that_was_to_be_created_as_it_was() -> Result<()> {
+    let Machine { device, .. } = Machine::with([DiskFault::FileRegistration(5027)])?;
+    for policy in [Policy::Strict, Policy::Compatibility] {
+        assert!(Options::new().mode(Mode::Create).policy(policy).open(&device, PATH).is_err());
+        assert_eq!(File::open(&device, PATH)?.len()?, 5000);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_write_that_another_stream_has_queued_does_not_lengthen_a_blocking_read() -> Result<()> {
+    let Machine { device, stream, bytes } = Machine::with([])?;
+    let file = Options::new().mode(Mode::Update).policy(Policy::Staged).open(&device, PATH)?;
+    let other = device.stream()?;
+    let _hold = device.hold(&other)?;
+    let _queued = file.queue_write(&other, 1 << 20, &other.zeros::<u8>(1)?)?;
+    let target = stream.upload(&[7_u8; 8192])?;
+    assert_eq!(file.read(&stream, 0, &target)?.bytes, 5000);
+    assert_eq!(stream.download(&target)?, [&bytes[..], &[7; 3192]].concat());
+    Ok(())
+}

@@ -182,7 +182,8 @@ fn stop_reads_at_file_ends(jobs: &mut [Job<'_>]) -> Vec<(usize, Error)> {
     for (index, job) in reads.filter(|(_, job)| job.request.direction == Direction::Read) {
         let file = job.request.file.inner();
         last.take_if(|(known, _)| !ptr::eq(*known, file));
-        let (_, len) = last.get_or_insert_with(|| (file, file.len()));
+        // Writes that are still queued are not ordered before this read, so they do not count.
+        let (_, len) = last.get_or_insert_with(|| (file, file.size()));
         job.stop_at(len.clone().map_err(|error| failures.push((index, error))).unwrap_or(0));
     }
     failures

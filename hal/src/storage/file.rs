@@ -192,7 +192,12 @@ impl Open {
     pub(super) fn len(&self) -> Result<u64> {
         // In this order, a write that finishes between the two is seen by one of them.
         let promised = self.queued_writes.lock().end;
-        Ok(self.host.cached.size().map_err(|error| self.io_error(error))?.max(promised))
+        Ok(self.size()?.max(promised))
+    }
+
+    /// Its length now.
+    pub(super) fn size(&self) -> Result<u64> {
+        self.host.cached.size().map_err(|error| self.io_error(error))
     }
 
     pub(super) fn io_error(&self, error: std::io::Error) -> Error {

@@ -76,7 +76,22 @@ impl Options {
         let (device, path) = (device.as_any(), path.as_ref());
         device.call("File::open", |call| {
             self.check()?;
-            let file = Service::of(device)?.backend.open(path, self.mode);
+            let backend = &Service::of(device)?.backend;
+            // Creating empties the file, so a route that can be refused is tried on it as it is.
+            let can_be_refused = self.bypasses_cache
+                || matches!(self.policy, Policy::Strict | Policy::Compatibility);
+            if self.mode == Mode::Create
+                && can_be_refused
+                && let Ok(cached) = backend.open(path, Mode::Update)
+            {
+                File::new(
+                    device,
+                    call,
+                    Source { cached, path: path.into(), is_writable: true },
+                    self,
+                )?;
+            }
+            let file = backend.open(path, self.mode);
             let cached = file.map_err(|error| Error::from_io(error).about(path.display()))?;
             let is_writable = self.mode != Mode::Read;
             File::new(device, call, Source { cached, path: path.into(), is_writable }, self)

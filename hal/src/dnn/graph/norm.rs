@@ -60,7 +60,8 @@ impl Graph {
     /// Batch normalization for inference, with the `mean` and `variance` that training found.
     ///
     /// If all four are constants and so is the filter of a convolution before it, it costs only a
-    /// bias: planning folds the rest into the filter.
+    /// bias: planning folds the rest into the filter. To allow that, it is a product and a sum that
+    /// are each rounded to the type of `x`, so cast a 16-bit `x` to `f32` if its mean is large.
     pub fn batch_norm(
         &self,
         x: Tensor,

@@ -4,6 +4,7 @@
 //! computed once, like any other such work.
 
 use crate::Result;
+use crate::dnn::DataType;
 use crate::dnn::function::Function;
 use crate::dnn::graph::{Argument, Network, Node, Operation, Output};
 use crate::dnn::primitive::{Pass, Primitive};
@@ -72,6 +73,11 @@ impl Folder {
             _ => (operand, None),
         };
         let Some(filter) = self.constant_filter(convolution) else { return Ok(None) };
+        // A bias of another type than the result would round the folded one to that type.
+        let exact = [node.data_type, DataType::F32];
+        if bias.is_some_and(|bias| !exact.contains(&self.network.nodes[bias].data_type)) {
+            return Ok(None);
+        }
         let (convolution, bias) = match (function, bias) {
             (Function::Add, Some(bias)) => (convolution, self.apply(function, bias, constant)?),
             (Function::Mul, _) => {

@@ -74,7 +74,8 @@ impl Planner {
     /// Also keeps engines in `directory`, so that other processes skip searching and autotuning.
     ///
     /// Entries are kept apart by device, library version and options. A damaged one is ignored,
-    /// and so is a directory that cannot be written.
+    /// and so is a directory that cannot be written. Entries can hold GPU code, so only trusted users
+    /// may write there.
     #[must_use]
     pub fn with_cache(self, directory: impl Into<PathBuf>) -> Self {
         let recipes = Recipes::new(directory.into(), self.device.info(), &self.library);
