@@ -172,15 +172,21 @@ pub struct Checks {
     pub unwritten: bool,
     /// Barriers and warp-wide instructions are reached by the threads that they name.
     pub synchronization: bool,
+    /// Whether shuffles, votes and matrix instructions order nothing.
+    pub(crate) strict: bool,
 }
 
 impl Checks {
     /// Every check.
     pub const ALL: Self =
-        Self { bounds: true, races: true, unwritten: true, synchronization: true };
+        Self { bounds: true, races: true, unwritten: true, synchronization: true, strict: false };
+    /// Every check, and shuffles, votes and matrix instructions order no accesses, as CUDA does not
+    /// promise that they do. This reports what NVIDIA's racecheck warns of, and so some kernels that
+    /// work on every GPU to date.
+    pub const STRICT: Self = Self { strict: true, ..Self::ALL };
     /// No check.
     pub const NONE: Self =
-        Self { bounds: false, races: false, unwritten: false, synchronization: false };
+        Self { bounds: false, races: false, unwritten: false, synchronization: false, ..Self::ALL };
 }
 
 /// Findings to keep quiet about. Those that end a launch cannot be allowed.

@@ -67,7 +67,8 @@ impl Block {
         common.mbarriers.clear();
         common.doubt = None;
         if options.checks.races {
-            common.races.get_or_insert_default().restart(index, warps, context.shared_bytes);
+            let races = common.races.get_or_insert_with(|| BlockRaces::new(options.checks));
+            races.restart(index, warps, context.shared_bytes);
         }
     }
 

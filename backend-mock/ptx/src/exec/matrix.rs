@@ -31,8 +31,7 @@ impl Turn<'_, '_, '_> {
                 self.multiply(operation, results, arguments, lanes)
             }
             Matrix::Transfer { layout, access, fragment, stride } => {
-                // Kernels read what their warp's matrix store has left without a barrier.
-                let meet = if layout.stores { Order::meet_lanes } else { Order::exchange };
+                let meet = if layout.stores { Order::store_matrix } else { Order::exchange };
                 self.ordering(|order, warp| meet(order, warp, LaneMask::ALL));
                 self.transfer(layout, access, fragment, *stride, lanes)?;
                 self.ordering(|order, warp| meet(order, warp, LaneMask::ALL));

@@ -23,7 +23,8 @@ macro_rules! kernels {
 }
 
 kernels!(CHOICES "choices" DEBUG "debug" HEAP "heap");
-kernels!(LANGUAGE "language" MEMORY "memory" RACES "races" SYNCHRONIZATION "synchronization");
+kernels!(LOCKSTEP "lockstep" RACE_FREE "race_free" RACES "races");
+kernels!(LANGUAGE "language" MEMORY "memory" SYNCHRONIZATION "synchronization");
 
 impl Kernels {
     /// The number of the line of `kernel` that is marked as the one to report.

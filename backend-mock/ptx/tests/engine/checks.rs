@@ -1,15 +1,24 @@
 //! Each planted bug is found at its line, and each correct idiom passes, under several seeds.
 
-use twinhal_ptx::FindingKind;
+use twinhal_ptx::{Checks, FindingKind};
 
-use crate::bench::{Bench, CHOICES, DEBUG, HEAP, Kernels, MEMORY, RACES, SYNCHRONIZATION};
+use crate::bench::{
+    Bench, CHOICES, DEBUG, HEAP, Kernels, LOCKSTEP, MEMORY, RACE_FREE, RACES, SYNCHRONIZATION,
+};
 
 const SEEDS: std::ops::Range<u64> = 0..4;
 
-fn assert_found(kernels: Kernels, kernel: &str, grid: u32, block: u32, kind: FindingKind) {
+fn assert_found(
+    kernels: Kernels,
+    checks: Checks,
+    kernel: &str,
+    grid: u32,
+    block: u32,
+    kind: FindingKind,
+) {
     for seed in SEEDS {
         let mut bench = Bench::new(kernels.ptx);
-        bench.options.seed = seed;
+        (bench.options.seed, bench.options.checks) = (seed, checks);
         let findings = bench.launch(kernel, grid, block).findings;
         let [finding] = &findings[..] else { panic!("seed {seed} gave {findings:#?}") };
         assert_eq!(finding.kind, kind, "{finding}");
@@ -26,7 +35,8 @@ macro_rules! finds {
             use super::*;
             $(#[test]
             fn $kernel() {
-                assert_found($kernels, stringify!($kernel), $grid, $block, FindingKind::$kind);
+                let (kernel, kind) = (stringify!($kernel), FindingKind::$kind);
+                assert_found($kernels, Checks::ALL, kernel, $grid, $block, kind);
             })*
         }
     };
@@ -88,7 +98,7 @@ finds!(the_race_check_finds in RACES {
     a_write_to_a_byte_that_many_have_gathered(64, 256) => Race,
 });
 
-accepts!(the_race_check_accepts in RACES {
+accepts!(the_race_check_accepts in RACE_FREE {
     a_flag_with_release_and_acquire(2, 64) => out[64] == 63,
     a_volatile_flag_with_fences(2, 1) => out[1] == 42,
     a_shared_flag_between_warps(2, 64) => out[0] == 42,
@@ -98,14 +108,12 @@ accepts!(the_race_check_accepts in RACES {
     many_threads_storing_one_value(2000, 64) => out[19] == 7 + 3,
     a_plain_load_that_seeds_a_swap_loop(4, 64) => zeros[1] == 256,
     neighbouring_bytes_of_one_word(4, 64) => out[0] == 0x3f3f_3f3f,
-    a_value_read_reduced_by_shuffles_and_overwritten(1, 32) => zeros[1] == 31 * 32 / 2,
     half_warps_that_synchronize_apart(1, 32) => out[17] == 25,
     a_producer_and_a_consumer_with_named_barriers(1, 96) => zeros[0] == 4 * 31 + 6,
     a_pipeline_of_copies_with_a_ragged_end(1, 64) => zeros[1] == (3096..4095).sum(),
     an_mbarrier_over_several_phases(2, 64) => out[0] == 63 + 3,
     a_flag_that_one_lane_waits_for_and_shuffles(2, 32) => out[32] == 31,
     a_buffer_reduced_by_shuffles_and_handed_back(2, 32) => out[0] == 31 * 32 / 2,
-    a_matrix_loaded_and_overwritten(1, 32) => zeros[0] == 28 + 29,
     turns_taken_by_incrementing_a_volatile_word(3, 1) => zeros[1] == 15,
     a_lock_made_of_volatile_flags(2, 1) => zeros[3] == 6,
     a_volatile_flag_that_ends_a_search(4, 64) => zeros[0] == 1,
@@ -119,6 +127,27 @@ accepts!(the_race_check_accepts in RACES {
     a_histogram_of_each_block_in_global_memory(2000, 64) => zeros[1] == 2000 * (32 + 64),
     bytes_permuted_in_place_between_barriers(1, 256) => out[9] == 64 * 4,
 });
+
+accepts!(the_default_race_check_accepts in LOCKSTEP {
+    a_value_read_reduced_by_shuffles_and_overwritten(1, 32) => zeros[1] == 31 * 32 / 2,
+    a_matrix_loaded_and_overwritten(1, 32) => zeros[0] == 28 + 29,
+    a_word_that_all_lanes_read_before_a_shuffle_and_one_overwrites(1, 32) => out[32] == 31 * 32 / 2,
+    a_matrix_stored_and_read_by_other_lanes(1, 32) => out[1] == 30,
+});
+
+#[test]
+fn the_strict_race_check_finds_every_reliance_on_lockstep() {
+    for kernel in Bench::new(LOCKSTEP.ptx).module.kernels() {
+        assert_found(LOCKSTEP, Checks::STRICT, &kernel.name, 1, 32, FindingKind::Race);
+    }
+}
+
+#[test]
+fn the_strict_race_check_accepts_lanes_that_meet_at_barriers() {
+    let mut bench = Bench::new(RACE_FREE.ptx);
+    bench.options.checks = Checks::STRICT;
+    bench.run("half_warps_that_synchronize_apart", 1, 32).expect_out(32, |lane| lane ^ 8);
+}
 
 finds!(the_memory_checks_find in MEMORY {
     a_write_past_the_end_of_a_view(1, 32) => OutOfBounds,

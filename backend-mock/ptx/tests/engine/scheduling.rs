@@ -2,7 +2,7 @@
 
 use twinhal_ptx::{Checks, ErrorKind, FindingKind, Launch, View};
 
-use crate::bench::{Bench, LANGUAGE, RACES, SYNCHRONIZATION, module_around};
+use crate::bench::{Bench, LANGUAGE, RACE_FREE, RACES, SYNCHRONIZATION, module_around};
 
 /// A device on which eight small blocks fit at once.
 fn small_device() -> Bench {
@@ -54,7 +54,7 @@ fn atomics_of_blocks_that_run_in_parallel_add_up_as_if_they_ran_in_order() {
     let harmonic = (1..=4000).fold(0.0, |sum: f32, term| sum + 1.0 / term as f32);
     let total = (THREADS * (THREADS - 1) / 2) << 20;
     for checks in [Checks::NONE, Checks::ALL] {
-        let mut bench = Bench::new(RACES.ptx);
+        let mut bench = Bench::new(RACE_FREE.ptx);
         bench.options.checks = checks;
         bench.run("updates_whose_results_are_not_used", 4000, 64);
         assert_eq!(

@@ -35,6 +35,8 @@ pub(super) struct Simulation {
 enum CheckSet {
     /// Bounds, races, unwritten memory and synchronization
     All,
+    /// All, and no shuffle, vote or matrix instruction stands in for __syncwarp
+    Strict,
     /// Only what a GPU would report, and hangs
     None,
 }
@@ -43,7 +45,7 @@ impl Simulation {
     /// Whether an option asks for something that a GPU does not do.
     pub(super) fn is_asked_for(&self) -> bool {
         let Self { checks, seed, allow, instruction_budget, profile } = self;
-        *checks == Some(CheckSet::All)
+        checks.is_some_and(|checks| checks != CheckSet::None)
             || seed.or(*instruction_budget).is_some()
             || !allow.is_empty()
             || profile.profile.is_some()
@@ -54,7 +56,7 @@ impl Simulation {
         let mut builder = Simulator::builder()
             .profile(self.profile.load()?)
             .seed(self.seed.unwrap_or(0))
-            .checks(if self.has_checks() { Checks::ALL } else { Checks::NONE })
+            .checks(self.checks())
             .collect_findings();
         if let Some(budget) = self.instruction_budget {
             builder = builder.instruction_budget(budget);
@@ -72,13 +74,17 @@ impl Simulation {
         builder.build().open(0)
     }
 
-    fn has_checks(&self) -> bool {
-        self.checks != Some(CheckSet::None)
+    fn checks(&self) -> Checks {
+        match self.checks {
+            Some(CheckSet::All) | None => Checks::ALL,
+            Some(CheckSet::Strict) => Checks::STRICT,
+            Some(CheckSet::None) => Checks::NONE,
+        }
     }
 
     /// Warns of each output that holds garbage.
     pub(super) fn warn_of_gaps(&self, device: &SimulatedDevice, all: &[Loaded<'_>]) -> Result<()> {
-        for operand in all.iter().filter(|_| self.has_checks()) {
+        for operand in all.iter().filter(|_| self.checks().unwritten) {
             if let Loaded::Output(buffer, path) = operand
                 && let Some(byte) = device.first_unwritten(buffer)?
             {

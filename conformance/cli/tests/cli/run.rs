@@ -114,6 +114,23 @@ fn a_race_is_a_finding_at_its_ptx_line_unless_it_is_allowed() {
 }
 
 #[test]
+fn a_shuffle_between_a_read_and_another_lanes_write_is_a_race_only_for_strict_checks() {
+    let shell = shell();
+    shell.write(
+        "swap.ptx",
+        ".version 7.0 .target sm_70 .address_size 64
+         .entry swap(.param .u64 data) {
+           .reg .b64 %a; .reg .b32 %v; .reg .pred %p;
+           ld.param.u64 %a, [data]; ld.u32 %v, [%a]; shfl.sync.bfly.b32 %v, %v, 1, 31, -1;
+           mov.u32 %v, %tid.x; setp.eq.u32 %p, %v, 0; @%p st.u32 [%a], %v;
+         }",
+    );
+    let swap = "run swap.ptx --kernel swap --grid 1 --block 32 --arg inout:a";
+    shell.twinhal(&format!("{swap} --checks strict")).complains(1, "swap.ptx:5: data race");
+    shell.twinhal(swap).succeeds();
+}
+
+#[test]
 fn the_seed_decides_the_garbage_or_the_winner_and_repeats_it() {
     let shell = shell();
     let result = |seed: u32| {

@@ -21,6 +21,7 @@ use rustc_hash::FxHashMap;
 use sector::{IN_FLIGHT, Kind, Record, SECTOR, Sector};
 
 use crate::lanes::LaneMask;
+use crate::launch::Checks;
 use crate::link::{Part, Site};
 use crate::memory::{Payload, Span};
 use crate::program::{Access, Scope, Strength};
@@ -151,6 +152,10 @@ pub(crate) struct BlockRaces {
 }
 
 impl BlockRaces {
+    pub(crate) fn new(checks: Checks) -> Self {
+        Self { order: Order::new(checks.strict), ..Self::default() }
+    }
+
     /// Starts on another block. The records of the last are dropped as they are met.
     pub(crate) fn restart(&mut self, block: u32, warps: usize, shared_bytes: usize) {
         self.order.restart(block, warps);

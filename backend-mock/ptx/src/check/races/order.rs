@@ -160,6 +160,8 @@ pub(super) struct Moment {
 
 #[derive(Debug, Default)]
 pub(crate) struct Order {
+    /// Whether only what CUDA promises to order lanes does.
+    strict: bool,
     pub(super) block: u32,
     latest: Time,
     /// When all of the block's threads last met.
@@ -168,6 +170,10 @@ pub(crate) struct Order {
 }
 
 impl Order {
+    pub(super) fn new(strict: bool) -> Self {
+        Self { strict, ..Self::default() }
+    }
+
     pub(super) fn restart(&mut self, block: u32, warps: usize) {
         (self.block, self.latest, self.met) = (block, 0, 0);
         self.warps.clear();
@@ -254,12 +260,22 @@ impl Order {
     /// PTX promises no order for that. But no lane can go on before the values have been read, nor
     /// before the others' fences are over, and real kernels rely on both.
     pub(crate) fn exchange(&mut self, warp: usize, lanes: LaneMask) {
+        if self.strict {
+            return;
+        }
         let now = self.tick();
         let own = &mut self.warps[warp];
         own.pool(lanes);
         own.exchanged.add(lanes, now);
         for (_, known) in own.groups.iter_mut().filter(|(group, _)| group.includes(lanes)) {
             known.observed.adopt(&known.released.to_block);
+        }
+    }
+
+    /// A warp starts or ends a matrix store. Kernels read what that has left without a barrier.
+    pub(crate) fn store_matrix(&mut self, warp: usize, lanes: LaneMask) {
+        if !self.strict {
+            self.meet_lanes(warp, lanes);
         }
     }
 
