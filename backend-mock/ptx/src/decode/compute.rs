@@ -11,7 +11,7 @@ use super::operand::Fit;
 use crate::alu;
 use crate::isa::{Mnemonic, Operands, Operation, Rejection, Selector, Spread};
 use crate::lanes::{Shape, Slot};
-use crate::program::{CARRY, Op, Role};
+use crate::program::{CARRY, Instruction, Op, Role};
 use crate::syntax::Operand;
 
 /// The number of an instruction's operands, and whether the first is a pair.
@@ -37,6 +37,14 @@ impl Default for Operations {
 }
 
 impl Operations {
+    /// The steps that copy so many columns.
+    pub(super) fn copies(&self, to: Slot, from: Slot, columns: usize) -> impl Iterator<Item = Op> {
+        (0..columns).step_by(2).map(move |done| {
+            let operation = Arc::clone(&self.copies[(columns - done).min(2) - 1]);
+            compute(operation, Role::Copy, to.plus(done), &[from.plus(done)])
+        })
+    }
+
     fn get(&mut self, text: &str, mnemonic: &mut Mnemonic<'_>) -> Decoded<Known> {
         let form = (mnemonic.operands, mnemonic.paired);
         let reusable = mnemonic.selectors.is_empty();
@@ -103,28 +111,21 @@ impl Decoder<'_, '_> {
     pub(super) fn step(&mut self, text: &str, result: Slot, arguments: &[Slot]) -> Decoded {
         let mnemonic = &mut Mnemonic::new(text, arguments.len() + 1, false);
         let (operation, role) = self.module.operations.get(text, mnemonic)?;
-        self.emit_operation(operation, role, result, arguments);
+        self.emit(compute(operation, role, result, arguments));
         Ok(())
     }
 
     pub(super) fn copy(&mut self, to: Slot, from: Slot, columns: usize) {
-        for done in (0..columns).step_by(2) {
-            let operation = Arc::clone(&self.module.operations.copies[(columns - done).min(2) - 1]);
-            self.emit_operation(operation, Role::Copy, to.plus(done), &[from.plus(done)]);
-        }
+        let (guard, origin) = (self.guard, self.origin);
+        let copies = self.module.operations.copies(to, from, columns);
+        self.body.code.extend(copies.map(|op| Instruction { guard, op, origin }));
     }
+}
 
-    fn emit_operation(
-        &mut self,
-        operation: Arc<Operation>,
-        role: Role,
-        result: Slot,
-        from: &[Slot],
-    ) {
-        let mut operands = Operands { results: [result; 2], ..Operands::default() };
-        operands.arguments[..from.len()].copy_from_slice(from);
-        self.emit(Op::Compute { operation, operands, role });
-    }
+fn compute(operation: Arc<Operation>, role: Role, result: Slot, from: &[Slot]) -> Op {
+    let mut operands = Operands { results: [result; 2], ..Operands::default() };
+    operands.arguments[..from.len()].copy_from_slice(from);
+    Op::Compute { operation, operands, role }
 }
 
 /// The slots and shapes of the operands that the text names.

@@ -107,6 +107,9 @@ impl Decoder<'_, '_> {
             if let Operand::Name(name) = operand { self.module.names.get(name) } else { None };
         let binding = match symbol {
             Some(Symbol::Frame(Extent { offset, bytes })) => Binding::Frame { offset, bytes },
+            Some(Symbol::Parameter(Register { slot, bits })) => {
+                Binding::Register { slot, bytes: bits / 8 }
+            }
             Some(Symbol::Register(name)) => {
                 let bytes = name.bits.next_multiple_of(32) / 8 * name.vector;
                 Binding::Register { slot: self.slot_of(name), bytes }

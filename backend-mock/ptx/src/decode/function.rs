@@ -1,19 +1,21 @@
 //! Decodes one function: its parameters, its scopes and its labels.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::class::Class;
 use super::names::{Extent, RegisterName, Symbol};
+use super::parameters::Addressed;
 use super::{ModuleScope, unsupported};
 use crate::error::{Error, Result};
 use crate::isa::Rejection;
 use crate::lanes::Slot;
 use crate::module::{Parameter, Signature};
 use crate::program::{
-    Binding, Body, Constant, Guard, IMPLICIT_COLUMNS, Instruction, LocalVariable, NamedRegister,
-    Op, Origin, Pc, Uniform,
+    Body, Constant, Guard, IMPLICIT_COLUMNS, Instruction, LocalVariable, NamedRegister, Op, Origin,
+    Pc, Uniform,
 };
 use crate::syntax::{self, SourcePosition, Statement, Storage, Variable};
 
@@ -32,7 +34,7 @@ pub(super) struct Decoder<'m, 'a> {
     pub guard: Option<Guard>,
     /// What its operands must be.
     pub class: Option<Class>,
-    origin: Origin,
+    pub origin: Origin,
     /// Where each label is, by its number.
     labels: Vec<Pc>,
     registers: FxHashMap<(u32, u32), Slot>,
@@ -75,8 +77,12 @@ impl<'m, 'a> Decoder<'m, 'a> {
         let signature = if function.is_kernel {
             Some(decoder.signature(function)?)
         } else {
-            decoder.body.frame.results = decoder.formals(&function.results)?;
-            decoder.body.frame.parameters = decoder.formals(&function.parameters)?;
+            let addressed = Addressed::in_scope(statements);
+            let mut declare = |formals: &[Variable<'a>]| -> Result<_> {
+                formals.iter().map(|at| decoder.declare_parameter(at, &addressed, true)).collect()
+            };
+            let formals = (declare(&function.results)?, declare(&function.parameters)?);
+            (decoder.body.frame.results, decoder.body.frame.parameters) = formals;
             None
         };
         decoder.block(statements)?;
@@ -118,24 +124,11 @@ impl<'m, 'a> Decoder<'m, 'a> {
         Ok(Signature { name: name.to_owned(), parameters, max_block, required_block })
     }
 
-    fn formals(&mut self, variables: &[Variable<'a>]) -> Result<Vec<Binding>> {
-        let bind = |variable: &Variable<'a>| {
-            if variable.storage == Storage::Register {
-                let name = self.declare_register(variable)?;
-                let slot = self.slot_of(name);
-                let bytes = name.bits.next_multiple_of(32) / 8 * name.vector;
-                return Ok(Binding::Register { slot, bytes });
-            }
-            let Extent { offset, bytes } = self.declare_in_frame(variable, true)?;
-            Ok(Binding::Frame { offset, bytes })
-        };
-        variables.iter().map(bind).collect()
-    }
-
     fn block(&mut self, statements: &'a [Statement<'a>]) -> Result<()> {
         self.module.names.open();
         let frame_top = self.frame_top;
         let mut label = self.labels.len();
+        let addressed = LazyCell::new(|| Addressed::in_scope(statements));
         self.declare_labels(statements)?;
         for statement in statements {
             match statement {
@@ -143,6 +136,9 @@ impl<'m, 'a> Decoder<'m, 'a> {
                 Statement::Label { .. } => {
                     self.labels[label] = self.body.code.len() as Pc;
                     label += 1;
+                }
+                Statement::Declaration(variable) if variable.storage == Storage::Parameter => {
+                    self.declare_parameter(variable, &addressed, false)?;
                 }
                 Statement::Declaration(variable) => self.declare(variable)?,
                 Statement::Block(inner) => self.block(inner)?,
@@ -220,7 +216,6 @@ impl<'m, 'a> Decoder<'m, 'a> {
         match variable.storage {
             Storage::Register => self.declare_register(variable).map(drop),
             Storage::Local => self.declare_in_frame(variable, true).map(drop),
-            Storage::Parameter => self.declare_in_frame(variable, false).map(drop),
             _ => {
                 let index = self.module.declare_variable(variable)?;
                 self.module.initialize(index, variable)
@@ -228,7 +223,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
         }
     }
 
-    fn declare_register(&mut self, variable: &Variable<'a>) -> Result<RegisterName> {
+    pub(super) fn declare_register(&mut self, variable: &Variable<'a>) -> Result<RegisterName> {
         let (bits, vector) = (variable.element.bits(), variable.vector);
         let name = RegisterName {
             key: (self.declarations.len() as u32, 0),
@@ -243,7 +238,11 @@ impl<'m, 'a> Decoder<'m, 'a> {
         Ok(name)
     }
 
-    fn declare_in_frame(&mut self, variable: &Variable<'a>, addressable: bool) -> Result<Extent> {
+    pub(super) fn declare_in_frame(
+        &mut self,
+        variable: &Variable<'a>,
+        addressable: bool,
+    ) -> Result<Extent> {
         let alignment = variable.alignment.max(16);
         let offset = (self.frame_top + LOCAL_GAP).next_multiple_of(alignment);
         let end = u64::from(offset) + variable.bytes;

@@ -124,6 +124,10 @@ impl Decoder<'_, '_> {
         if let Some(offset) = self.argument_offset(space, address, bytes).filter(|_| bits <= 64) {
             return self.load_arguments(&parts, offset, element);
         }
+        if let Some(parameter) = self.parameter_at(address, element)? {
+            self.copy(parts[0].slot, parameter.slot, columns(bits));
+            return self.extend(parts[0], bits, signed);
+        }
         let access = Access { ordering, ..self.access(space, address, bytes)? };
         let words = self.landing(&parts, bits);
         self.emit(Op::Load { access, words: word_array(&words) });
@@ -138,6 +142,12 @@ impl Decoder<'_, '_> {
         let operands = take_cache_hints(mnemonic, operands);
         let Form { space, ordering, element, count } = Form::take(mnemonic)?;
         let [address, from] = exactly(operands)?;
+        if let Some(parameter) = self.parameter_at(address, element)? {
+            let value = self.counted_values(from, 1)?[0];
+            let from = self.read(value, element.bits(), Fit::Loose)?;
+            self.copy(parameter.slot, from, columns(element.bits()));
+            return Ok(());
+        }
         let access =
             Access { ordering, ..self.access(space, address, access_bytes(element, count)?)? };
         if matches!(access.space, Some(Space::Constant | Space::Parameter)) {

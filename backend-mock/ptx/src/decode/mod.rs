@@ -6,12 +6,14 @@ mod class;
 mod compute;
 mod control;
 mod function;
+mod inline;
 mod instruction;
 mod matrix;
 mod memory;
 mod moves;
 mod names;
 mod operand;
+mod parameters;
 mod special;
 mod synchronization;
 
@@ -95,6 +97,7 @@ pub(crate) fn decode(module: &syntax::Module<'_>) -> Result<Program> {
         let decoded = &mut scope.program.functions[index];
         (decoded.body, decoded.signature) = (Some(body), signature);
     }
+    inline::inline_wrappers(&mut scope.program, &scope.operations);
     Ok(scope.program)
 }
 

@@ -5,12 +5,15 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::class::Class;
+use super::operand::Register;
 use crate::program::{Item, Pc};
 
 #[derive(Clone, Debug)]
 pub(super) enum Symbol {
     Register(RegisterName),
-    /// A `.local` variable, or a parameter of a call.
+    /// A parameter of a call that is kept in a register.
+    Parameter(Register),
+    /// A `.local` variable, or any other parameter of a call.
     Frame(Extent),
     /// A parameter of a kernel.
     Argument(Extent),

@@ -1,16 +1,13 @@
 //! What all memory instructions share: finding the space, admitting the access, and moving words.
 
-use std::ops::Range;
-
 use super::Flow;
 use super::turn::Turn;
-use super::warp::Activation;
-use crate::check::bounds::{Mutability, Request, distance};
+use crate::check::bounds::{Mutability, Request};
 use crate::check::races::{Effect, Observation};
 use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::memory::Span;
-use crate::program::{Access, FRAME, STACK, window};
-use crate::report::{FindingKind, Incident, Place, Space};
+use crate::program::{Access, STACK, window};
+use crate::report::{FindingKind, Incident, Space};
 
 /// The most local memory that a thread can have.
 pub(super) const STACK_LIMIT: u32 = 512 << 10;
@@ -135,7 +132,7 @@ impl Turn<'_, '_, '_> {
                 range.end <= STACK_LIMIT.into()
                     && !matches!(effect, Effect::Modify { .. })
                     && (access.in_bounds
-                        || self.lanes_inside_locals(span, checked).includes(span.lanes))
+                        || self.lanes_inside_locals(access.site, span).includes(span.lanes))
             }
             space => {
                 let request =
@@ -190,60 +187,6 @@ impl Turn<'_, '_, '_> {
             Space::Parameter if request.writes => FindingKind::ReadOnlyWrite,
             Space::Local | Space::Parameter => FindingKind::OutOfBounds,
             _ => self.context.bounds.diagnose(request),
-        }
-    }
-
-    /// The running function's activation and its callers', innermost first.
-    fn activations(&self) -> impl Iterator<Item = Activation> {
-        [self.path.activation]
-            .into_iter()
-            .chain(self.path.callers.iter().rev().map(|&(_, caller)| caller))
-    }
-
-    /// The lanes of `span` that stay inside a local variable or, if not `checked`, inside the stack.
-    #[inline(never)]
-    fn lanes_inside_locals(&self, span: &Span, checked: bool) -> LaneMask {
-        widest!({
-            let between = |start: &Column, from: u32, end: &Column, to: u32| {
-                LaneMask::from_fn(|lane| {
-                    let offset = span.offsets.0[lane];
-                    (offset >= start.0[lane].wrapping_add(from))
-                        & (offset.wrapping_add(span.bytes) <= end.0[lane].wrapping_add(to))
-                })
-            };
-            if !checked {
-                return between(&Column::ZERO, 0, self.read(STACK), 1024);
-            }
-            let mut inside = LaneMask::NONE;
-            for Activation { routine, base } in self.activations() {
-                let (layout, registers) =
-                    (&self.context.kernel.routines[routine].frame, &self.warp.registers.columns);
-                let (frame, stack) =
-                    (&registers[base + FRAME.index()], &registers[base + STACK.index()]);
-                for variable in &layout.variables {
-                    inside |= between(frame, variable.range.start, frame, variable.range.end);
-                    if inside.includes(span.lanes) {
-                        return inside;
-                    }
-                }
-                inside |= between(frame, layout.bytes, stack, 0);
-            }
-            inside
-        })
-    }
-
-    /// Names a lane's local variable that is nearest to `address`.
-    pub(super) fn local_place(&self, address: u64, lane: usize) -> Place {
-        let variables = self.activations().flat_map(|Activation { routine, base }| {
-            let frame = u64::from(self.warp.registers.columns[base + FRAME.index()].0[lane]);
-            self.context.kernel.routines[routine].frame.variables.iter().map(move |variable| {
-                let Range { start, end } = variable.range;
-                (&variable.name, frame + u64::from(start)..frame + u64::from(end))
-            })
-        });
-        match variables.min_by_key(|(_, range)| distance(range, address)) {
-            Some((name, range)) => Place::new(Space::Local, address, name, &range),
-            None => Place::unnamed(Space::Local, address),
         }
     }
 
@@ -309,7 +252,7 @@ impl Turn<'_, '_, '_> {
                 span.lanes,
                 self.path.outermost_pc(),
                 merged,
-                span.space == Space::Shared,
+                span.space == Space::Shared && effect != Effect::Read,
             );
         }
         if self.block.races.is_none() || admitted.mutability == Mutability::Fixed {

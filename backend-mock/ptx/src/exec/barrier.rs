@@ -217,11 +217,15 @@ impl Block {
         let previous = self.barriers.latest.replace(meeting);
         for number in 0..self.warps.len() {
             let exited = std::mem::take(&mut self.warps[number].exited);
+            let bystanders = self.warps[number].trail.bystanders();
+            self.warps[number].trail.meet();
             if exited.is_empty() {
                 continue;
             }
             let (trail, listing) = (&self.warps[number].trail, machine.context.listing());
-            let bystanders = if previous.is_some() { LaneMask::NONE } else { trail.bystanders() };
+            // Threads that have been round a loop of barriers with the others are part of it.
+            let has_begun = previous.is_some() && machine.divergence.repeats(listing, meeting);
+            let bystanders = if has_begun { LaneMask::NONE } else { bystanders };
             let from = previous.map_or(0, |pc| pc + 1);
             let (action, lane, pc, detail) = if let Some((lane, pc)) =
                 machine.divergence.bypass(listing, trail, exited, bystanders, meeting)

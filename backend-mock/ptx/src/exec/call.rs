@@ -111,9 +111,12 @@ impl Turn<'_, '_, '_> {
             match to {
                 (Activation { base, .. }, Binding::Register { slot, .. }) => {
                     let loaded = &scratch.loaded;
-                    let taint = loaded
-                        .tainted
-                        .then(|| Taint { bits: loaded.undefined[0], ..Default::default() });
+                    let taint = loaded.tainted.then(|| {
+                        let taints = &self.warp.registers.taints;
+                        let own =
+                            from.1.register().and_then(|at| taints.get(from.0.base, at.plus(word)));
+                        Taint { bits: loaded.undefined[0], ..own.cloned().unwrap_or_default() }
+                    });
                     self.warp.registers.write(
                         base,
                         slot.plus(word),

@@ -125,8 +125,10 @@ impl<'m> Turn<'_, 'm, '_> {
     fn check_absent_lanes(&mut self, named: LaneMask, path: Path) -> Flow {
         let (listing, absent) = (self.context.listing(), named & self.warp.exited);
         let (trail, meeting) = (&self.warp.trail, path.outermost_pc());
+        // The GPU minds neither, and without lines nothing tells a merged store from a later one.
+        let bystanders = if listing.has_line(meeting) { LaneMask::NONE } else { LaneMask::ALL };
         let Some((lane, pc)) =
-            self.machine.divergence.bypass(listing, trail, absent, LaneMask::NONE, meeting)
+            self.machine.divergence.bypass(listing, trail, absent, bystanders, meeting)
         else {
             return Ok(());
         };

@@ -125,7 +125,7 @@ impl Turn<'_, '_, '_> {
                 "parameters",
                 &(0..self.context.launch.arguments.len() as u64),
             ),
-            Space::Local => self.local_place(address, lane),
+            Space::Local => self.local_place(site, address, lane),
         }
     }
 }

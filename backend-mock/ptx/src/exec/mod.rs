@@ -17,6 +17,7 @@ mod copies;
 mod findings;
 mod format;
 mod heap;
+mod locals;
 mod machine;
 mod matrix;
 mod mbarrier;

@@ -26,12 +26,17 @@ impl Linked {
                     (routine, is_only) = (self.routines.len(), true);
                     self.append(program, function, body.clone());
                 }
+                self.provenance.connect(pc as Pc, routine);
                 self.routines[routine].only_call = is_only.then_some(pc as Pc);
                 if let Op::Call(call) = &mut self.code[pc].op {
                     call.callee = Callee::Routine(routine);
                 }
             }
             pc += 1;
+        }
+        let is_indirect = |Instruction { op, .. }: &Instruction| matches!(op, Op::Call(call) if matches!(call.callee, Callee::Indirect(_)));
+        if self.code.iter().any(is_indirect) {
+            (1..self.originals).for_each(|routine| self.provenance.expose(routine));
         }
     }
 

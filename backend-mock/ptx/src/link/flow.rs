@@ -1,5 +1,6 @@
 //! Follows values through a function's registers, without regard to the order of its instructions.
 
+use super::numbering::repetitions;
 use crate::lanes::Slot;
 use crate::program::{Access, Body, Constant, Instruction, Op, Role, Use};
 
@@ -21,7 +22,7 @@ enum Base {
 pub(super) struct Flow {
     /// For each column, the columns that its value is computed from, and whether by a mere copy.
     inputs: Vec<Vec<(usize, bool)>>,
-    /// For each column, the first of those that it is copied to or from, however indirectly.
+    /// For each column, the first of those that it repeats or is copied to or from, however indirectly.
     originals: Vec<usize>,
     /// For each of those, the last instruction that gives any of its copies a new value.
     renewed_at: Vec<usize>,
@@ -52,6 +53,9 @@ impl Flow {
                     columns.for_each(|column| inputs[column].extend(&read));
                 }
             });
+        }
+        for (first, repetition) in repetitions(body) {
+            unite(&mut originals, first, repetition);
         }
         for column in 0..columns {
             let original = originals[originals[column]];

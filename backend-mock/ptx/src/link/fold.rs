@@ -1,4 +1,4 @@
-//! Removes the copies that only give a constant another name.
+//! Removes the copies that only give a constant another name, and those that nothing reads.
 //!
 //! Compilers load every argument, and convert every pointer, into a register of its own. In a short
 //! kernel that is a third of the instructions.
@@ -53,6 +53,33 @@ pub(super) fn propagate_constants(body: &mut Body) {
     for instruction in &mut body.code {
         instruction.visit_slots(|slot, _, _| *slot = resolve(&known, *slot).unwrap_or(*slot));
     }
+}
+
+/// Unoptimized code copies the result of every atomic about, whether or not it is used.
+pub(super) fn drop_unused_copies(body: &mut Body) {
+    let mut reads = vec![0; body.owners.len()];
+    reads[..IMPLICIT_COLUMNS].fill(1);
+    let count = |reads: &mut [i32], slot: Slot, columns: usize, role, change: i32| {
+        if role == Use::Read && !slot.is_constant() {
+            reads[slot.index()..][..columns].iter_mut().for_each(|count| *count += change);
+        }
+    };
+    let mut add = |slot: &mut Slot, columns, role| count(&mut reads, *slot, columns, role, 1);
+    visit_bindings(&mut body.frame.results, Use::Read, &mut add);
+    body.code.iter_mut().for_each(|instruction| instruction.visit_slots(&mut add));
+
+    let mut dropped = vec![false; body.code.len()];
+    for (instruction, dropped) in body.code.iter_mut().zip(&mut dropped).rev() {
+        if let Op::Compute { operation, operands, role: Role::Copy } = &instruction.op
+            && let own = &reads[operands.results[0].index()..][..operation.results[0].columns()]
+            && own.iter().all(|&count| count == 0)
+        {
+            *dropped = true;
+            instruction
+                .visit_slots(|slot, columns, role| count(&mut reads, *slot, columns, role, -1));
+        }
+    }
+    remove(&mut body.code, &dropped);
 }
 
 /// Removes the instructions marked in `dropped`. A branch to one goes to the next that is kept.

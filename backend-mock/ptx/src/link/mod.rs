@@ -5,6 +5,7 @@ mod contract;
 mod flow;
 mod fold;
 mod layout;
+mod numbering;
 mod provenance;
 mod purpose;
 mod registers;
@@ -90,6 +91,7 @@ impl Linked {
         }
         linked.originals = functions.len();
         linked.resolve_calls(program, &functions);
+        linked.provenance.finish();
         if linked
             .constants
             .iter()
@@ -107,6 +109,7 @@ impl Linked {
         layout::put_in_order(&mut body.code);
         fold::propagate_constants(&mut body);
         contract::fuse_products(&mut body);
+        fold::drop_unused_copies(&mut body);
         let (entry, constants) = (self.code.len() as Pc, self.constants.len());
         self.add_sites(&mut body, entry);
         let columns = registers::allocate(&mut body);
@@ -151,7 +154,7 @@ impl Linked {
                     strong && listens && matches!(access.space, None | Some(Space::Global));
             });
         }
-        self.provenance.add(body);
+        self.provenance.add(body, entry);
     }
 }
 

@@ -22,8 +22,8 @@ pub(crate) struct Purpose {
     pub seeds_swap: bool,
     /// An access whose result a shuffle, a vote or a branch can need, and so wait for.
     pub awaited: bool,
-    /// A store of a value that is assigned in several places, as when a compiler has merged the
-    /// last stores of several paths.
+    /// A store of a value that is assigned in several places, or one straight after such a store,
+    /// as when a compiler has merged the last stores of several paths.
     pub merged: bool,
 }
 
@@ -68,6 +68,13 @@ pub(super) fn purposes(body: &mut Body) -> Vec<Purpose> {
         Purpose { part: Part::Data, signals, seeds_swap: any(&expected), awaited, merged }
     };
     let mut purposes: Vec<_> = body.code.iter().map(purpose).collect();
+    let mut follows_merged = false;
+    for (Instruction { op, .. }, purpose) in body.code.iter().zip(&mut purposes) {
+        let is_store = matches!(op, Op::Store { .. });
+        follows_merged &= is_store || matches!(op, Op::Compute { .. } | Op::Special { .. });
+        follows_merged |= purpose.merged;
+        purpose.merged = is_store && follows_merged;
+    }
     let function = Function { body, flow: &flow, loops: &loops };
     function.find_flags(&uses, &mut purposes);
     function.find_updates(&mut purposes);
@@ -124,7 +131,7 @@ impl Uses {
     fn of(body: &mut Body, loops: &[Range<usize>]) -> Self {
         let mut uses = Self { is_read: vec![false; body.owners.len()], ..Self::default() };
         visit_bindings(&mut body.frame.results, Use::Read, &mut |slot, columns, _| {
-            uses.conditions.extend((0..columns).map(|column| slot.plus(column)));
+            uses.hand_over(*slot, columns);
             uses.is_read[slot.index()] = true;
         });
         uses.may_fence = !body.frame.results.is_empty();
@@ -139,6 +146,13 @@ impl Uses {
         uses
     }
 
+    /// Another function may do anything with an argument or a result.
+    fn hand_over(&mut self, slot: Slot, columns: usize) {
+        for uses in [&mut self.conditions, &mut self.expected, &mut self.exchanged] {
+            uses.extend((0..columns).map(|column| slot.plus(column)));
+        }
+    }
+
     fn add(&mut self, Instruction { guard, op, .. }: &mut Instruction, around: &Range<usize>) {
         let (conditions, passed_on) = (self.conditions.len(), self.passed_on.len());
         self.conditions.extend(guard.map(|guard| guard.predicate));
@@ -149,7 +163,7 @@ impl Uses {
                 let words = &words[..access.words()];
                 self.passed_on.extend(words);
                 self.exchanged.extend(words.iter().filter(|_| access.space != Some(Space::Shared)));
-                // Unoptimized code passes even a compare-and-swap its operands in a frame.
+                // Unoptimized code keeps some of a compare-and-swap's operands in its frame.
                 self.expected.extend((access.space == Some(Space::Local)).then_some(words[0]));
                 may_end_loop = access.ordering.strength != Strength::Volatile;
             }
@@ -157,7 +171,8 @@ impl Uses {
                 self.conditions.push(atomic.operands[0][0]);
                 self.expected.push(atomic.operands[0][0]);
             }
-            Op::BranchIndexed { .. } | Op::Barrier(_) | Op::Call(_) => {
+            Op::Call(_) => op.visit_values(&mut |slot, columns, _| self.hand_over(*slot, columns)),
+            Op::BranchIndexed { .. } | Op::Barrier(_) => {
                 op.visit_values(&mut |slot, _, _| self.conditions.push(*slot));
             }
             Op::Load { access, .. } => self.exchanged.push(access.base),

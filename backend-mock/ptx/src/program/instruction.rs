@@ -96,7 +96,7 @@ pub(crate) enum Role {
 }
 
 /// A special register that differs between threads, or with time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Special {
     Thread(usize),
     Block(usize),
@@ -228,6 +228,10 @@ impl Binding {
     pub(crate) fn words(self) -> usize {
         let (Self::Register { bytes, .. } | Self::Frame { bytes, .. }) = self;
         bytes.div_ceil(4) as usize
+    }
+
+    pub(crate) fn register(self) -> Option<Slot> {
+        if let Self::Register { slot, .. } = self { Some(slot) } else { None }
     }
 }
 

@@ -49,6 +49,16 @@ impl LineTable {
         self.entries.len() as u32 - 1
     }
 
+    /// The origin of a copy of the code at `origin` that takes the place of the call at `call`.
+    pub(crate) fn inline(&mut self, origin: Origin, call: Origin) -> Origin {
+        let entries: Vec<_> = self.inlining(origin).take(DEEPEST_INLINING).collect();
+        let source = entries.into_iter().rfold(call.source, |inlined_at, entry| {
+            self.entries.push(Entry { inlined_at, ..entry });
+            Some(self.entries.len() as u32 - 1)
+        });
+        Origin { source, ..origin }
+    }
+
     pub(crate) fn is_merged(&self, origin: Origin) -> bool {
         self.inlining(origin).next().is_some_and(|entry| entry.is_merged)
     }

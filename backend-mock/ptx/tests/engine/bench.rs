@@ -27,6 +27,11 @@ kernels!(LOCKSTEP "lockstep" RACE_FREE "race_free" RACES "races");
 kernels!(LANGUAGE "language" MEMORY "memory" SYNCHRONIZATION "synchronization");
 
 impl Kernels {
+    pub(crate) fn without_lines(self) -> String {
+        let lines = self.ptx.lines().filter(|line| !line.trim_start().starts_with(".loc\t"));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
     /// The number of the line of `kernel` that is marked as the one to report.
     pub(crate) fn marked_line(self, kernel: &str) -> u32 {
         let start = format!("KERNEL({kernel})");

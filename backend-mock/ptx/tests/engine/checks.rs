@@ -156,6 +156,8 @@ finds!(the_memory_checks_find in MEMORY {
     a_write_from_one_shared_array_into_the_next(1, 32) => OutOfBounds,
     a_write_past_dynamic_shared_memory(1, 32) => OutOfBounds,
     a_write_past_a_local_array(1, 9) => OutOfBounds,
+    a_write_from_one_local_array_into_the_next(1, 9) => OutOfBounds,
+    a_write_into_the_next_view_through_what_a_call_returns(1, 32) => OutOfBounds,
     a_read_past_a_constant_array(1, 5) => OutOfBounds,
     a_write_past_the_end_inside_a_header(1, 1) => OutOfBounds,
     a_write_through_a_read_only_argument(1, 32) => ReadOnlyWrite,
@@ -173,6 +175,7 @@ accepts!(the_memory_checks_accept in MEMORY {
     attention_over_a_part_filled_cache(1, 32) => zeros[1] == 19,
     unwritten_bytes_masked_permuted_and_shifted_away(1, 32) => zeros[9] == 18,
     a_pointer_chosen_between_two_views(1, 32) => out[1] == 4094,
+    a_pointer_chosen_between_two_local_arrays(1, 32) => out[1] == 5,
     unwritten_memory_that_is_only_copied(1, 32) => zeros[7] == 7,
 });
 
@@ -182,7 +185,6 @@ finds!(the_synchronization_checks_find in SYNCHRONIZATION {
     a_barrier_in_a_loop_that_some_threads_leave_sooner(1, 64) => BarrierDivergence,
     a_barrier_in_a_final_loop_that_some_threads_leave_sooner(1, 64) => BarrierDivergence,
     a_barrier_in_a_branch_before_a_store_of_either_value(1, 64) => BarrierDivergence,
-    a_barrier_in_a_final_branch(1, 64) => BarrierDivergence,
     a_barrier_inside_the_test_of_a_tree_reduction(1, 64) => BarrierDivergence,
     a_barrier_after_a_break_that_some_threads_take(1, 64) => BarrierDivergence,
     a_named_barrier_that_counts_too_many(1, 64) => Deadlock,
@@ -206,6 +208,11 @@ accepts!(the_synchronization_checks_accept in SYNCHRONIZATION {
     threads_that_return_before_a_barrier_in_a_uniform_branch(1, 64) => out[39] == 1,
     a_named_barrier_for_one_warp_that_the_other_goes_round(1, 64) => out[33] == 33,
     lanes_that_return_before_a_full_mask_vote(1, 32) => out[0] == 0xaaaaa,
+    a_barrier_in_the_else_of_a_return(1, 64) => out[39] == 1,
+    a_barrier_in_the_else_of_a_store_and_a_return(1, 64) => out[0] == 39,
+    threads_that_store_twice_and_return_before_a_barrier(1, 64) => zeros[63] == 7,
+    lanes_that_store_and_return_before_a_full_mask_vote(1, 32) => out[0] == 0xaaaaa,
+    lanes_that_store_and_return_before_a_full_mask_shuffle(1, 32) => out[18] == 19,
     a_shuffle_whose_stray_results_are_discarded(1, 32) => zeros[1] == 19 * 20 / 2,
     one_shuffle_from_both_arms_of_a_branch(1, 32) => out[5] == -4,
     barriers_that_reduce(1, 70) => out[0] == 2401,
@@ -246,11 +253,18 @@ finds!(in_a_debug_build_the_checks_find in DEBUG {
     a_branch_on_what_one_of_several_calls_read(1, 32) => UnwrittenUse,
     a_result_shuffled_from_outside_the_mask(1, 32) => WarpMask,
     a_barrier_in_a_final_branch(1, 64) => BarrierDivergence,
+    an_atomic_past_the_end_of_a_view(1, 1) => OutOfBounds,
+    a_called_function_that_overruns_a_local_array(1, 9) => OutOfBounds,
+    a_plain_read_of_what_others_still_add_to(2, 1) => Race,
 });
 
 accepts!(in_a_debug_build_the_checks_accept in DEBUG {
     threads_that_return_before_a_barrier(1, 64) => out[39] == 1,
     threads_that_store_and_return_before_a_barrier(1, 64) => out[40] == 2,
+    a_plain_load_that_spares_an_atomic(2, 64) => zeros[3] == 127,
+    a_plain_load_that_seeds_a_swap_loop(2, 64) => zeros[0] == 128,
+    a_barrier_in_the_else_of_a_return(1, 64) => out[39] == 1,
+    a_conversion_of_unwritten_memory_that_is_dropped(1, 32) => zeros[3] == 7,
     a_sine_of_unwritten_memory_that_is_dropped(1, 32) => zeros[3] == 7,
 });
 
@@ -265,8 +279,7 @@ fn a_block_of_the_heap_outlives_its_launch_and_takes_no_host_memory_once_freed()
 
 #[test]
 fn without_line_information_a_branch_is_reported_if_something_undefined_reaches_global_memory() {
-    let lines = CHOICES.ptx.lines().filter(|line| !line.trim_start().starts_with(".loc\t"));
-    let ptx = lines.collect::<Vec<_>>().join("\n");
+    let ptx = CHOICES.without_lines();
     for kernel in ["an_if_that_chooses_a_result", "a_loop_whose_length_is_unwritten"] {
         let finding = &Bench::new(&ptx).launch(kernel, 1, 32).findings[0];
         assert_eq!(
@@ -277,5 +290,34 @@ fn without_line_information_a_branch_is_reported_if_something_undefined_reaches_
     }
     for kernel in ["logarithms_and_powers_that_are_dropped", "sines_that_are_dropped"] {
         Bench::new(&ptx).run(kernel, 1, 32);
+    }
+}
+
+#[test]
+fn without_line_information_a_store_before_a_return_is_not_taken_for_a_later_one() {
+    let ptx = SYNCHRONIZATION.without_lines();
+    for kernel in [
+        "lanes_that_store_and_return_before_a_full_mask_vote",
+        "lanes_that_store_and_return_before_a_full_mask_shuffle",
+        "threads_that_store_twice_and_return_before_a_barrier",
+        "threads_that_store_and_return_between_barriers",
+    ] {
+        let mut bench = Bench::new(&ptx);
+        bench.run(kernel, 1, 64);
+        assert_eq!(bench.read(bench.out + 4 * 63, 1), [-1], "{kernel}");
+    }
+}
+
+#[test]
+fn without_line_information_threads_that_skip_a_barrier_are_still_found() {
+    let ptx = SYNCHRONIZATION.without_lines();
+    for kernel in [
+        "a_barrier_that_some_threads_skip",
+        "a_barrier_in_a_loop_that_some_threads_leave_sooner",
+        "a_barrier_inside_the_test_of_a_tree_reduction",
+    ] {
+        let findings = Bench::new(&ptx).launch(kernel, 1, 64).findings;
+        let kinds: Vec<_> = findings.iter().map(|finding| finding.kind).collect();
+        assert_eq!(kinds, [FindingKind::BarrierDivergence], "{kernel}");
     }
 }

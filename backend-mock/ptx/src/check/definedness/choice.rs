@@ -91,8 +91,10 @@ impl Code<'_> {
         written.sort_unstable_by_key(|slot| slot.index());
         written.dedup();
         let is_doubtful = !(is_library || is_in_toolkit);
-        (!written.is_empty() && !written.contains(&STACK) && !written.contains(&FRAME))
-            .then_some(Choice { join, written, is_doubtful })
+        ((is_library || !written.is_empty())
+            && !written.contains(&STACK)
+            && !written.contains(&FRAME))
+        .then_some(Choice { join, written, is_doubtful })
     }
 
     /// The first instruction that every path from `branch` reaches, and those on the way.

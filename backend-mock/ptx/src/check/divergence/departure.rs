@@ -1,9 +1,11 @@
 //! Whether threads that exited without a trace, instead of coming to a barrier, can have returned.
+//!
+//! Optimized code is the same for `if (a) return; b();` and for a final `if (!a) b();`, so there the
+//! threads are taken to have returned unless they left a loop by its own test.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Listing;
-use super::listing::is_under;
 use crate::lanes::Shape;
 use crate::program::{Instruction, Op, Pc};
 
@@ -25,10 +27,7 @@ impl Listing<'_> {
         let is_no_return = |&(branch, next): &(Pc, Pc)| {
             self.rejoins(next, barrier)
                 || headers.contains(&self.statement(branch)) && self.tests_only_its_own(branch)
-                || match self.is_unoptimized() {
-                    true => !self.passes_a_return(branch, next, barrier),
-                    false => !repeats && self.encloses(branch, next, barrier),
-                }
+                || self.is_unoptimized() && !self.passes_a_return(branch, next, barrier)
         };
         let &(branch, _) = ways.iter().min()?;
         let binds_warps = !repeats && ways.iter().all(|&(_, next)| self.rejoins(next, barrier));
@@ -92,23 +91,11 @@ impl Listing<'_> {
             let (Instruction { guard, op, .. }, before) = (self.at(pc), self.at(pc.max(1) - 1));
             let stands_alone = match before.op {
                 Op::Branch(_) => before.guard.is_none(),
-                _ => self.lines.statement(before.origin) != self.statement(pc),
+                _ => !self.lines.statement(before.origin).starts_with(&self.statement(pc)),
             };
             guard.is_none() && matches!(op, Op::Branch(_)) && stands_alone
         };
         self.statement(branch) >= self.statement(barrier)
             || self.onward(next).into_iter().any(is_return)
-    }
-
-    /// Optimized code is the same for `if (a) return; b();` and for a final `if (!a) { b(); }`. Only in
-    /// the second is all that the step from `branch` to `next` skips indented under the `if`.
-    fn encloses(&self, branch: Pc, next: Pc, barrier: Pc) -> bool {
-        let own = self.statement(branch);
-        let is_enclosed = |&pc: &Pc| {
-            let statement = self.statement(pc);
-            statement <= own || is_under(&statement, &own)
-        };
-        is_under(&self.statement(barrier), &own)
-            && self.onward(branch).difference(&self.onward(next)).all(is_enclosed)
     }
 }

@@ -22,6 +22,10 @@ impl Listing<'_> {
         self.lines.statement(self.at(pc).origin)
     }
 
+    pub(crate) fn has_line(&self, pc: Pc) -> bool {
+        self.at(pc).origin.source.is_some()
+    }
+
     /// What can run from `from` on, without going past an instruction that `stops`.
     pub(super) fn reach(&self, from: Pc, stops: impl Fn(&Op) -> bool) -> FxHashSet<Pc> {
         let (mut seen, mut pending) = (FxHashSet::default(), vec![from]);
@@ -39,8 +43,7 @@ impl Listing<'_> {
 
     /// Whether the instruction is in a loop, which may have been unrolled.
     pub(super) fn repeats(&self, pc: Pc) -> bool {
-        self.at(pc).origin.source.is_some() && self.copies(pc).nth(1).is_some()
-            || self.onward(pc + 1).contains(&pc)
+        self.has_line(pc) && self.copies(pc).nth(1).is_some() || self.onward(pc + 1).contains(&pc)
     }
 
     /// The instructions of the same kind and statement as that at `pc`.
@@ -74,11 +77,4 @@ impl Listing<'_> {
             |(next, at): (Pc, &Instruction)| at.guard.is_none() && at.op.targets() == [next];
         self.lines.is_debug_build && (1..).zip(self.code).any(is_idle)
     }
-}
-
-/// Whether `inner` stands on a later line of the same function as `outer`, and is indented further.
-pub(super) fn is_under(inner: &Statement, outer: &Statement) -> bool {
-    let Some((own, calls)) = outer.split_last() else { return false };
-    let below = inner.strip_prefix(calls).and_then(<[_]>::first);
-    below.is_some_and(|at| at.line > own.line && at.column > own.column)
 }

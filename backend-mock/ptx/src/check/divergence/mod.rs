@@ -24,19 +24,24 @@ pub(crate) struct Trail {
     places: Column,
     /// The lanes for which that was a store that the compiler may have merged from several paths.
     merged: LaneMask,
-    /// The lanes that have used shared memory, and so are not bystanders.
+    /// The lanes that have written shared memory since the block last met, and so are not bystanders.
     sharing: LaneMask,
 }
 
 impl Trail {
     #[inline(always)]
-    pub(crate) fn mark(&mut self, lanes: LaneMask, pc: Pc, merged: bool, shared: bool) {
-        self.sharing |= if shared { lanes } else { LaneMask::NONE };
+    pub(crate) fn mark(&mut self, lanes: LaneMask, pc: Pc, merged: bool, shares: bool) {
+        self.sharing |= if shares { lanes } else { LaneMask::NONE };
         self.places.blend(&Column::splat(pc), lanes);
         self.merged = if merged { self.merged | lanes } else { self.merged - lanes };
     }
 
-    /// The lanes that have not used shared memory.
+    /// Notes that the whole block has met.
+    pub(crate) fn meet(&mut self) {
+        self.sharing = LaneMask::NONE;
+    }
+
+    /// The lanes that have written nothing that a barrier would pass on in shared memory.
     pub(crate) fn bystanders(&self) -> LaneMask {
         LaneMask::ALL - self.sharing
     }
@@ -47,6 +52,7 @@ impl Trail {
 pub(crate) struct Divergence {
     positions: FxHashMap<(Pc, Pc), Position>,
     departures: FxHashMap<(Pc, Pc), Option<Departure>>,
+    repetitions: FxHashMap<Pc, bool>,
 }
 
 impl Divergence {
@@ -76,6 +82,11 @@ impl Divergence {
             }
         }
         None
+    }
+
+    /// Whether the instruction at `pc` is in a loop.
+    pub(crate) fn repeats(&mut self, listing: Listing<'_>, pc: Pc) -> bool {
+        *self.repetitions.entry(pc).or_insert_with(|| listing.repeats(pc))
     }
 
     /// A branch by which threads that were at `from` can exit without reaching `barrier`, provided

@@ -8,6 +8,7 @@ use crate::program::Pc;
 /// Where an access lies, seen from a meeting of threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Position {
+    /// It is not after the meeting, or the compiler says that it stands for several statements.
     Elsewhere,
     After,
     /// It comes after the meeting, but may also stand for the last store of an early return.
@@ -23,11 +24,12 @@ impl Listing<'_> {
             return Position::Elsewhere;
         }
         let (met, stored) = (self.statement(meeting), self.statement(access));
-        if met == stored || met.is_empty() || stored.is_empty() {
-            return Position::AfterOrMerged;
-        }
         // A merged store gets no line, or that of either store.
-        if self.lines.is_merged(self.at(access).origin) || stored < met {
+        if self.lines.is_merged(self.at(access).origin) {
+            return Position::Elsewhere;
+        } else if met == stored || met.is_empty() || stored.is_empty() {
+            return Position::AfterOrMerged;
+        } else if stored < met {
             return Position::Merged;
         }
 
@@ -43,9 +45,24 @@ impl Listing<'_> {
         let join = targets.copied().filter(|&target| target <= access).max().unwrap_or(0);
         let began_earlier = (meeting + 1..join).any(|pc| self.statement(pc) == stored);
         match is_nested {
+            true if self.may_be_in_else(meeting, access) => Position::AfterOrMerged,
             true if !self.repeats(meeting) || !(may_return || began_earlier) => Position::After,
             false if began_earlier => Position::Merged,
             _ => Position::AfterOrMerged,
         }
+    }
+
+    /// Whether the lines after the test that skips `meeting` have no code, and room for a store, a
+    /// `return` and an `else`.
+    fn may_be_in_else(&self, meeting: Pc, access: Pc) -> bool {
+        const ROOM: u32 = 3;
+        let skips = |&pc: &Pc| {
+            self.at(pc).op.targets().iter().any(|target| (meeting + 1..=access).contains(target))
+        };
+        let line = |pc: Pc| self.statement(pc).first().map_or(0, |at| at.line);
+        (0..meeting).rfind(skips).is_some_and(|test| {
+            let gap = line(test).saturating_add(1)..=line(test).saturating_add(ROOM);
+            line(meeting) > *gap.end() && !(0..=meeting).any(|pc| gap.contains(&line(pc)))
+        })
     }
 }

@@ -1,3 +1,4 @@
+#include "cuda_narrow.hpp"
 #include "debug.cuh"
 #include "kernel.cuh"
 
@@ -28,7 +29,42 @@ KERNEL(a_barrier_in_a_final_branch) {
   }
 }
 
+KERNEL(an_atomic_past_the_end_of_a_view) {
+  atomicAdd(zeros + 4096, 1); // here
+}
+
+KERNEL(a_called_function_that_overruns_a_local_array) {
+  int first[8] = {}, middle[8] = {}, last[8] = {};
+  store_called(middle + in[T], 1); // here
+  out[T] = first[in[2]] + middle[in[2]] + last[in[2]];
+}
+
+KERNEL(a_plain_read_of_what_others_still_add_to) {
+  atomicAdd(zeros, 1);
+  if (zeros[0] > 1) out[I] = 1; // here
+}
+
 // The rest are correct.
+
+KERNEL(a_plain_load_that_spares_an_atomic) {
+  if (zeros[in[T] % 4] < I) atomicMax(&zeros[in[T] % 4], I);
+}
+
+KERNEL(a_plain_load_that_seeds_a_swap_loop) {
+  for (int seen = *zeros, expected = -1; seen != expected;) {
+    expected = seen;
+    seen = atomicCAS(zeros, expected, expected + 1);
+  }
+}
+
+KERNEL(a_barrier_in_the_else_of_a_return) {
+  if (T >= in[40]) {
+    return;
+  } else {
+    out[T] = 1;
+    __syncthreads();
+  }
+}
 
 KERNEL(threads_that_return_before_a_barrier) {
   if (T >= in[40]) return;
@@ -47,4 +83,8 @@ KERNEL(threads_that_store_and_return_before_a_barrier) {
 KERNEL(a_sine_of_unwritten_memory_that_is_dropped) {
   float sine = sinf(((float *)out)[T]);
   zeros[T] = in[7] | __float_as_int(sine) & in[0];
+}
+
+KERNEL(a_conversion_of_unwritten_memory_that_is_dropped) {
+  zeros[T] = in[7] | narrow(((float *)out)[T]) & in[0];
 }

@@ -33,6 +33,19 @@ KERNEL(a_write_past_a_local_array) {
   out[T] = local[in[T] % 8];
 }
 
+KERNEL(a_write_from_one_local_array_into_the_next) {
+  int first[8] = {}, middle[8] = {}, last[8] = {};
+  middle[in[T]] = 1; // here
+  first[in[1]] = last[in[1]] = 2;
+  out[T] = first[in[2]] + middle[in[2]] + last[in[2]];
+}
+
+__device__ __noinline__ int *element(int *array, int index) { return array + index; }
+
+KERNEL(a_write_into_the_next_view_through_what_a_call_returns) {
+  *element(zeros, 4096 + T) = 1; // here
+}
+
 KERNEL(a_read_past_a_constant_array) {
   out[T] = primes[T]; // here
 }
@@ -126,6 +139,13 @@ KERNEL(unwritten_bytes_masked_permuted_and_shifted_away) {
 KERNEL(a_pointer_chosen_between_two_views) {
   const int *from = T % 2 ? in : zeros;
   out[T] = from[4095 - T];
+}
+
+KERNEL(a_pointer_chosen_between_two_local_arrays) {
+  int first[8] = {}, second[8] = {};
+  int *end = (T % 2 ? first : second) + 8;
+  end[-1 - in[T] % 8] = 5;
+  out[T] = first[in[6]] + second[in[7]];
 }
 
 KERNEL(unwritten_memory_that_is_only_copied) {

@@ -45,13 +45,6 @@ KERNEL(a_barrier_in_a_branch_before_a_store_of_either_value) {
   out[T] = value;
 }
 
-KERNEL(a_barrier_in_a_final_branch) {
-  if (T < in[40]) {
-    out[T] = 1;
-    __syncthreads(); // here
-  }
-}
-
 KERNEL(a_barrier_inside_the_test_of_a_tree_reduction) {
   __shared__ int s[64];
   s[T] = in[T];
@@ -197,6 +190,58 @@ KERNEL(a_named_barrier_for_one_warp_that_the_other_goes_round) {
 KERNEL(lanes_that_return_before_a_full_mask_vote) {
   if (T >= in[20]) return;
   out[T] = __ballot_sync(ALL, T % 2);
+}
+
+KERNEL(a_barrier_in_the_else_of_a_return) {
+  if (T >= in[40]) return; else {
+    out[T] = 1;
+    __syncthreads();
+  }
+}
+
+KERNEL(a_barrier_in_the_else_of_a_store_and_a_return) {
+  __shared__ int s[64];
+  if (T >= in[40]) {
+    out[T] = -1;
+    return;
+  } else {
+    s[T] = T;
+    __syncthreads();
+  }
+  out[T] = s[39 - T];
+}
+
+KERNEL(threads_that_store_twice_and_return_before_a_barrier) {
+  __shared__ int s[64];
+  int *first = out + T, *second = zeros + T;
+  if (T >= in[40]) {
+    *first = -1;
+    *second = 7;
+    return;
+  }
+  s[T] = T;
+  __syncthreads();
+  *first = s[39 - T];
+  *second = 7;
+}
+
+KERNEL(lanes_that_store_and_return_before_a_full_mask_vote) {
+  int *result = out + T;
+  if (T >= in[20]) {
+    *result = -1;
+    return;
+  }
+  *result = __ballot_sync(ALL, T % 2);
+}
+
+KERNEL(lanes_that_store_and_return_before_a_full_mask_shuffle) {
+  int *result = out + T, value = in[T];
+  if (T >= in[20]) {
+    *result = -1;
+    return;
+  }
+  value = __shfl_xor_sync(ALL, value, 1);
+  *result = value;
 }
 
 KERNEL(a_shuffle_whose_stray_results_are_discarded) {
