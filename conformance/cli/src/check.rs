@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cpp_demangle::{DemangleOptions, Symbol};
 use twinhal::backend::cubin_kernels;
 use twinhal::{Device, KernelInfo, Platform, Result};
 use twinhal_mock::Simulator;
@@ -48,13 +49,24 @@ impl Check {
         let lines: Vec<_> = if image.starts_with(b"\x7fELF") {
             let mut names = cubin_kernels(&image).map_err(locate)?;
             names.sort_unstable();
-            names.iter().map(|name| Ok(format!("{name}: machine code"))).collect()
+            names.iter().map(|name| Ok(line(name, "machine code"))).collect()
         } else {
             let module = device.load(&image).map_err(locate)?;
-            let line = |name| Ok(format!("{name}: {}", summary(module.untyped(name)?.info())));
-            module.kernel_names()?.iter().map(|name| line(name).map_err(locate)).collect()
+            let bind = |name| Ok(line(name, &summary(module.untyped(name)?.info())));
+            module.kernel_names()?.iter().map(|name| bind(name).map_err(locate)).collect()
         };
         Ok(if lines.is_empty() { vec![Ok("no kernels".to_owned())] } else { lines })
+    }
+}
+
+/// A mangled symbol is followed by its C++ name, in a form that `run --kernel` takes.
+fn line(symbol: &str, summary: &str) -> String {
+    let options = DemangleOptions::new().no_return_type();
+    // Without the prefix, a plain name such as `f` would be read as a mangled type.
+    let parsed = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"));
+    match parsed.and_then(|parsed| parsed.demangle_with_options(&options).ok()) {
+        Some(name) => format!("{symbol}: {summary}; in C++, {name}"),
+        None => format!("{symbol}: {summary}"),
     }
 }
 

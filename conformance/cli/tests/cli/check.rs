@@ -17,6 +17,19 @@ fn it_lists_the_kernels_of_ptx_and_cubins() {
 }
 
 #[test]
+fn a_mangled_symbol_is_followed_by_its_cxx_name() {
+    let shell = Shell::new();
+    shell.write("k.ptx", format!("{HEADER}.entry _ZN2ns5scaleIfEEvv() {{}} .entry f() {{}}"));
+    let listing = shell.twinhal("check k.ptx").succeeds();
+    let expected = [
+        "k.ptx: _ZN2ns5scaleIfEEvv: no parameters; in C++, ns::scale<float>()",
+        "k.ptx: f: no parameters",
+    ];
+    assert_eq!(Vec::from_iter(listing.lines()), expected);
+    shell.twinhal("run k.ptx --kernel ns::scale<float>() --grid 1 --block 1").succeeds();
+}
+
+#[test]
 fn a_bad_instruction_is_reported_as_file_and_line_and_later_files_are_still_checked() {
     let shell = Shell::new();
     shell.write("bad.ptx", format!("{HEADER}.entry k() {{\nfrobnicate;\n}}\n"));
