@@ -94,6 +94,7 @@ entry_points! {
             fn cuFileWrite(
                 file: FileHandle, base: *mut c_void, size: usize, file_offset: i64, base_offset: i64,
             ) -> isize;
+            fn cuFileStreamRegister(stream: CUstream, flags: c_uint) -> Status;
             fn cuFileReadAsync(
                 file: FileHandle, base: *mut c_void, size: *mut usize, file_offset: *mut i64,
                 base_offset: *mut i64, moved: *mut isize, stream: CUstream,

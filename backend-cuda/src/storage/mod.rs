@@ -8,6 +8,7 @@ mod conditions;
 mod cufile;
 mod filesystem;
 mod header;
+mod lane;
 mod queued;
 mod registration;
 mod transfer;
@@ -99,11 +100,11 @@ impl StorageBackend for Storage {
         stream: &dyn StreamBackend,
         transfer: &FileTransfer,
     ) -> Result<TransferOutcome> {
-        let _current = self.context.enter()?;
+        let (cuda, cufile) = (self.context.enter()?, self.cufile()?);
+        // SAFETY: the lane keeps the stream's order, so the conditions are the same.
+        let queue = |lane| unsafe { queued::enqueue(&cuda, cufile, lane, transfer) };
         crate::interop::with_stream(stream, |stream| {
-            // SAFETY: the conditions are the same, and the memory's context is current.
-            let queue = || unsafe { queued::enqueue(self.cufile()?, stream, transfer) };
-            self.turnstile(transfer)?.pass(stream, queue)
+            self.turnstile(transfer)?.pass(stream, || lane::divert(cufile, stream, queue))
         })
     }
 }

@@ -14,9 +14,9 @@ use twinhal::{ErrorKind, Result};
 
 use super::cufile::{CuFile, count, untold_error};
 use super::header::{Operation, Table};
-use super::registration::RegisteredFile;
 use super::transfer::diagnosis;
-use crate::stream::CudaStream;
+use crate::device::Entered;
+use crate::driver::sys::CUstream;
 
 /// What cuFile reads and writes when an attempt runs.
 #[derive(Clone, Copy, Debug)]
@@ -34,54 +34,20 @@ impl Mailbox {
 }
 
 /// # Safety
-/// As for [`StorageBackend::enqueue`](twinhal::backend::StorageBackend::enqueue), and the memory's
-/// context is current.
+/// As for [`StorageBackend::enqueue`](twinhal::backend::StorageBackend::enqueue). `cuda` is the
+/// memory's context, and cuFile has registered `stream`.
 pub(super) unsafe fn enqueue(
+    cuda: &Entered,
     cufile: &CuFile,
-    stream: &CudaStream,
+    stream: CUstream,
     transfer: &FileTransfer,
 ) -> Result<TransferOutcome> {
-    let whole = Operation::of(transfer, 0)?;
-    let (largest, diagnosis) =
-        (transfer.file.get::<RegisteredFile>()?.largest_piece, diagnosis(transfer)?);
-    let mut outcomes = Vec::new();
-    for skipped in (0..whole.size).step_by(largest) {
-        let piece = Operation {
-            size: largest.min(whole.size - skipped),
-            file_offset: whole.file_offset + skipped as i64,
-            base_offset: whole.base_offset + skipped as i64,
-            ..whole
-        };
-        // SAFETY: it is a part of the transfer, for which the caller vouches.
-        match unsafe { enqueue_piece(cufile, stream, transfer.direction, piece) } {
-            Ok(outcome) => outcomes.push(outcome),
-            Err(error) if outcomes.is_empty() => return Err(error),
-            // Earlier pieces are under way, so this is a failure of the transfer and not a refusal.
-            Err(error) => {
-                outcomes.push(Box::new(|| Err(error)));
-                break;
-            }
-        }
-    }
-    Ok(Box::new(move || {
-        let counts: Vec<_> = outcomes.into_iter().map(|outcome| outcome()).collect();
-        counts.into_iter().sum::<Result<u64>>().map_err(diagnosis)
-    }))
-}
-
-/// # Safety
-/// As for [`enqueue`].
-unsafe fn enqueue_piece(
-    cufile: &CuFile,
-    stream: &CudaStream,
-    direction: Direction,
-    Operation { file, base, size, file_offset, base_offset, .. }: Operation,
-) -> Result<TransferOutcome> {
-    let function = match direction {
+    let Operation { file, base, size, file_offset, base_offset, .. } = Operation::of(transfer, 0)?;
+    let diagnosis = diagnosis(transfer)?;
+    let function = match transfer.direction {
         Direction::Read => Table::cuFileReadAsync,
         Direction::Write => Table::cuFileWriteAsync,
     };
-    let cuda = stream.context().enter()?;
     // They are freed only by a call of the outcome, since after a failure or a fault nothing tells
     // when cuFile's threads have let go of them.
     let whole = Mailbox { size, file_offset, base_offset, returned: 0 };
@@ -92,18 +58,18 @@ unsafe fn enqueue_piece(
         let inside = &raw mut (*both)[index];
         let (size, returned) = (&raw mut (*inside).size, &raw mut (*inside).returned);
         let offsets = (&raw mut (*inside).file_offset, &raw mut (*inside).base_offset);
-        function(cufile, file, base, size, offsets.0, offsets.1, returned, stream.raw())
+        function(cufile, file, base, size, offsets.0, offsets.1, returned, stream)
             .check(ErrorKind::Io, "queue the transfer")
     };
     attempt(0)?;
     // SAFETY: the callback runs between the attempts.
-    let status = unsafe { cuda.cuLaunchHostFunc(stream.raw(), Some(cancel_spare), both.cast()) };
+    let status = unsafe { cuda.cuLaunchHostFunc(stream, Some(cancel_spare), both.cast()) };
     // The transfer is under way, so a refusal only leaves it without a spare.
     let has_spare = cuda.check(status).and_then(|()| attempt(1)).is_ok();
     Ok(Box::new(move || {
         let [first, spare] = ManuallyDrop::into_inner(mailboxes).into_inner();
         let last = if first.has_failed() && has_spare { spare } else { first };
-        count(last.returned, untold_error)
+        count(last.returned, untold_error).map_err(diagnosis)
     }))
 }
 

@@ -23,7 +23,7 @@ const LARGEST_UNSHARED: usize = 4 << 20;
 #[derive(Debug)]
 pub(super) struct RegisteredFile {
     pub(super) raw: Object<FileHandle>,
-    /// The most bytes to ask of cuFile in one call.
+    /// The most bytes to ask of cuFile in one blocking call.
     pub(super) largest_piece: usize,
     cufile: &'static CuFile,
     /// Keeps the descriptor's number from being reused while cuFile knows it.

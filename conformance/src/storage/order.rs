@@ -1,6 +1,7 @@
 //! Transfers among other work: order, lifetimes and captures.
 
-use std::{fs, mem};
+use std::time::Duration;
+use std::{fs, mem, thread};
 
 use twinhal::{Buffer, Device, ErrorKind, Result};
 
@@ -18,6 +19,8 @@ pub(super) const CASES: &[Case] = on_each_route![
     a_finished_transfer_is_ordered_before_every_stream,
     a_queued_transfer_keeps_its_file_and_memory_alive,
     streams_that_transfer_at_once_move_their_own_bytes,
+    hundreds_of_transfers_can_be_pending_on_one_stream,
+    a_transfer_can_be_queued_just_as_the_last_one_ends,
     a_file_cut_short_under_a_queued_read_is_reported_once_by_a_wait,
     a_transfer_in_a_capture_is_refused_and_spoils_nothing,
 ];
@@ -38,7 +41,7 @@ fn queued_transfers_run_between_the_kernels_around_them(rig: &Rig) -> Outcome {
 
 fn a_blocking_transfer_follows_the_work_on_its_stream(rig: &Rig) -> Outcome {
     let (stream, file, memory) = (&rig.stream, rig.file("data", &[])?, rig.untouched(4)?);
-    stream.call_host(|| std::thread::sleep(std::time::Duration::from_millis(30)))?;
+    stream.call_host(|| thread::sleep(Duration::from_millis(30)))?;
     stream.fill(&memory, 5)?;
     file.write(stream, 0, &memory)?;
     assert_eq!(fs::read(rig.path("data"))?, [5; 4]);
@@ -143,6 +146,28 @@ fn streams_that_transfer_at_once_move_their_own_bytes(rig: &Rig) -> Outcome {
         assert_same(&rig.stream.download(&parts[1])?, &bytes[5..][..PART]);
     }
     Ok(())
+}
+
+fn hundreds_of_transfers_can_be_pending_on_one_stream(rig: &Rig) -> Outcome {
+    let bytes = pattern(300);
+    let (file, memory) = (rig.file("data", &bytes)?, rig.untouched(bytes.len())?);
+    file.queue_read(&rig.stream, 0, memory.slice(..1)?)?.wait()?;
+    rig.stream.call_host(|| thread::sleep(Duration::from_millis(200)))?;
+    for at in 1..bytes.len() {
+        _ = file.queue_read(&rig.stream, at as u64, memory.slice(at..=at)?)?;
+    }
+    rig.assert_holds(&memory, 0, &bytes)
+}
+
+/// The pauses sweep over the time that a transfer takes.
+fn a_transfer_can_be_queued_just_as_the_last_one_ends(rig: &Rig) -> Outcome {
+    let bytes = pattern(1000);
+    let (file, memory) = (rig.file("data", &bytes)?, rig.untouched(bytes.len())?);
+    for at in 0..bytes.len() {
+        _ = file.queue_read(&rig.stream, at as u64, memory.slice(at..=at)?)?;
+        thread::sleep(Duration::from_micros(at as u64));
+    }
+    rig.assert_holds(&memory, 0, &bytes)
 }
 
 fn a_file_cut_short_under_a_queued_read_is_reported_once_by_a_wait(rig: &Rig) -> Outcome {
