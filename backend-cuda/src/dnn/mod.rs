@@ -31,6 +31,7 @@ use twinhal::backend::dnn::{DnnBackend, DnnRun, Engine, Region, Step};
 use twinhal::backend::{Handle, Image};
 use twinhal::dnn::Options;
 
+use crate::device::Context;
 use crate::kernel::Module;
 use crate::memory::Pool;
 use crate::stream::CudaStream;
@@ -50,15 +51,19 @@ pub(crate) struct Dnn {
 
 impl Dnn {
     pub(crate) fn new(pool: &Arc<Pool>) -> Result<Self> {
-        let (context, cudnn) = (pool.context, Cudnn::of(pool.context)?);
-        let mut loaded = KERNELS.lock();
-        let found = loaded.iter().position(|module| std::ptr::eq(module.context, context));
-        let index = found.unwrap_or(loaded.len());
-        if found.is_none() {
-            loaded.push(Box::leak(Box::new(Module::load(context, Image::Ptx(own::PTX))?)));
-        }
-        Ok(Self { cudnn, kernels: loaded[index], pool: Arc::clone(pool) })
+        let cudnn = Cudnn::of(pool.context)?;
+        Ok(Self { cudnn, kernels: kernels(pool.context)?, pool: Arc::clone(pool) })
     }
+}
+
+fn kernels(context: &'static Context) -> Result<&'static Module> {
+    let mut loaded = KERNELS.lock();
+    if let Some(module) = loaded.iter().find(|module| std::ptr::eq(module.context, context)) {
+        return Ok(module);
+    }
+    let module = &*Box::leak(Box::new(Module::load(context, Image::Ptx(own::PTX))?));
+    loaded.push(module);
+    Ok(module)
 }
 
 impl DnnBackend for Dnn {
@@ -83,10 +88,11 @@ struct Program(Vec<(Arc<Runner>, Step)>);
 /// As for [`CudaStream::enqueue`].
 pub(crate) unsafe fn enqueue(stream: &CudaStream, run: &DnnRun<'_>) -> Result<()> {
     for (runner, step) in &run.program.get::<Program>()?.0 {
-        let inputs: Vec<_> = step.inputs.iter().map(|input| run.address(input)).collect();
-        let (output, workspace) = (run.address(&step.output), run.address(&step.workspace));
+        let [inputs, outputs] = [&step.inputs, &step.outputs]
+            .map(|all| Vec::from_iter(all.iter().map(|one| run.address(one))));
+        let workspace = run.address(&step.workspace);
         // SAFETY: the safe layer has placed each tensor, and the caller vouches for the memory.
-        unsafe { runner.run(stream, Addresses { inputs: &inputs, output, workspace }) }?;
+        unsafe { runner.run(stream, Addresses { inputs: &inputs, outputs: &outputs, workspace }) }?;
     }
     Ok(())
 }
@@ -95,7 +101,7 @@ pub(crate) unsafe fn enqueue(stream: &CudaStream, run: &DnnRun<'_>) -> Result<()
 #[derive(Clone, Copy, Debug)]
 struct Addresses<'a> {
     inputs: &'a [u64],
-    output: u64,
+    outputs: &'a [u64],
     workspace: u64,
 }
 

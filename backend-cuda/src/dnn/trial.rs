@@ -23,8 +23,9 @@ pub(super) struct Trial {
     pool: Arc<Pool>,
     stream: CudaStream,
     allocations: Vec<ByteRange>,
-    /// The inputs, then the output.
+    /// The inputs, then the outputs.
     tensors: Vec<u64>,
+    inputs: usize,
     workspace: ByteRange,
 }
 
@@ -35,9 +36,10 @@ impl Trial {
             stream: CudaStream::private(pool, 0)?,
             allocations: Vec::new(),
             tensors: Vec::new(),
+            inputs: region.inputs.len(),
             workspace: ByteRange { start: 0, len: 0 },
         };
-        for layout in region.inputs.iter().chain([&region.output]) {
+        for layout in region.inputs.iter().chain(region.outputs()) {
             // The only integers that cuDNN is given are the numbers of keys: all, to be timed.
             let keys = (layout.data_type() == DataType::I32).then(|| region.inputs[1].shape()[2]);
             let bytes = (layout.span() * layout.data_type().size()) as u64;
@@ -75,8 +77,8 @@ impl Trial {
     }
 
     fn enqueue(&self, plan: &CudnnPlan, stream: &CudaStream) -> Result<()> {
-        let (inputs, output) = self.tensors.split_at(self.tensors.len() - 1);
-        let at = Addresses { inputs, output: output[0], workspace: self.workspace.start };
+        let (inputs, outputs) = self.tensors.split_at(self.inputs);
+        let at = Addresses { inputs, outputs, workspace: self.workspace.start };
         // SAFETY: each allocation has its tensor's size, and only this trial's stream uses it.
         unsafe { plan.run(stream, at) }
     }

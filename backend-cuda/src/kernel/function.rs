@@ -12,7 +12,7 @@ use crate::driver::sys::{CUfunction, CUresult};
 use crate::driver::{Object, is};
 
 /// A kernel's code.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub(super) raw: Object<CUfunction>,
 }

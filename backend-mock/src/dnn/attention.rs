@@ -34,12 +34,14 @@ impl Attention<'_> {
         result
     }
 
-    pub(super) fn gradients(&self, dy: &Array, shape: &[usize]) -> Array {
+    pub(super) fn gradients(&self, dy: &Array) -> [Array; 3] {
         let groups = self.k.shape[0] * self.k.shape[1];
         let of_group = |group| self.group_gradients(dy, group);
         let parts: Vec<_> = (0..groups).into_par_iter().map(of_group).collect();
-        let data = (0..3).flat_map(|n| parts.iter().flat_map(move |part| &part[n]));
-        Array { data: data.copied().collect(), ..Array::zeros(shape) }
+        [(0, self.q), (1, self.k), (2, self.v)].map(|(n, of)| {
+            let data = parts.iter().flat_map(|part| &part[n]).copied().collect();
+            Array { data, ..Array::zeros(&of.shape) }
+        })
     }
 
     /// The gradients of the queries, keys and values of heads that share the last two.
@@ -68,7 +70,7 @@ impl Attention<'_> {
     /// For each of these queries, a row with the weight of every key.
     fn weights(&self, head: usize, queries: Range<usize>) -> Vec<f32> {
         let (batch, keys) = (head / self.q.shape[1], self.k.shape[2]);
-        let length = self.lengths.map_or(keys, |lengths| lengths.data[batch] as usize);
+        let length = self.lengths.map_or(keys, |lengths| keys.min(lengths.data[batch] as usize));
         let [q, k] = [self.q, self.k].map(|x| self.matrix(x, head));
         let mut scores = q.rows(queries.clone()).times(k.transposed());
         for (query, scores) in queries.zip(scores.chunks_mut(keys)) {

@@ -34,7 +34,7 @@ struct Linked {
     recipe: Arc<Recipe>,
     /// A constant is read and arranged only once, which saves more than most products take.
     inputs: Vec<(Location, OnceLock<Arc<Array>>)>,
-    output: Location,
+    outputs: Vec<Location>,
 }
 
 impl Program {
@@ -43,7 +43,7 @@ impl Program {
             Ok(Linked {
                 recipe: Arc::clone(step.engine.handle.get()?),
                 inputs: step.inputs.iter().map(|input| (input.clone(), OnceLock::new())).collect(),
-                output: step.output.clone(),
+                outputs: step.outputs.clone(),
             })
         };
         let steps = steps.iter().map(link).collect::<Result<_>>()?;
@@ -70,21 +70,25 @@ impl Program {
 
 impl Linked {
     fn run(&self, machine: &Machine, memory: &mut Memory, run: &DnnRun<'_>) -> Result<Duration> {
-        let Region { head, tail, output, .. } = &self.recipe.region;
+        let region @ Region { head, tail, output, .. } = &self.recipe.region;
         let inputs = (0..self.inputs.len()).map(|index| self.input(index, machine, memory, run));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let mut value = match head {
+        let mut values = match head {
             Some(head) => {
                 let own: Vec<_> = inputs[..head.inputs].iter().map(|input| &**input).collect();
-                let mut value = compute(&head.primitive, &own, output.shape())?;
-                round(&mut value.data, head.data_type);
-                value
+                let mut values = compute(&head.primitive, &own, output.shape())?;
+                values.iter_mut().for_each(|value| round(&mut value.data, head.data_type));
+                values
             }
-            None => Array::filled(output.shape(), &output.order(), 0.0),
+            None => vec![Array::filled(output.shape(), &output.order(), 0.0)],
         };
-        pointwise::finish(tail, &inputs, &mut value)?;
-        transfer::store(memory, run.address(&self.output), output, value)?;
-        Ok(transfer_time((output.elements() * output.data_type().size()) as u64))
+        pointwise::finish(tail, &inputs, &mut values[0])?;
+        let mut bytes = 0;
+        for ((layout, location), value) in region.outputs().zip(&self.outputs).zip(values) {
+            transfer::store(memory, run.address(location), layout, value)?;
+            bytes += layout.elements() * layout.data_type().size();
+        }
+        Ok(transfer_time(bytes as u64))
     }
 
     fn input(
@@ -136,8 +140,8 @@ impl Recipe {
     }
 }
 
-fn compute(primitive: &Primitive, inputs: &[&Array], shape: &[usize]) -> Result<Array> {
-    Ok(match (primitive, inputs) {
+fn compute(primitive: &Primitive, inputs: &[&Array], shape: &[usize]) -> Result<Vec<Array>> {
+    let only = match (primitive, inputs) {
         (&Primitive::Convolution { pass, ref window, groups, .. }, &[first, second]) => {
             convolution::convolve((pass, window, groups), [first, second], shape)
         }
@@ -151,14 +155,16 @@ fn compute(primitive: &Primitive, inputs: &[&Array], shape: &[usize]) -> Result<
             Attention { scoring, q, k, v, lengths: lengths.first().copied() }.result(shape)
         }
         (&Primitive::AttentionGradients(scoring), &[q, k, v, dy, ref lengths @ ..]) => {
-            Attention { scoring, q, k, v, lengths: lengths.first().copied() }.gradients(dy, shape)
+            let lengths = lengths.first().copied();
+            return Ok(Attention { scoring, q, k, v, lengths }.gradients(dy).into());
         }
         (Primitive::Gather, [table, indices]) => gather(table, indices, shape),
         (Primitive::Arange, []) => {
             Array { data: (0..shape[0]).map(|n| n as f32).collect(), ..Array::zeros(shape) }
         }
         _ => return Err(unknown(primitive)),
-    })
+    };
+    Ok(vec![only])
 }
 
 fn gather(table: &Array, indices: &Array, shape: &[usize]) -> Array {

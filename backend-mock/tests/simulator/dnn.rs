@@ -2,7 +2,7 @@
 
 use twinhal::dnn::DataType::{F16, F32};
 use twinhal::dnn::{
-    Bindings, Convolution, DataType, Graph, Layout, Options, Plan, Planner, Reduction,
+    Attention, Bindings, Convolution, DataType, Graph, Layout, Options, Plan, Planner, Reduction,
 };
 use twinhal::{Device, ErrorKind, Platform, Result, f16};
 use twinhal_mock::{Builder, FindingKind, Simulator};
@@ -66,6 +66,26 @@ fn a_region_takes_in_branches_unless_a_result_on_the_way_is_needed_outside() -> 
     };
     assert_eq!(regions(false)?, ["matmul sigmoid mul", "sin cos add"]);
     assert_eq!(regions(true)?, ["matmul", "sigmoid", "mul", "sin cos add", "reduce"]);
+    Ok(())
+}
+
+#[test]
+fn the_gradients_of_attention_go_straight_to_outputs_that_suit_them() -> Result<()> {
+    let regions = |of_keys: Layout| -> Result<Vec<String>> {
+        let g = Graph::new();
+        let x = g.input("x", Layout::new(F16, [2, 2, 4, 8]))?;
+        let d = g.attention_gradients(x, x, x, x, &Attention::default())?;
+        g.output("dq", d.queries)?;
+        g.output_as("dk", d.keys, of_keys)?;
+        g.output("dv", d.values)?;
+        let plan = plan(&Simulator::new().open(0)?, &g)?;
+        Ok(plan.explain().regions.iter().map(|region| region.operations.join(" ")).collect())
+    };
+    let dense = Layout::new(F16, [2, 2, 4, 8]);
+    assert_eq!(regions(dense.clone())?, ["attention_gradients"]);
+    for unsuited in [dense.clone().channels_last(), dense.with_alignment(2)] {
+        assert_eq!(regions(unsuited)?, ["attention_gradients", "cast"]);
+    }
     Ok(())
 }
 

@@ -69,6 +69,10 @@ fn check_attention(
                     .attention_gradients(q, k, v, dy, &how)
                     .map(|d| vec![d.queries, d.keys, d.values])?,
             };
+            if let [_, keys, _] = found[..] {
+                // One that is computed in the user's tensor is read from there.
+                check.expect(setting, g.mul(keys, 1.0)?, expected[1].clone())?;
+            }
             for (tensor, values) in found.into_iter().zip(&expected) {
                 check.expect(setting, tensor, values.clone())?;
             }

@@ -3,13 +3,16 @@
 Prints a line for each: the name, the seconds for one run, and who the peer is, with tabs between.
 """
 
+import copy
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch  # type: ignore
+import torch._inductor.config  # type: ignore
 from torch.nn.utils.fusion import fuse_conv_bn_eval  # type: ignore
 
 RUNS = 20
@@ -76,8 +79,12 @@ def resnet(name: str) -> tuple[float, str]:
         model = model.to(memory_format=torch.channels_last)
         return median(lambda: model(x)), f"PyTorch {torch.__version__}"
     torch.backends.cudnn.benchmark = True
-    forward, x = fused(model.cuda()), x.cuda().half()
-    return replayed(lambda: forward(x)), f"PyTorch {torch.__version__}, fused"
+    torch._inductor.config.freezing = True
+    model, x = model.cuda(), x.cuda().half()
+    halved = copy.deepcopy(model).half().to(memory_format=torch.channels_last)
+    ways = {"fused": fused(model), "compiled": torch.compile(halved)}
+    seconds, way = min((replayed(partial(forward, x)), way) for way, forward in ways.items())
+    return seconds, f"PyTorch {torch.__version__}, {way}"
 
 
 class Frontend:

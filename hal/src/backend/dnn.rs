@@ -58,6 +58,9 @@ pub struct Region {
     pub inputs: Vec<Layout>,
     /// It overlaps neither itself nor an input. Memory between its elements is left alone.
     pub output: Layout,
+    /// The further results of a head that has several, which overlap nothing either. Such a region
+    /// has no tail.
+    pub more_outputs: Vec<Layout>,
 }
 
 impl Region {
@@ -65,6 +68,11 @@ impl Region {
     pub const MAX_TAIL: usize = 16;
     /// The most inputs of a region.
     pub const MAX_INPUTS: usize = 8;
+
+    /// Its output, then any more.
+    pub fn outputs(&self) -> impl Iterator<Item = &Layout> {
+        [&self.output].into_iter().chain(&self.more_outputs)
+    }
 
     /// The names of its operations, in order.
     pub fn operations(&self) -> Vec<&'static str> {
@@ -154,8 +162,8 @@ pub struct Step {
     pub engine: Engine,
     /// The first element of each input of its region, aligned as the layout says.
     pub inputs: Vec<Location>,
-    /// The first element of its output.
-    pub output: Location,
+    /// The same for each of its [outputs](Region::outputs).
+    pub outputs: Vec<Location>,
     /// The first byte of its workspace, aligned to 256.
     pub workspace: Location,
 }

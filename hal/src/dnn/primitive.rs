@@ -104,11 +104,12 @@ pub enum Primitive {
     /// The gradient of `x` from `(x, dy)`.
     PoolGradient(PoolKind, Window),
     /// [`Graph::attention`](super::Graph::attention) of queries, keys and values, whose last axes
-    /// are dense. A fourth input is the number of keys in each batch, from 0 to all.
+    /// are dense. A fourth input is dense, with the number of keys in each batch. The engine keeps
+    /// those between 0 and all.
     Attention(Scoring),
     /// [`Graph::attention_gradients`](super::Graph::attention_gradients) from the same inputs, with
-    /// `dy` before the numbers of keys. The result has one axis: the gradients of the queries, the
-    /// keys and the values, each row-major, one after another.
+    /// `dy` before the numbers of keys. Its region has three outputs, each row-major: the gradients
+    /// of the queries, the keys and the values.
     AttentionGradients(Scoring),
     /// [`Graph::gather`](super::Graph::gather) from a table at indices.
     Gather,

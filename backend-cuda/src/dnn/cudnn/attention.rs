@@ -75,10 +75,9 @@ impl Attention {
 
     fn attend(mut self, (y, port): (&Shape, Port), statistics: Option<Port>) -> Result<Spelling> {
         if self.lengths.is_some() {
-            self.pad()?;
-            // The engines leave the result of a batch with no keys unwritten.
-            refuse_unless(y.is_dense(), "key lengths with gaps in the result")?;
-            self.operations.fill(y, port, 0);
+            let is_outermost = y.strides[0] == y.lengths[1..].iter().product::<i64>();
+            refuse_unless(y.is_dense() && is_outermost, "key lengths with gaps in the result")?;
+            self.pad(Some((y, port)))?;
         }
         let (scores, one) = (self.scores(), self.per_query(1));
         let ([q, k], v) = (self.queries_and_keys()?, self.input(2, &self.v.clone())?);
@@ -102,17 +101,14 @@ impl Attention {
         let [y, statistics] =
             self.recalled().map(|(shape, port)| self.operations.tensor(&shape, Some(port)));
         if self.lengths.is_some() || self.k.lengths[2] % KEY_BLOCK != 0 {
-            self.pad()?;
+            self.pad(None)?;
         }
         let [dq, dk, dv] =
             [&self.q, &self.k, &self.v].map(|x| dense(x.data_type, x.lengths.clone()));
-        let ports = [0, dq.bytes(), dq.bytes() + dk.bytes()].map(Port::Output);
+        let ports = [0, 1, 2].map(Port::Output);
         if self.lengths.is_some() {
             // The engines leave the gradients of hidden keys unwritten.
-            [&dq, &dk, &dv]
-                .into_iter()
-                .zip(ports)
-                .for_each(|(x, at)| self.operations.fill(x, at, 0));
+            [&dq, &dk, &dv].into_iter().zip(ports).for_each(|(x, at)| self.operations.zero(x, at));
         }
         let ([q, k], scores) = (self.queries_and_keys()?, self.scores());
         let (v, dy) = (self.input(2, &self.v.transposed())?, self.input(3, &self.y.clone())?);
@@ -171,17 +167,9 @@ impl Attention {
     }
 
     /// Turns on the padding mask, which needs the numbers of both queries and keys.
-    fn pad(&mut self) -> Result<()> {
-        let shape = dense(CUDNN_DATA_INT32, vec![self.q.lengths[0], 1, 1, 1]);
-        let mut all = |matrices: &Shape| {
-            let port = self.operations.reserve(&shape);
-            self.operations.fill(&shape, port, matrices.lengths[2] as u32);
-            port
-        };
-        let ports = [all(&self.q), self.lengths.map_or_else(|| all(&self.k), Port::Input)];
-        for (limit, port) in self.limits.iter_mut().zip(ports) {
-            *limit = Some(self.operations.tensor(&shape, Some(port))?);
-        }
+    fn pad(&mut self, result: Option<(&Shape, Port)>) -> Result<()> {
+        let sizes = (self.q.lengths[0], [self.q.lengths[2], self.k.lengths[2]]);
+        self.limits = self.operations.mask(sizes, self.lengths.map(Port::Input), result)?.map(Some);
         Ok(())
     }
 

@@ -11,9 +11,10 @@ use super::constants::cudnnBackendBehaviorNote_t::*;
 use super::constants::cudnnBackendDescriptorType_t::*;
 use super::constants::cudnnBackendHeurMode_t::{self, *};
 use super::constants::cudnnBackendNumericalNote_t::*;
-use super::operations::{Fill, Port, Spelling, Wiring};
+use super::operations::{Mask, Port, Spelling, Wiring};
 use super::{Cudnn, Descriptor, Enumerated, describe};
 use crate::dnn::Addresses;
+use crate::dnn::own::Padding;
 use crate::stream::CudaStream;
 
 /// More than any heuristic suggests, and than any engine has knobs.
@@ -169,16 +170,21 @@ impl CudnnPlan {
     pub(in crate::dnn) unsafe fn run(&self, on: &CudaStream, at: Addresses<'_>) -> Result<()> {
         let address = |port: &Port| match port {
             Port::Input(index) => at.inputs[*index],
-            Port::Output(offset) => at.output + offset,
+            Port::Output(index) => at.outputs[*index],
             Port::Workspace(offset) => at.workspace + offset,
             Port::Scalar(value) => std::ptr::from_ref(value).expose_provenance() as u64,
         };
-        for Fill { port, bytes, word } in &self.wiring.fills {
+        for (port, bytes) in &self.wiring.zeroed {
             let target = ByteRange { start: address(port), len: *bytes };
-            // SAFETY: it is a part of the output or the workspace, for which the caller vouches.
-            unsafe {
-                on.enqueue(&Command::Fill { target, pattern: bytemuck::bytes_of(word).into() })
-            }?;
+            // SAFETY: it is an output, for which the caller vouches.
+            unsafe { on.enqueue(&Command::Fill { target, pattern: (&[0; 4]).into() }) }?;
+        }
+        if let Some(Mask { kernel, batches, padding, given, limits, result }) = &self.wiring.mask {
+            let [given, result] = [given, result].map(|port| port.as_ref().map_or(0, address));
+            let padding =
+                Padding { given, limits: limits.each_ref().map(address), result, ..*padding };
+            // SAFETY: each port is a tensor of the region, or has its room in the workspace.
+            unsafe { padding.run(kernel, *batches, on) }?;
         }
         let (ids, addresses): (Vec<_>, Vec<_>) =
             self.wiring.ports.iter().map(|(id, port)| (*id, address(port))).unzip();

@@ -8,25 +8,31 @@ use super::constants::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
 use super::constants::cudnnDataType_t::{self, *};
 use super::constants::{cudnnPointwiseMode_t, cudnnReduceTensorOp_t};
 use super::{Cudnn, Descriptor, Enumerated, describe};
+use crate::dnn::kernels;
+use crate::dnn::own::Padding;
+use crate::kernel::Function;
 
 /// Where the data of a tensor that is not virtual comes from.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Port {
     Input(usize),
-    /// So many bytes into the region's output.
-    Output(u64),
+    Output(usize),
     /// So many bytes into the reserved part of the workspace.
     Workspace(u64),
     /// Read from the host at each execution.
     Scalar(f32),
 }
 
-/// Memory that is set to copies of `word` before each execution.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Fill {
-    pub(super) port: Port,
-    pub(super) bytes: u64,
-    pub(super) word: u32,
+/// The numbers of queries and of keys in each batch, which are written before each execution.
+#[derive(Clone, Debug)]
+pub(super) struct Mask {
+    pub(super) kernel: Function,
+    pub(super) batches: u32,
+    /// It lacks only the addresses of these ports.
+    pub(super) padding: Padding,
+    pub(super) given: Option<Port>,
+    pub(super) limits: [Port; 2],
+    pub(super) result: Option<Port>,
 }
 
 /// How an operation graph meets the memory of its region.
@@ -34,7 +40,9 @@ pub(super) struct Fill {
 pub(super) struct Wiring {
     /// By the unique ids of their tensors.
     pub(super) ports: Vec<(i64, Port)>,
-    pub(super) fills: Vec<Fill>,
+    /// Tensors that are zeroed before each execution, with their sizes.
+    pub(super) zeroed: Vec<(Port, u64)>,
+    pub(super) mask: Option<Mask>,
     /// The start of the workspace, which holds tensors. The engine gets the rest.
     pub(super) reserved_bytes: u64,
 }
@@ -111,9 +119,32 @@ impl Operations {
         port
     }
 
-    /// Has each execution start by setting a dense tensor to copies of `word`.
-    pub(super) fn fill(&mut self, shape: &Shape, port: Port, word: u32) {
-        self.wiring.fills.push(Fill { port, bytes: shape.bytes(), word });
+    /// Has each execution start by zeroing a dense tensor.
+    pub(super) fn zero(&mut self, shape: &Shape, port: Port) {
+        self.wiring.zeroed.push((port, shape.bytes()));
+    }
+
+    /// Has each execution start by writing the numbers of queries and of keys in each batch, and
+    /// returns those tensors. They are `all`, or as many keys as are `given`. A batch with none
+    /// gets zeros in `result`, which is dense and has the batch as its outermost axis.
+    pub(super) fn mask(
+        &mut self,
+        (batches, all): (i64, [i64; 2]),
+        given: Option<Port>,
+        result: Option<(&Shape, Port)>,
+    ) -> Result<[Descriptor; 2]> {
+        let shape = Shape::dense(CUDNN_DATA_INT32, vec![batches, 1, 1, 1], &[0, 1, 2, 3]);
+        let limits = [(); 2].map(|()| self.reserve(&shape));
+        let batch_words = result.map_or(0, |(y, _)| y.bytes() / batches as u64 / Padding::WORD);
+        self.wiring.mask = Some(Mask {
+            kernel: Padding::kernel(kernels(self.cudnn.0.context)?)?,
+            batches: batches as u32,
+            padding: Padding { batch_words, all: all.map(|n| n as i32), ..Padding::default() },
+            given,
+            limits,
+            result: result.map(|(_, port)| port),
+        });
+        Ok([self.tensor(&shape, Some(limits[0]))?, self.tensor(&shape, Some(limits[1]))?])
     }
 
     /// Without a port it is virtual: it lives only inside the engine.

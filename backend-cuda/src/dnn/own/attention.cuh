@@ -13,7 +13,7 @@ struct Head {
     INLINE Head(const Job& job, unsigned index) : job(job), keys(job.columns) {
         const Point point(job.inner, index);
         EACH(n, 4) starts[n] = point.along(job.inner.strides[n]);
-        if (job.lengths) keys = fetch<int, 1>(job, job.lengths, point.at[2]).at[0];
+        if (job.lengths) keys = min(keys, unsigned(max(fetch<int, 1>(job, job.lengths, point.at[2]).at[0], 0)));
     }
 
     INLINE unsigned keys_seen_by(unsigned query) const { return job.is_causal ? min(keys, query + 1) : keys; }
@@ -155,9 +155,7 @@ template <Role role> INLINE void attention_gradient(const Job& job) {
             multiply(job, shared, nullptr, weighed.transposed().from(tile.column), totals);
         }
     }
-    const unsigned of_queries = job.inner.count * job.rows * job.depth;
-    const unsigned of_keys = job.inner.count / members * job.columns * job.depth;
-    tile.put(job, shared, totals, role == QUERIES ? 0 : role == KEYS ? of_queries : of_queries + of_keys);
+    tile.put(job, shared, totals);
 }
 
 KERNEL(attention_gradient_queries) { attention_gradient<QUERIES>(job); }

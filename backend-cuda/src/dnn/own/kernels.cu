@@ -2,6 +2,7 @@
 // elements of the output, and hands them to `finish`, which applies the tail and stores them.
 
 #include "attention.cuh"
+#include "padding.cuh"
 #include "product.cuh"
 #include "tail.cuh"
 

@@ -2,6 +2,7 @@
 //! about the speed of memory. None uses atomics, so each gives the same bits at every run.
 
 mod job;
+mod padding;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use super::Addresses;
 use crate::kernel::{Function, KernelCall, Module};
 use crate::stream::CudaStream;
 use job::{Job, OUTPUT};
+pub(super) use padding::Padding;
 pub(super) use shape::is_thin;
 
 pub(super) const PTX: &str = include_str!("kernels.ptx");
@@ -24,6 +26,8 @@ struct Call {
     kernel: String,
     blocks: u32,
     job: Job,
+    /// Which of the region's outputs it writes.
+    output: usize,
 }
 
 impl Call {
@@ -34,7 +38,7 @@ impl Call {
     fn job(&self, at: Addresses<'_>) -> Job {
         let mut job = self.job;
         job.data[..at.inputs.len()].copy_from_slice(at.inputs);
-        (job.data[OUTPUT], job.workspace) = (at.output, at.workspace);
+        (job.data[OUTPUT], job.workspace) = (at.outputs[self.output], at.workspace);
         job
     }
 }

@@ -77,20 +77,20 @@ struct Tile {
         row = blockIdx.x / across % down * side, column = blockIdx.x % across * side;
     }
 
-    // Finishes V elements from this place in the tile on. The batch starts at `origin`.
-    template <int V> INLINE void put(const Job& job, unsigned origin, unsigned i, unsigned j, const float* from) const {
+    // Finishes V elements from this place in the tile on.
+    template <int V> INLINE void put(const Job& job, unsigned i, unsigned j, const float* from) const {
         if (row + i >= rows || column + j >= columns) return;
         float x[V];
         EACH(v, V) x[v] = from[v];
-        finish(job, Point(job.outer, origin + (matrix * rows + row + i) * columns + column + j), x);
+        finish(job, Point(job.outer, (matrix * rows + row + i) * columns + column + j), x);
     }
 
     // Through shared memory, so that one copy of the tail's code serves all of a patch.
-    INLINE void put(const Job& job, Shared& shared, const Patch& totals, unsigned origin = 0) const {
+    INLINE void put(const Job& job, Shared& shared, const Patch& totals) const {
         share(shared, totals, false);
         __syncthreads();
         _Pragma("unroll 1") for (unsigned at = threadIdx.x; at < TILE * TILE; at += THREADS)
-            put<1>(job, origin, at / TILE, at % TILE, &shared.tile[at / TILE][at % TILE]);
+            put<1>(job, at / TILE, at % TILE, &shared.tile[at / TILE][at % TILE]);
     }
 };
 
@@ -158,6 +158,6 @@ KERNEL(matmul_large, 2) {
             shared.half[own_row() + i][n * TILE + own_column() + j] = half ? totals[1][n][i][j] : totals[0][n][i][j];
         __syncthreads();
         _Pragma("unroll 1") for (unsigned at = threadIdx.x * VECTOR; at < TILE * LARGE; at += THREADS * VECTOR)
-            tile.put<VECTOR>(job, 0, half * TILE + at / LARGE, at % LARGE, &shared.half[at / LARGE][at % LARGE]);
+            tile.put<VECTOR>(job, half * TILE + at / LARGE, at % LARGE, &shared.half[at / LARGE][at % LARGE]);
     }
 }

@@ -254,11 +254,13 @@ impl<'a> Shaper<'a> {
     fn attention_gradients(mut self, scoring: Scoring, inputs: usize) -> Calls {
         self.heads(scoring, 4, inputs);
         let of_queries = [&self.shape(0)[..3], &[1]].concat();
-        let gradient = |(tensor, name)| {
-            self.finish(format!("attention_gradient_{name}"), tiles(self.shape(tensor)))
-        };
         let mut list = vec![self.finish("attention_summaries".into(), tiles(&of_queries))];
-        list.extend(["queries", "keys", "values"].into_iter().enumerate().map(gradient));
+        let names = ["queries", "keys", "values"].map(|name| format!("attention_gradient_{name}"));
+        for (output, (name, layout)) in names.into_iter().zip(self.region.outputs()).enumerate() {
+            self.outer = vec![axis(layout.elements(), [])];
+            self.outer[0].strides[OUTPUT] = 1;
+            list.push(Call { output, ..self.finish(name, tiles(layout.shape())) });
+        }
         let workspace_bytes = (of_queries.iter().product::<usize>() * SUMMARY_BYTES) as u64;
         Calls { list, workspace_bytes }
     }
@@ -326,7 +328,7 @@ impl<'a> Shaper<'a> {
     fn finish(&self, kernel: String, blocks: usize) -> Call {
         let mut job = self.job;
         (job.outer, job.inner) = (Loops::new(&self.outer), Loops::new(&self.inner));
-        Call { kernel: format!("twinhal_{kernel}"), blocks: blocks as u32, job }
+        Call { kernel: format!("twinhal_{kernel}"), blocks: blocks as u32, job, output: 0 }
     }
 }
 

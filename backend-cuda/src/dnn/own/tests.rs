@@ -1,5 +1,6 @@
 //! Our kernels run on the simulator, under all its checks, and agree with its own engines.
 
+use std::mem;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -95,7 +96,7 @@ fn each_kind_of_region_gives_what_the_simulator_gives() -> Result<()> {
         let plan = Planner::new(&device)?.plan(&stream, &g, &bindings)?;
         stream.execute(&plan, &bindings.with("y", &expected))?;
 
-        let (Some(region), steps) = std::mem::take(&mut *spy.0.lock()) else {
+        let (Some(region), steps) = mem::take(&mut *spy.0.lock()) else {
             panic!("nothing was planned")
         };
         let indices =
@@ -103,11 +104,12 @@ fn each_kind_of_region_gives_what_the_simulator_gives() -> Result<()> {
         let addresses: Vec<_> = indices.map(|index| buffers[index].address()).collect();
         let calls = shape::calls(&region).unwrap();
         let workspace = stream.alloc::<u8>(calls.workspace_bytes as usize)?;
-        let at = Addresses {
-            inputs: &addresses,
-            output: found.address(),
-            workspace: workspace.address(),
+        let after = |end: &mut u64, output: &Layout| {
+            Some(mem::replace(end, *end + 4 * output.elements() as u64))
         };
+        let outputs = Vec::from_iter(region.outputs().scan(found.address(), after));
+        let at =
+            Addresses { inputs: &addresses, outputs: &outputs, workspace: workspace.address() };
         let reads = buffers.iter().map(|buffer| Operand::read(buffer.view()));
         let writes = [Operand::write(found.view()), Operand::write(workspace.view())];
         let operands: Vec<_> = reads.chain(writes).collect();

@@ -26,7 +26,7 @@ pub struct Explanation {
 pub struct PlannedRegion {
     /// The names of their [`Graph`](crate::dnn::Graph) methods. A copy is a `cast`.
     pub operations: Vec<&'static str>,
-    /// Their result.
+    /// Their result, or the first of several.
     pub output: Layout,
     /// The backend's name for the engine.
     pub engine: String,
@@ -38,7 +38,7 @@ impl PlannedRegion {
     pub(super) fn of(part: &Part<Engine>) -> Self {
         Self {
             operations: part.region.operations(),
-            output: part.output.layout.clone(),
+            output: part.outputs[0].layout.clone(),
             engine: part.engine.name.clone(),
             workspace_bytes: part.engine.workspace_bytes,
         }

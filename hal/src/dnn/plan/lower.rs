@@ -3,10 +3,10 @@
 //! Rearranging becomes arithmetic on strides. Where a layout does not suit an operation, a copy is
 //! added, which partitioning may well fuse with the instruction before it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::slice;
 
-use super::view::{Block, View};
+use super::view::{Block, BlockId, View};
 use crate::dnn::function::{Function, Scalar};
 use crate::dnn::graph::{Argument, Network, Node, Operation, Output};
 use crate::dnn::layout::elements;
@@ -25,6 +25,7 @@ pub(super) struct Instruction {
     pub(super) action: Action,
     pub(super) inputs: Vec<Input>,
     pub(super) output: View,
+    pub(super) more_outputs: Vec<View>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +44,10 @@ pub(super) enum Input {
 }
 
 impl Instruction {
+    fn new(action: Action, inputs: Vec<Input>, output: View) -> Self {
+        Self { action, inputs, output, more_outputs: Vec::new() }
+    }
+
     pub(super) fn views(&self) -> impl Iterator<Item = &View> {
         self.inputs.iter().filter_map(Input::view)
     }
@@ -67,17 +72,14 @@ pub(super) fn lower(network: &Network) -> Listing {
     for output in &network.outputs {
         let mut value = lowering.views[output.value()].clone();
         match output {
-            Output::Named { name, layout, .. } => {
-                let target = lowering.bound(name, layout, false);
-                lowering.copy(value, target);
-            }
+            Output::Named { name, layout, .. } => lowering.deliver(value, name, layout),
             Output::Update { input, .. } => {
                 if lowering.listing.blocks[value.block].name.is_some() {
                     // An earlier update may overwrite it.
                     value = lowering.copied(&value, &value.layout.order());
                 }
                 let (inputs, output) = (vec![Input::View(value)], lowering.views[*input].clone());
-                updates.push(Instruction { action: Action::Update, inputs, output });
+                updates.push(Instruction::new(Action::Update, inputs, output));
             }
         }
     }
@@ -89,7 +91,8 @@ fn without_unread(mut listing: Listing) -> Listing {
     let mut is_needed: Vec<_> = listing.blocks.iter().map(|block| block.name.is_some()).collect();
     listing.instructions.reverse();
     listing.instructions.retain(|instruction| {
-        let keep = is_needed[instruction.output.block];
+        let mut outputs = instruction.more_outputs.iter().chain([&instruction.output]);
+        let keep = outputs.any(|output| is_needed[output.block]);
         instruction.views().for_each(|view| is_needed[view.block] |= keep);
         keep
     });
@@ -103,6 +106,10 @@ struct Lowering {
     /// Of each node so far.
     views: Vec<View>,
     copies: HashMap<(View, Vec<usize>), View>,
+    /// A node has one result, so several stand end to end in it. These are the slices of such a
+    /// node that are one of them, and where that is computed.
+    pieces: HashMap<View, View>,
+    is_one_of_several: HashSet<BlockId>,
 }
 
 impl Lowering {
@@ -116,6 +123,11 @@ impl Lowering {
                 self.copied(&theirs, &layout.order())
             }
             Operation::Pointwise(function) => self.pointwise(node, function),
+            Operation::Primitive(ref primitive @ Primitive::AttentionGradients(_)) => {
+                self.arrange(primitive, &mut inputs, shape);
+                let shapes = Vec::from_iter(inputs[..3].iter().map(|x| x.layout.shape.clone()));
+                self.several(node, primitive, inputs, &shapes)
+            }
             Operation::Primitive(ref primitive) => {
                 let order = self.arrange(primitive, &mut inputs, shape);
                 let output = self.result(node.data_type, shape, &order, &inputs);
@@ -129,7 +141,8 @@ impl Lowering {
             Operation::Broadcast => inputs.remove(0).broadcast(shape),
             Operation::Permute(ref axes) => inputs.remove(0).permute(axes),
             Operation::Slice { axis, start, step, .. } => {
-                inputs.remove(0).slice(axis, start, shape[axis], step)
+                let slice = inputs.remove(0).slice(axis, start, shape[axis], step);
+                self.pieces.get(&slice).cloned().unwrap_or(slice)
             }
             Operation::Concatenate { axis } => {
                 let whole = self.result(node.data_type, shape, &order_of(&inputs, shape), &inputs);
@@ -140,6 +153,55 @@ impl Lowering {
                 });
                 whole
             }
+        }
+    }
+
+    /// Gives each result of `primitive` a block. They are joined only if something reads across them.
+    fn several(
+        &mut self,
+        node: &Node,
+        primitive: &Primitive,
+        inputs: Vec<View>,
+        shapes: &[Vec<usize>],
+    ) -> View {
+        let mut block =
+            |shape: &[usize]| self.result(node.data_type, shape, &row_major(shape.len()), &inputs);
+        let (whole, results) =
+            (block(&node.shape), Vec::from_iter(shapes.iter().map(|s| block(s))));
+        self.listing.instructions.push(Instruction {
+            action: Action::Primitive(primitive.clone()),
+            inputs: inputs.into_iter().map(Input::View).collect(),
+            output: results[0].clone(),
+            more_outputs: results[1..].to_vec(),
+        });
+        results.into_iter().fold(0, |start, result| {
+            let len = result.layout.elements();
+            let piece = View { layout: Layout::new(node.data_type, [len]), ..result };
+            let slice = self.copy(piece.clone(), whole.clone().slice(0, start, len, 1));
+            self.is_one_of_several.insert(piece.block);
+            self.pieces.insert(slice, piece);
+            start + len
+        });
+        whole
+    }
+
+    /// Stores `value` in the user's tensor. Partitioning fuses that copy with what comes before it,
+    /// unless that has several results. So one of those is computed in the user's tensor to begin with.
+    fn deliver(&mut self, value: View, name: &str, layout: &Layout) {
+        let block = &self.listing.blocks[value.block];
+        let dense = Layout::new(block.layout.data_type, &layout.shape);
+        let is_whole =
+            |of: &Layout| of.is_arranged_like(&dense) && of.elements() == block.layout.elements();
+        let is_free = block.name.is_none()
+            && !block.is_constant
+            && self.is_one_of_several.contains(&value.block);
+        let suits = layout.data_type == dense.data_type && layout.alignment >= Layout::ALIGNMENT;
+        if is_free && suits && is_whole(&value.layout) && is_whole(layout) {
+            let (layout, name) = (layout.clone(), Some(name.to_owned()));
+            self.listing.blocks[value.block] = Block { layout, name, is_constant: false };
+        } else {
+            let target = self.bound(name, layout, false);
+            self.copy(value, target);
         }
     }
 
@@ -191,11 +253,7 @@ impl Lowering {
                 let count = primitive.index_input().unwrap_or(inputs.len());
                 let (matrices, lengths) = inputs.split_at_mut(count);
                 self.copy_unless(matrices, &row_major(4), suits);
-                for lengths in lengths {
-                    // An engine would follow a length that is out of range out of its tensors.
-                    let positive = self.limit(Function::Maximum, lengths.clone(), 0);
-                    *lengths = self.limit(Function::Minimum, positive, matrices[1].layout.shape[2]);
-                }
+                self.copy_unless(lengths, &[0], |lengths| lengths.is_dense_along(0));
                 // Heads that came from one row go back to one, so that joining them is free.
                 let heads_are_inner = inputs[0].layout.strides[1] < inputs[0].layout.strides[2];
                 if heads_are_inner && rank == 4 { vec![0, 2, 1, 3] } else { plain }
@@ -234,13 +292,6 @@ impl Lowering {
         }
     }
 
-    /// The integers of a vector, kept to one side of `bound`.
-    fn limit(&mut self, function: Function, view: View, bound: usize) -> View {
-        let output = self.result(DataType::I32, &view.layout.shape, &[0], slice::from_ref(&view));
-        let inputs = vec![Input::View(view), Input::Scalar(Scalar::new(bound as f32))];
-        self.emit(Action::Pointwise(function), inputs, output)
-    }
-
     fn copy_unless(&mut self, views: &mut [View], order: &[usize], suits: impl Fn(&View) -> bool) {
         for view in views.iter_mut().filter(|view| !suits(view)) {
             *view = self.copied(view, order);
@@ -264,7 +315,7 @@ impl Lowering {
     }
 
     fn emit(&mut self, action: Action, inputs: Vec<Input>, output: View) -> View {
-        self.listing.instructions.push(Instruction { action, inputs, output: output.clone() });
+        self.listing.instructions.push(Instruction::new(action, inputs, output.clone()));
         output
     }
 

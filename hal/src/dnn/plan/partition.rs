@@ -1,6 +1,6 @@
 //! Cuts a listing into the largest regions that have an engine.
 //!
-//! A region stores one result, so all its others are read only inside it, element for element. A
+//! A region stores its last result, so all its others are read only inside it, element for element. A
 //! primitive's region grows through the functions after it, and each region of the functions that
 //! are left grows through those before its last. One without an engine shrinks until it has one.
 
@@ -21,7 +21,7 @@ const MOST_INSTRUCTIONS: usize = Region::MAX_TAIL + 2;
 pub(super) struct Part<E> {
     pub(super) region: Region,
     pub(super) inputs: Vec<View>,
-    pub(super) output: View,
+    pub(super) outputs: Vec<View>,
     pub(super) engine: E,
 }
 
@@ -54,8 +54,9 @@ pub(super) fn partition<E>(
             };
             members.iter().for_each(|&member| flow.is_taken[member] = true);
             let last = members[members.len() - 1];
-            let output = instructions[last].output.clone();
-            parts.push((last, Part { region, inputs, output, engine }));
+            let Instruction { output, more_outputs, .. } = &instructions[last];
+            let outputs = [output].into_iter().chain(more_outputs).cloned().collect();
+            parts.push((last, Part { region, inputs, outputs, engine }));
             break;
         }
     }
@@ -80,14 +81,15 @@ impl Flow {
         }
         let none = vec![Vec::new(); instructions.len()];
         let (mut readers, mut writers) = (none.clone(), none);
-        for (index, Instruction { output, .. }) in instructions.iter().enumerate() {
+        for (index, Instruction { output, more_outputs, .. }) in instructions.iter().enumerate() {
             let (block, reads) = (&blocks[output.block], &reads[output.block]);
             let follows = |&(reader, view): &(usize, &View)| {
                 view.layout.is_arranged_like(&output.layout)
                     && matches!(instructions[reader].action, Action::Pointwise(_))
                     && blocks[instructions[reader].output.block].is_constant == block.is_constant
             };
-            if block.name.is_none() && output.layout == block.layout && reads.iter().all(follows) {
+            let is_own = block.name.is_none() && more_outputs.is_empty();
+            if is_own && output.layout == block.layout && reads.iter().all(follows) {
                 readers[index].extend(reads.iter().map(|&(reader, _)| reader));
                 reads.iter().for_each(|&(reader, _)| writers[reader].push(index));
             }
@@ -131,7 +133,7 @@ fn describe<'a>(members: impl Iterator<Item = &'a Instruction>) -> (Region, Vec<
     let (mut head, mut tail, mut views) = (None::<Head>, Vec::new(), Vec::new());
     // Each result so far, and the function for which it is the previous one.
     let (mut results, mut last): (Vec<(BlockId, usize)>, _) = (Vec::new(), None);
-    for instruction @ Instruction { action, inputs, output } in members {
+    for instruction @ Instruction { action, inputs, output, .. } in members {
         let data_type = output.layout.data_type;
         let function = match action {
             Action::Primitive(primitive) => {
@@ -157,13 +159,15 @@ fn describe<'a>(members: impl Iterator<Item = &'a Instruction>) -> (Region, Vec<
             tail.extend((!is_free).then_some(Pointwise { function, arguments, data_type }));
         }
         results.push((output.block, tail.len()));
-        last = Some(output);
+        last = Some(instruction);
     }
 
     let has_window = head.as_ref().is_some_and(|head| head.primitive.has_window());
     let layout = |view: &View| if has_window { volume(&view.layout) } else { view.layout.clone() };
-    let output = last.map(layout).expect("a region is not empty");
-    (Region { head, tail, inputs: views.iter().map(layout).collect(), output }, views)
+    let last = last.expect("a region is not empty");
+    let [inputs, more_outputs] =
+        [&views, &last.more_outputs].map(|views| views.iter().map(layout).collect());
+    (Region { head, tail, inputs, output: layout(&last.output), more_outputs }, views)
 }
 
 /// Where `view` is among the inputs of a tail, which gets it if need be.

@@ -109,7 +109,7 @@ impl Planner {
             let blocks = &listing.blocks;
             let (once, each_time): (Vec<_>, Vec<_>) = partition(&listing, |r| self.engine(r))?
                 .into_iter()
-                .partition(|part| blocks[part.output.block].is_constant);
+                .partition(|part| blocks[part.outputs[0].block].is_constant);
 
             let folded = Constants::allocate(stream, call, blocks, &each_time)?;
             let on = (stream, call, &**self.backend);

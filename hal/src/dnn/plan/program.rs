@@ -165,7 +165,7 @@ impl<'a> Placer<'a> {
         }
         let step = |(part, finished): (&Part<Engine>, Vec<BlockId>)| {
             let inputs = part.inputs.iter().map(|view| self.locate(view, Access::Read)).collect();
-            let output = self.locate(&part.output, Access::Write);
+            let outputs = part.outputs.iter().map(|v| self.locate(v, Access::Write)).collect();
             let offset = self.scratch.take(part.engine.workspace_bytes);
             self.scratch.give_back(offset, part.engine.workspace_bytes);
             for block in finished {
@@ -174,7 +174,7 @@ impl<'a> Placer<'a> {
                 }
             }
             let workspace = Location { operand: SCRATCH, offset, is_constant: false, name: None };
-            Step { engine: part.engine.clone(), inputs, output, workspace }
+            Step { engine: part.engine.clone(), inputs, outputs, workspace }
         };
         parts.iter().zip(last_reads).map(step).collect()
     }
