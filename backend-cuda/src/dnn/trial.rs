@@ -1,12 +1,12 @@
-//! Running an engine on zeros, to load its code and to time it.
+//! Running an engine on made-up data, to load its code and to time it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use twinhal::Result;
 use twinhal::backend::dnn::Region;
-use twinhal::backend::{ByteRange, Command, StreamBackend};
+use twinhal::backend::{ByteRange, Command, Place, StreamBackend};
 use twinhal::dnn::DataType;
+use twinhal::{Pod, Result, bf16, f16};
 
 use super::Addresses;
 use super::cudnn::CudnnPlan;
@@ -17,6 +17,9 @@ use crate::stream::{CudaStream, Event};
 /// The runs in one timed graph. Launched one by one, short kernels would time only the host.
 const RUNS: u32 = 8;
 const ROUNDS: usize = 3;
+
+/// A prime, so that no two rows of a tensor are alike.
+const NOISE_PERIOD: u32 = 8191;
 
 /// A stream of its own, with memory for the tensors of one region.
 pub(super) struct Trial {
@@ -40,10 +43,14 @@ impl Trial {
             workspace: ByteRange { start: 0, len: 0 },
         };
         for layout in region.inputs.iter().chain(region.outputs()) {
-            // The only integers that cuDNN is given are the numbers of keys: all, to be timed.
-            let keys = (layout.data_type() == DataType::I32).then(|| region.inputs[1].shape()[2]);
-            let bytes = (layout.span() * layout.data_type().size()) as u64;
-            let tensor = trial.filled(bytes, keys.unwrap_or(0) as u32)?;
+            let period = match layout.data_type() {
+                // The only integers that cuDNN is given are the numbers of keys: all, to be timed.
+                DataType::I32 => (region.inputs[1].shape()[2] as i32).to_ne_bytes().into(),
+                DataType::F16 => noise(f16::from_f32),
+                DataType::Bf16 => noise(bf16::from_f32),
+                _ => noise(|x| x),
+            };
+            let tensor = trial.filled(layout.span() * layout.data_type().size(), &period)?;
             trial.tensors.push(tensor.start);
         }
         Ok(trial)
@@ -53,7 +60,7 @@ impl Trial {
     /// spares the first execution the loading of its code, which can wait for other streams.
     pub(super) fn warm(&mut self, plan: &CudnnPlan) -> Result<()> {
         if plan.workspace_bytes > self.workspace.len {
-            self.workspace = self.filled(plan.workspace_bytes, 0)?;
+            self.workspace = self.filled(plan.workspace_bytes as usize, &[0; 4096])?;
         }
         let queued = self.enqueue(plan, &self.stream);
         self.stream.synchronize().and(queued)
@@ -83,14 +90,27 @@ impl Trial {
         unsafe { plan.run(stream, at) }
     }
 
-    fn filled(&mut self, bytes: u64, word: u32) -> Result<ByteRange> {
-        let (len, pattern) = (bytes.next_multiple_of(4), bytemuck::bytes_of(&word).into());
-        let target = ByteRange { start: self.stream.allocate(len)?, len };
+    /// New memory that holds `period` over and over.
+    fn filled(&mut self, bytes: usize, period: &[u8]) -> Result<ByteRange> {
+        let target = ByteRange { start: self.stream.allocate(bytes as u64)?, len: bytes as u64 };
         self.allocations.push(target);
-        // SAFETY: the allocation is new, and is freed on this stream.
-        unsafe { self.stream.enqueue(&Command::Fill { target, pattern }) }?;
+        let (mut from, mut done) = (Place::Borrowed(period.as_ptr().expose_provenance()), 0);
+        while done < bytes {
+            let piece = done.max(period.len()).min(bytes - done);
+            let to = Place::Device(target.start + done as u64);
+            // SAFETY: the allocation is new, and is freed on this stream.
+            unsafe { self.stream.enqueue(&Command::Copy { from, to, bytes: piece }) }?;
+            (from, done) = (Place::Device(target.start), done + piece);
+        }
         Ok(target)
     }
+}
+
+/// Numbers scattered between -1 and 1. Zeros would draw less power and take other branches than real
+/// data does, and so favour other engines.
+fn noise<T: Pod>(convert: fn(f32) -> T) -> Vec<u8> {
+    let scatter = |n: u32| (n * n).wrapping_mul(0x9E37_79B9).cast_signed() as f32 / i32::MAX as f32;
+    bytemuck::pod_collect_to_vec(&Vec::from_iter((0..NOISE_PERIOD).map(scatter).map(convert)))
 }
 
 impl Drop for Trial {

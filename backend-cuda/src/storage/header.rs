@@ -11,16 +11,9 @@ use crate::driver::sys::CUstream;
 
 pub(super) const HANDLE_TYPE_OPAQUE_FD: c_int = 1;
 pub(super) const ALLOW_COMPAT_MODE: u32 = 1;
-pub(super) const BATCH: c_int = 1;
-pub(super) const READ: c_int = 0;
-pub(super) const WRITE: c_int = 1;
-pub(super) const WAITING: c_int = 0x01;
-pub(super) const PENDING: c_int = 0x02;
-pub(super) const COMPLETE: c_int = 0x10;
 pub(super) const BASE_ERR: c_int = 5000;
 
 pub(super) type FileHandle = *mut c_void;
-pub(super) type BatchHandle = *mut c_void;
 
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -52,29 +45,8 @@ pub(super) struct Properties {
     pub(super) status_flags: c_uint,
     pub(super) control_flags: c_uint,
     features_and_limits: [c_uint; 4],
-    pub(super) max_batch_io_size: c_uint,
+    max_batch_io_size: c_uint,
     max_batch_io_timeout_msecs: c_uint,
-}
-
-#[repr(C)]
-pub(super) struct Operation {
-    pub(super) mode: c_int,
-    pub(super) base: *mut c_void,
-    pub(super) file_offset: i64,
-    pub(super) base_offset: i64,
-    pub(super) size: usize,
-    pub(super) file: FileHandle,
-    pub(super) opcode: c_int,
-    pub(super) cookie: usize,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(super) struct Event {
-    pub(super) cookie: usize,
-    pub(super) status: c_int,
-    /// The count, or a negative error.
-    pub(super) ret: isize,
 }
 
 entry_points! {
@@ -103,16 +75,6 @@ entry_points! {
                 file: FileHandle, base: *mut c_void, size: *mut usize, file_offset: *mut i64,
                 base_offset: *mut i64, moved: *mut isize, stream: CUstream,
             ) -> Status;
-            fn cuFileBatchIOSetUp(batch: *mut BatchHandle, count: c_uint) -> Status;
-            fn cuFileBatchIOSubmit(
-                batch: BatchHandle, count: c_uint, operations: *mut Operation, flags: c_uint,
-            ) -> Status;
-            fn cuFileBatchIOGetStatus(
-                batch: BatchHandle, least: c_uint, count: *mut c_uint, events: *mut Event,
-                timeout: *mut c_void,
-            ) -> Status;
-            fn cuFileBatchIOCancel(batch: BatchHandle) -> Status;
-            fn cuFileBatchIODestroy(batch: BatchHandle) -> ();
         }
     }
 }
@@ -144,7 +106,6 @@ pub(super) const STATUSES: &[(c_int, &str)] = &[
     (5031, "GETNEWFD_FAILED"),
     (5033, "NVFS_SETUP_ERROR"),
     (5034, "IO_DISABLED"),
-    (5035, "BATCH_SUBMIT_FAILED"),
     (5036, "GPU_MEMORY_PINNING_FAILED"),
     (5038, "ASYNC_NOT_SUPPORTED"),
 ];
@@ -182,13 +143,7 @@ mod tests {
     fn facts() -> Vec<Fact> {
         let mut facts = Vec::from(constants!(
             HANDLE_TYPE_OPAQUE_FD = CUfileFileHandleType::CU_FILE_HANDLE_TYPE_OPAQUE_FD,
-            ALLOW_COMPAT_MODE = CUfileDriverControlFlags::CU_FILE_ALLOW_COMPAT_MODE,
-            BATCH = cufileBatchMode::CUFILE_BATCH,
-            READ = CUfileOpcode::CUFILE_READ,
-            WRITE = CUfileOpcode::CUFILE_WRITE,
-            WAITING = CUFILEStatus_enum::CUFILE_WAITING,
-            PENDING = CUFILEStatus_enum::CUFILE_PENDING,
-            COMPLETE = CUFILEStatus_enum::CUFILE_COMPLETE
+            ALLOW_COMPAT_MODE = CUfileDriverControlFlags::CU_FILE_ALLOW_COMPAT_MODE
         ));
         facts.extend(layout!(Status = CUfileError_t { err = err, cu_err = cu_err }));
         facts.extend(layout!(Descriptor = CUfileDescr_t {
@@ -197,14 +152,6 @@ mod tests {
         facts.extend(layout!(Properties = CUfileDrvProps_t {
             status_flags = nvfs.dstatusflags, control_flags = nvfs.dcontrolflags,
             max_batch_io_size = max_batch_io_size
-        }));
-        facts.extend(layout!(Operation = CUfileIOParams_t {
-            mode = mode, base = u.batch.devPtr_base, file_offset = u.batch.file_offset,
-            base_offset = u.batch.devPtr_offset, size = u.batch.size, file = fh, opcode = opcode,
-            cookie = cookie
-        }));
-        facts.extend(layout!(Event = CUfileIOEvents_t {
-            cookie = cookie, status = status, ret = ret
         }));
         facts
     }

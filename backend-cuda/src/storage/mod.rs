@@ -86,11 +86,11 @@ impl StorageBackend for Storage {
     }
 
     unsafe fn transfer(&self, transfers: &[FileTransfer]) -> Vec<Result<u64>> {
-        let results = self.context.enter().and_then(|_current| {
+        let results = self.cufile().and_then(|cufile| {
             let entries = transfers.iter().map(|transfer| self.turnstile(transfer)?.enter());
             let _entries = entries.collect::<Result<Vec<_>>>()?;
-            // SAFETY: the caller vouches for the memory, and its context is current.
-            Ok(unsafe { batch::run(self.cufile()?, transfers) })
+            // SAFETY: the caller vouches for the memory.
+            Ok(unsafe { batch::run(self.context, cufile, self.threads, transfers) })
         });
         results.unwrap_or_else(|error| vec![Err(error); transfers.len()])
     }

@@ -1,20 +1,23 @@
 //! One transfer through cuFile, in a stream's order.
 //!
 //! cuFile resumes a partial transfer here, but fails at an interruption. Nothing can be queued once
-//! the stream has got that far, so a spare attempt is queued beforehand. cuFile reads its size only
+//! the stream has got that far, so a spare attempt is queued beforehand. cuFile reads its size again
 //! when it is due, and by then a callback has set that to 0 unless it is needed.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use twinhal::backend::{FileTransfer, TransferOutcome};
 use twinhal::storage::Direction;
 use twinhal::{ErrorKind, Result};
 
 use super::cufile::{CuFile, count, untold_error};
-use super::header::{Operation, Table};
-use super::transfer::diagnosis;
+use super::header::Table;
+use super::transfer::{Operation, diagnosis};
 use crate::device::Entered;
 use crate::driver::sys::CUstream;
 
@@ -33,6 +36,17 @@ impl Mailbox {
     }
 }
 
+/// The first attempt and the spare.
+struct Attempts {
+    mailboxes: UnsafeCell<[Mailbox; 2]>,
+    /// Until then its size has to stay as it is: cuFile reads that more than once as it queues it.
+    /// A spare that cannot be cancelled in time only moves the same bytes again.
+    is_spare_queued: AtomicBool,
+}
+
+// SAFETY: the stream's order and `is_spare_queued` give each mailbox to one thread at a time.
+unsafe impl Sync for Attempts {}
+
 /// # Safety
 /// As for [`StorageBackend::enqueue`](twinhal::backend::StorageBackend::enqueue). `cuda` is the
 /// memory's context, and cuFile has registered `stream`.
@@ -42,7 +56,7 @@ pub(super) unsafe fn enqueue(
     stream: CUstream,
     transfer: &FileTransfer,
 ) -> Result<TransferOutcome> {
-    let Operation { file, base, size, file_offset, base_offset, .. } = Operation::of(transfer, 0)?;
+    let Operation { file, base, size, file_offset, base_offset } = Operation::of(transfer)?;
     let diagnosis = diagnosis(transfer)?;
     let function = match transfer.direction {
         Direction::Read => Table::cuFileReadAsync,
@@ -51,8 +65,9 @@ pub(super) unsafe fn enqueue(
     // They are freed only by a call of the outcome, since after a failure or a fault nothing tells
     // when cuFile's threads have let go of them.
     let whole = Mailbox { size, file_offset, base_offset, returned: 0 };
-    let mailboxes = ManuallyDrop::new(Box::new(UnsafeCell::new([whole; 2])));
-    let both = mailboxes.get();
+    let (mailboxes, is_spare_queued) = ([whole; 2].into(), false.into());
+    let attempts = ManuallyDrop::new(Arc::new(Attempts { mailboxes, is_spare_queued }));
+    let both = attempts.mailboxes.get();
     // SAFETY: the mailboxes outlive the work, and the caller vouches for the rest.
     let attempt = |index: usize| unsafe {
         let inside = &raw mut (*both)[index];
@@ -62,24 +77,29 @@ pub(super) unsafe fn enqueue(
             .check(ErrorKind::Io, "queue the transfer")
     };
     attempt(0)?;
+    let argument = Arc::as_ptr(&attempts).cast_mut().cast();
     // SAFETY: the callback runs between the attempts.
-    let status = unsafe { cuda.cuLaunchHostFunc(stream, Some(cancel_spare), both.cast()) };
+    let status = unsafe { cuda.cuLaunchHostFunc(stream, Some(cancel_spare), argument) };
     // The transfer is under way, so a refusal only leaves it without a spare.
     let has_spare = cuda.check(status).and_then(|()| attempt(1)).is_ok();
+    attempts.is_spare_queued.store(has_spare, Release);
     Ok(Box::new(move || {
-        let [first, spare] = ManuallyDrop::into_inner(mailboxes).into_inner();
+        let attempts = ManuallyDrop::into_inner(attempts);
+        // SAFETY: both attempts have ended.
+        let [first, spare] = unsafe { *attempts.mailboxes.get() };
         let last = if first.has_failed() && has_spare { spare } else { first };
         count(last.returned, untold_error).map_err(diagnosis)
     }))
 }
 
 /// # Safety
-/// `both` are the mailboxes of a transfer, whose first attempt has ended and whose spare is not due.
-unsafe extern "C" fn cancel_spare(both: *mut c_void) {
-    let both = both.cast::<[Mailbox; 2]>();
-    // SAFETY: the caller vouches that cuFile uses neither now.
+/// `attempts` are those of a transfer whose first has ended, and whose spare is not due.
+unsafe extern "C" fn cancel_spare(attempts: *mut c_void) {
+    // SAFETY: the caller vouches that cuFile uses neither mailbox once the spare is queued.
     unsafe {
-        if !(*both)[0].has_failed() {
+        let Attempts { mailboxes, is_spare_queued } = &*attempts.cast::<Attempts>();
+        let both = mailboxes.get();
+        if is_spare_queued.load(Acquire) && !(*both)[0].has_failed() {
             (*both)[1].size = 0;
         }
     }

@@ -16,15 +16,9 @@ use super::{conditions, own};
 use crate::device::Context;
 use crate::driver::Object;
 
-/// cuFile shares a large transfer among threads of its own. In the compatibility mode of 1.20, a failure
-/// in one of those can hang the call.
-const LARGEST_UNSHARED: usize = 4 << 20;
-
 #[derive(Debug)]
 pub(super) struct RegisteredFile {
     pub(super) raw: Object<FileHandle>,
-    /// The most bytes to ask of cuFile in one blocking call.
-    pub(super) largest_piece: usize,
     cufile: &'static CuFile,
     /// Keeps the descriptor's number from being reused while cuFile knows it.
     pub(super) file: Arc<dyn FileBackend>,
@@ -48,8 +42,7 @@ impl RegisteredFile {
         let status = unsafe { cufile.cuFileHandleRegister(&mut raw, &mut descriptor) };
         let checked = status.check(ErrorKind::Unsupported, "register the file");
         checked.map_err(|error| error.with_help(SEE_LOG))?;
-        let largest_piece = if route == Route::Direct { usize::MAX } else { LARGEST_UNSHARED };
-        Ok(Self { raw: Object(raw), largest_piece, cufile, file })
+        Ok(Self { raw: Object(raw), cufile, file })
     }
 }
 

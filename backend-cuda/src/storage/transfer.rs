@@ -1,5 +1,6 @@
 //! One transfer through cuFile, on the thread that waits for it.
 
+use std::ffi::c_void;
 use std::io;
 use std::sync::Arc;
 
@@ -8,32 +9,34 @@ use twinhal::storage::{ALIGNMENT, Direction};
 use twinhal::{Error, Result};
 
 use super::cufile::{CuFile, count, untold_error};
-use super::header::{self, Operation, Table};
+use super::header::{FileHandle, Table};
 use super::registration::{RegisteredBuffer, RegisteredFile};
 use super::{filesystem, own};
 
 const EPERM: i32 = 1;
 
+/// A transfer in cuFile's terms.
+pub(super) struct Operation {
+    pub(super) file: FileHandle,
+    pub(super) base: *mut c_void,
+    pub(super) size: usize,
+    pub(super) file_offset: i64,
+    pub(super) base_offset: i64,
+}
+
 impl Operation {
-    /// `transfer` in cuFile's terms: it finds a registered buffer by its base, and allows no offset
-    /// from any other.
-    pub(super) fn of(transfer: &FileTransfer, cookie: usize) -> Result<Self> {
+    /// cuFile finds a registered buffer by its base, and allows no offset from any other.
+    pub(super) fn of(transfer: &FileTransfer) -> Result<Self> {
         let base = match &transfer.buffer {
             Some(buffer) => buffer.get::<RegisteredBuffer>()?.start,
             None => transfer.memory.start,
         };
         Ok(Self {
-            mode: header::BATCH,
+            file: transfer.file.get::<RegisteredFile>()?.raw.0,
             base: base as _,
+            size: transfer.memory.len as usize,
             file_offset: transfer.offset as i64,
             base_offset: (transfer.memory.start - base) as i64,
-            size: transfer.memory.len as usize,
-            file: transfer.file.get::<RegisteredFile>()?.raw.0,
-            opcode: match transfer.direction {
-                Direction::Read => header::READ,
-                Direction::Write => header::WRITE,
-            },
-            cookie,
         })
     }
 }
@@ -41,14 +44,12 @@ impl Operation {
 /// # Safety
 /// The memory is live and the transfer's alone, and its context is current.
 pub(super) unsafe fn run(cufile: &CuFile, transfer: &FileTransfer) -> Result<u64> {
-    let Operation { file, base, size, file_offset, base_offset, .. } = Operation::of(transfer, 0)?;
+    let Operation { file, base, size, file_offset, base_offset } = Operation::of(transfer)?;
     let function = match transfer.direction {
         Direction::Read => Table::cuFileRead,
         Direction::Write => Table::cuFileWrite,
     };
-    let largest = transfer.file.get::<RegisteredFile>()?.largest_piece;
     let attempt = |skipped: usize, size: usize| {
-        let size = size.min(largest);
         let offsets = (file_offset + skipped as i64, base_offset + skipped as i64);
         clear_errno();
         // SAFETY: the file is registered, and the caller vouches for the memory.

@@ -82,7 +82,7 @@ enum Form {
 
 const FORMS: [Form; 3] = [Form::Blocking, Form::Batched, Form::Queued];
 
-/// cuFile is given the first in one call, and the second in pieces.
+/// cuFile moves the first on the calling thread, and shares the second among its own.
 const LENGTHS: [usize; 2] = [20_000, 36 << 20];
 
 /// One transfer of a whole file, with a mishap a third of the way in.
