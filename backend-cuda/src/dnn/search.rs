@@ -47,7 +47,7 @@ impl Search<'_> {
             {
                 return Err(unsupported("its fused depthwise engines are slower than two passes"));
             }
-            Primitive::Matmul if is_thin(&self.region.output) => return self.own(),
+            Primitive::Matmul if is_thin(&self.region.outputs[0]) => return self.own(),
             // Every engine for a product of `f32` uses TF32, though cuBLAS's has no note of it.
             Primitive::Matmul | Primitive::Attention(_)
                 if self.region.inputs[0].data_type() == F32 && !self.options.allows_tf32() =>

@@ -42,7 +42,7 @@ impl Trial {
             inputs: region.inputs.len(),
             workspace: ByteRange { start: 0, len: 0 },
         };
-        for layout in region.inputs.iter().chain(region.outputs()) {
+        for layout in region.inputs.iter().chain(&region.outputs) {
             let period = match layout.data_type() {
                 // The only integers that cuDNN is given are the numbers of keys: all, to be timed.
                 DataType::I32 => (region.inputs[1].shape()[2] as i32).to_ne_bytes().into(),

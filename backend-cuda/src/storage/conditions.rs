@@ -92,7 +92,7 @@ pub(super) fn gpu(DeviceInfo { name, compute_capability, .. }: &DeviceInfo) -> R
 }
 
 /// A folder is judged by its filesystem, and a file also by a trial of the route.
-fn filesystem(path: &Path, cufile: Option<(&Context, &'static CuFile)>) -> Result<String> {
+fn filesystem(path: &Path, cufile: Option<(&'static Context, &'static CuFile)>) -> Result<String> {
     let system_error = |error| Error::from(error).with_help("check the path and its permissions");
     let metadata = fs::metadata(path).map_err(system_error)?;
     let mount = Mount::of(&metadata)?;

@@ -5,10 +5,8 @@
 //! streams of ours, which are registered once and never destroyed.
 
 use std::ptr;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinhal::backend::TransferOutcome;
 use twinhal::{ErrorKind, Result};
 
 use super::cufile::CuFile;
@@ -17,78 +15,100 @@ use crate::driver::Object;
 use crate::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 use crate::stream::CudaStream;
 
+/// They are all made with the first file, since making a stream can wait for a host function.
+const LANES: usize = 4;
+
 /// cuFile refuses a stream's 129th pending call, and a transfer makes two.
 const MOST_PENDING: usize = 60;
 
-/// Each with the stream that it last worked for. A transfer holds on to its lane until it has ended.
-static LANES: Mutex<Vec<(Arc<Lane>, Object<CUstream>)>> = Mutex::new(Vec::new());
+/// A failure is kept too, so that what was made before it is lost only once.
+static MADE: Mutex<Vec<(&'static Context, Result<&'static Lanes>)>> = Mutex::new(Vec::new());
 
+/// The lanes of one context, from the least recently used on.
+#[derive(Debug)]
+pub(super) struct Lanes(Mutex<Vec<Lane>>);
+
+#[derive(Debug)]
 struct Lane {
-    context: &'static Context,
     raw: Object<CUstream>,
     /// Passes the turn from the user's stream to this one, and back.
-    baton: Mutex<Object<CUevent>>,
+    baton: Object<CUevent>,
+    /// The stream that it last worked for.
+    client: Object<CUstream>,
+    /// The transfers since it was last seen idle.
+    pending: usize,
 }
 
-/// Has `queue` put a transfer on a lane, where it runs as if it were on `stream`.
-pub(super) fn divert(
-    cufile: &CuFile,
-    stream: &CudaStream,
-    queue: impl FnOnce(CUstream) -> Result<TransferOutcome>,
-) -> Result<TransferOutcome> {
-    let cuda = stream.context().enter()?;
-    let lane = Lane::take(&cuda, cufile, stream)?;
-    let baton = lane.baton.lock();
-    // SAFETY: the event and both streams are live.
-    let hand_over = |from, to| unsafe {
-        cuda.check(cuda.cuEventRecord(baton.0, from))?;
-        cuda.check(cuda.cuStreamWaitEvent(to, baton.0, 0))
-    };
-    hand_over(stream.raw(), lane.raw.0)?;
-    let queued = queue(lane.raw.0);
-    if hand_over(lane.raw.0, stream.raw()).is_err() {
-        // The transfer may be under way, and its memory is safe only once it has ended.
-        // SAFETY: the lane is live.
-        _ = unsafe { cuda.cuStreamSynchronize(lane.raw.0) };
+impl Lanes {
+    pub(super) fn of(context: &'static Context, cufile: &CuFile) -> Result<&'static Self> {
+        let mut made = MADE.lock();
+        if let Some((_, lanes)) = made.iter().find(|(known, _)| ptr::eq(*known, context)) {
+            return lanes.clone();
+        }
+        let cuda = context.enter()?;
+        let lanes = (0..LANES).map(|_| Lane::new(&cuda, cufile)).collect::<Result<Vec<_>>>();
+        let lanes = lanes.map(|lanes| &*Box::leak(Box::new(Self(lanes.into()))));
+        made.push((context, lanes.clone()));
+        lanes
     }
-    drop(baton);
-    let outcome = queued?;
-    Ok(Box::new(move || {
-        drop(lane);
-        outcome()
-    }))
+
+    /// Has `queue` put a transfer on a lane, where it runs as if it were on `stream`.
+    pub(super) fn divert<R>(
+        &self,
+        stream: &CudaStream,
+        queue: impl FnOnce(CUstream) -> Result<R>,
+    ) -> Result<R> {
+        let (cuda, client) = (stream.context().enter()?, Object(stream.raw()));
+        let mut lanes = self.0.lock();
+        let chosen = choose(&cuda, &mut lanes, client)?;
+        lanes[chosen..].rotate_left(1);
+        let lane = &mut lanes[LANES - 1];
+        (lane.client, lane.pending) = (client, lane.pending + 1);
+        // SAFETY: the event and both streams are live.
+        let hand_over = |from, to| unsafe {
+            cuda.check(cuda.cuEventRecord(lane.baton.0, from))?;
+            cuda.check(cuda.cuStreamWaitEvent(to, lane.baton.0, 0))
+        };
+        hand_over(client.0, lane.raw.0)?;
+        let queued = queue(lane.raw.0);
+        if hand_over(lane.raw.0, client.0).is_err() {
+            // The transfer may be under way, and its memory is safe only once it has ended.
+            _ = lane.drain(&cuda);
+        }
+        queued
+    }
+}
+
+/// A lane with room, and if possible one that makes `client` wait for no other stream's work.
+fn choose(cuda: &Entered, lanes: &mut [Lane], client: Object<CUstream>) -> Result<usize> {
+    for lane in lanes.iter_mut().filter(|lane| lane.pending > 0) {
+        // SAFETY: the lane is live.
+        if cuda.finished(unsafe { cuda.cuStreamQuery(lane.raw.0) })? {
+            lane.pending = 0;
+        }
+    }
+    let has_room = |lane: &Lane| lane.pending < MOST_PENDING;
+    let found = (lanes.iter().position(|lane| lane.client == client && has_room(lane)))
+        .or_else(|| lanes.iter().position(|lane| lane.pending == 0))
+        .or_else(|| lanes.iter().position(has_room));
+    found.map_or_else(|| lanes[0].drain(cuda).map(|()| 0), Ok)
 }
 
 impl Lane {
-    /// A lane that makes `stream` wait for no other stream's work.
-    fn take(cuda: &Entered, cufile: &CuFile, stream: &CudaStream) -> Result<Arc<Self>> {
-        let (context, client) = (stream.context(), Object(stream.raw()));
-        let mut lanes = LANES.lock();
-        let suitable = lanes.iter_mut().find(|(lane, last_client)| {
-            let pending = Arc::strong_count(lane) - 1;
-            ptr::eq(lane.context, context)
-                && (pending == 0 || *last_client == client && pending < MOST_PENDING)
-        });
-        if let Some((lane, last_client)) = suitable {
-            *last_client = client;
-            return Ok(Arc::clone(lane));
-        }
-        // Making a stream may wait for the work of others.
-        drop(lanes);
-        let lane = Arc::new(Self::new(cuda, cufile, context)?);
-        LANES.lock().push((Arc::clone(&lane), client));
-        Ok(lane)
-    }
-
-    fn new(cuda: &Entered, cufile: &CuFile, context: &'static Context) -> Result<Self> {
+    fn new(cuda: &Entered, cufile: &CuFile) -> Result<Self> {
         let untimed = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let non_blocking = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver writes one pointer each time, and the stream is never destroyed.
         unsafe {
-            let baton = cuda.fetch(|raw| cuda.cuEventCreate(raw, untimed))?;
+            let baton = Object(cuda.fetch(|raw| cuda.cuEventCreate(raw, untimed))?);
             let raw = cuda.fetch(|raw| cuda.cuStreamCreateWithPriority(raw, non_blocking, 0))?;
-            cufile.cuFileStreamRegister(raw, 0).check(ErrorKind::Io, "register a stream")?;
-            Ok(Self { context, raw: Object(raw), baton: Object(baton).into() })
+            cufile.cuFileStreamRegister(raw, 0).check(ErrorKind::Unsupported, "take a stream")?;
+            Ok(Self { raw: Object(raw), baton, client: Object(raw), pending: 0 })
         }
+    }
+
+    fn drain(&mut self, cuda: &Entered) -> Result<()> {
+        // SAFETY: the lane is live.
+        cuda.check(unsafe { cuda.cuStreamSynchronize(self.raw.0) }).map(|()| self.pending = 0)
     }
 }

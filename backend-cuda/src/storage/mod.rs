@@ -101,10 +101,11 @@ impl StorageBackend for Storage {
         transfer: &FileTransfer,
     ) -> Result<TransferOutcome> {
         let (cuda, cufile) = (self.context.enter()?, self.cufile()?);
+        let lanes = transfer.file.get::<RegisteredFile>()?.lanes;
         // SAFETY: the lane keeps the stream's order, so the conditions are the same.
         let queue = |lane| unsafe { queued::enqueue(&cuda, cufile, lane, transfer) };
         crate::interop::with_stream(stream, |stream| {
-            self.turnstile(transfer)?.pass(stream, || lane::divert(cufile, stream, queue))
+            self.turnstile(transfer)?.pass(stream, || lanes.divert(stream, queue))
         })
     }
 }

@@ -11,6 +11,7 @@ use twinhal::{Error, ErrorKind, Result};
 use super::cufile::{CuFile, SEE_LOG};
 use super::filesystem::Mount;
 use super::header::{self, Descriptor, DescriptorHandle, FileHandle};
+use super::lane::Lanes;
 use super::turnstile::Turnstile;
 use super::{conditions, own};
 use crate::device::Context;
@@ -19,6 +20,7 @@ use crate::driver::Object;
 #[derive(Debug)]
 pub(super) struct RegisteredFile {
     pub(super) raw: Object<FileHandle>,
+    pub(super) lanes: &'static Lanes,
     cufile: &'static CuFile,
     /// Keeps the descriptor's number from being reused while cuFile knows it.
     pub(super) file: Arc<dyn FileBackend>,
@@ -26,13 +28,14 @@ pub(super) struct RegisteredFile {
 
 impl RegisteredFile {
     pub(super) fn new(
-        context: &Context,
+        context: &'static Context,
         cufile: &'static CuFile,
         file: Arc<dyn FileBackend>,
         route: Route,
     ) -> Result<Self> {
         let system_file = own::<fs::File>(&*file)?;
         check_route(cufile, system_file, route)?;
+        let lanes = Lanes::of(context, cufile)?;
         let mut handle = DescriptorHandle { pointer: ptr::null_mut() };
         handle.fd = descriptor_of(system_file);
         let kind = header::HANDLE_TYPE_OPAQUE_FD;
@@ -42,7 +45,7 @@ impl RegisteredFile {
         let status = unsafe { cufile.cuFileHandleRegister(&mut raw, &mut descriptor) };
         let checked = status.check(ErrorKind::Unsupported, "register the file");
         checked.map_err(|error| error.with_help(SEE_LOG))?;
-        Ok(Self { raw: Object(raw), cufile, file })
+        Ok(Self { raw: Object(raw), lanes, cufile, file })
     }
 }
 

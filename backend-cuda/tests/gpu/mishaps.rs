@@ -17,7 +17,7 @@ use twinhal_conformance::{Case, Outcome, cases, require, skip};
 pub(crate) const CASES: &[Case] = cases![
     an_interrupted_transfer_through_cufile_is_resumed,
     a_partial_transfer_through_cufile_is_resumed,
-    a_write_that_keeps_failing_under_cufile_is_an_error,
+    a_transfer_that_keeps_failing_under_cufile_is_an_error,
     a_full_disk_is_named_on_every_route,
 ];
 
@@ -141,16 +141,11 @@ fn transfer(
     results.into_iter().try_for_each(|result| result.map(drop))
 }
 
-/// Tries every form and length, and fails with all the trials that `is_right` rejects.
-fn check(
-    device: &impl Device,
-    mishap: Mishap,
-    directions: &[Direction],
-    is_right: impl Fn(&Trial) -> bool,
-) -> Outcome {
+/// Tries every form, length and direction, and fails with all the trials that `is_right` rejects.
+fn check(device: &impl Device, mishap: Mishap, is_right: impl Fn(&Trial) -> bool) -> Outcome {
     let (stream, mut wrong) = (device.stream()?, Vec::new());
     for (form, len) in FORMS.into_iter().flat_map(|form| LENGTHS.map(|len| (form, len))) {
-        for &direction in directions {
+        for direction in [Direction::Read, Direction::Write] {
             let trial = Trial::run(&stream, (mishap, form, direction, len))?;
             if !is_right(&trial) {
                 let Trial { result, has_happened, is_intact } = trial;
@@ -164,9 +159,7 @@ fn check(
 }
 
 fn is_resumed(device: &impl Device, mishap: Mishap) -> Outcome {
-    check(device, mishap, &[Direction::Read, Direction::Write], |trial| {
-        trial.result.is_ok() && trial.has_happened && trial.is_intact
-    })
+    check(device, mishap, |trial| trial.result.is_ok() && trial.has_happened && trial.is_intact)
 }
 
 fn an_interrupted_transfer_through_cufile_is_resumed(device: &impl Device) -> Outcome {
@@ -177,8 +170,8 @@ fn a_partial_transfer_through_cufile_is_resumed(device: &impl Device) -> Outcome
     is_resumed(device, Mishap::Partial)
 }
 
-fn a_write_that_keeps_failing_under_cufile_is_an_error(device: &impl Device) -> Outcome {
-    check(device, Mishap::Lasting, &[Direction::Write], |trial| {
+fn a_transfer_that_keeps_failing_under_cufile_is_an_error(device: &impl Device) -> Outcome {
+    check(device, Mishap::Lasting, |trial| {
         trial.result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Io)
     })
 }

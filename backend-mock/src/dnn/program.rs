@@ -70,7 +70,8 @@ impl Program {
 
 impl Linked {
     fn run(&self, machine: &Machine, memory: &mut Memory, run: &DnnRun<'_>) -> Result<Duration> {
-        let region @ Region { head, tail, output, .. } = &self.recipe.region;
+        let Region { head, tail, outputs, .. } = &self.recipe.region;
+        let output = &outputs[0];
         let inputs = (0..self.inputs.len()).map(|index| self.input(index, machine, memory, run));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let mut values = match head {
@@ -84,7 +85,7 @@ impl Linked {
         };
         pointwise::finish(tail, &inputs, &mut values[0])?;
         let mut bytes = 0;
-        for ((layout, location), value) in region.outputs().zip(&self.outputs).zip(values) {
+        for ((layout, location), value) in outputs.iter().zip(&self.outputs).zip(values) {
             transfer::store(memory, run.address(location), layout, value)?;
             bytes += layout.elements() * layout.data_type().size();
         }

@@ -1,6 +1,6 @@
 //! Neural networks: planning around missing engines, and what the simulator notices.
 
-use twinhal::dnn::DataType::{F16, F32};
+use twinhal::dnn::DataType::{F16, F32, I32};
 use twinhal::dnn::{
     Attention, Bindings, Convolution, DataType, Graph, Layout, Options, Plan, Planner, Reduction,
 };
@@ -86,6 +86,48 @@ fn the_gradients_of_attention_go_straight_to_outputs_that_suit_them() -> Result<
     for unsuited in [dense.clone().channels_last(), dense.with_alignment(2)] {
         assert_eq!(regions(unsuited)?, ["attention_gradients", "cast"]);
     }
+    Ok(())
+}
+
+/// Only a stored graph can name the node that holds all three.
+#[test]
+fn gradients_are_the_same_in_one_output_in_two_and_joined() -> Result<()> {
+    let (device, g) = (Simulator::new().open(0)?, Graph::new());
+    let (stream, x) = (device.stream()?, g.input("x", Layout::new(F32, [2, 1, 3, 2]))?);
+    let lengths = g.input("lengths", Layout::new(I32, [2]).with_strides([0]))?;
+    let d = g.attention_gradients(x, x, x, x, &Attention::default().key_lengths(lengths))?;
+    let parts = [("dq", d.queries), ("dk", d.keys), ("dv", d.values), ("again", d.keys)];
+    parts.into_iter().try_for_each(|(name, part)| g.output(name, part))?;
+    let mut stored = serde_json::to_value(&g).unwrap();
+    let layout = Layout::new(F32, [36]);
+    let joined = serde_json::json!({"Named": {"name": "all", "layout": layout, "value": 2}});
+    stored["outputs"].as_array_mut().unwrap().push(joined);
+
+    let values = Vec::from_iter((0..12).map(|n| (n as f32).sin()));
+    let (apart, joined) = (stream.alloc::<f32>(48)?, stream.alloc::<f32>(36)?);
+    let mut bindings = Bindings::new().with("x", stream.upload(&values)?).with("all", &joined);
+    bindings.bind("lengths", stream.upload(&[2])?);
+    for (start, (name, _)) in (0..).step_by(12).zip(parts) {
+        bindings.bind(name, apart.slice(start..start + 12)?);
+    }
+    stream.execute(&plan(&device, &serde_json::from_value(stored).unwrap())?, &bindings)?;
+    let apart = stream.download(&apart)?;
+    assert_eq!((&apart[..36], &apart[36..]), (&stream.download(&joined)?[..], &apart[12..24]));
+    let is_hidden = Vec::from_iter(apart[12..24].chunks(2).map(|key| key == [0.0; 2]));
+    assert_eq!(is_hidden, [false, false, true, false, false, true]);
+    Ok(())
+}
+
+#[test]
+fn gradients_that_nothing_reads_give_their_memory_back() -> Result<()> {
+    let scratch = |layers: usize| -> Result<u64> {
+        let (g, how) = (Graph::new(), Attention::default());
+        let x = g.input("x", Layout::new(F16, [2, 2, 4, 8]))?;
+        let layer = |x, _| g.attention_gradients(x, x, x, x, &how).map(|d| d.keys);
+        g.output("y", (0..layers).try_fold(x, layer)?)?;
+        Ok(plan(&Simulator::new().open(0)?, &g)?.explain().scratch_bytes)
+    };
+    assert_eq!(scratch(20)?, scratch(4)?);
     Ok(())
 }
 

@@ -149,13 +149,17 @@ fn streams_that_transfer_at_once_move_their_own_bytes(rig: &Rig) -> Outcome {
 }
 
 fn hundreds_of_transfers_can_be_pending_on_one_stream(rig: &Rig) -> Outcome {
-    let bytes = pattern(300);
+    let bytes = pattern(600);
     let (file, memory) = (rig.file("data", &bytes)?, rig.untouched(bytes.len())?);
     file.queue_read(&rig.stream, 0, memory.slice(..1)?)?.wait()?;
+    let read =
+        |at: usize| file.queue_read(&rig.stream, at as u64, memory.slice(at..=at)?).map(drop);
+    let stall = Stall::on(&rig.stream)?;
+    (1..200).try_for_each(read)?;
+    stall.release();
+    // Past some number, a call may wait for earlier transfers.
     rig.stream.call_host(|| thread::sleep(Duration::from_millis(200)))?;
-    for at in 1..bytes.len() {
-        _ = file.queue_read(&rig.stream, at as u64, memory.slice(at..=at)?)?;
-    }
+    (200..bytes.len()).try_for_each(read)?;
     rig.assert_holds(&memory, 0, &bytes)
 }
 

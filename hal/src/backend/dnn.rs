@@ -56,11 +56,9 @@ pub struct Region {
     /// At most [`MAX_INPUTS`](Self::MAX_INPUTS): the head's, then the tail's. The tail's have the
     /// output's shape, with a stride of 0 where they are broadcast.
     pub inputs: Vec<Layout>,
-    /// It overlaps neither itself nor an input. Memory between its elements is left alone.
-    pub output: Layout,
-    /// The further results of a head that has several, which overlap nothing either. Such a region
-    /// has no tail.
-    pub more_outputs: Vec<Layout>,
+    /// One, unless the head says that it has several, and then there is no tail. None overlaps
+    /// itself, another or an input. Memory between their elements is left alone.
+    pub outputs: Vec<Layout>,
 }
 
 impl Region {
@@ -68,11 +66,6 @@ impl Region {
     pub const MAX_TAIL: usize = 16;
     /// The most inputs of a region.
     pub const MAX_INPUTS: usize = 8;
-
-    /// Its output, then any more.
-    pub fn outputs(&self) -> impl Iterator<Item = &Layout> {
-        [&self.output].into_iter().chain(&self.more_outputs)
-    }
 
     /// The names of its operations, in order.
     pub fn operations(&self) -> Vec<&'static str> {
@@ -83,12 +76,12 @@ impl Region {
 
 impl fmt::Display for Region {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs: Vec<_> = self.inputs.iter().map(Layout::to_string).collect();
-        write!(f, "{} ({}) -> {}", self.operations().join(" + "), inputs.join(", "), self.output)
+        let (inputs, outputs) = (Layout::list(&self.inputs), Layout::list(&self.outputs));
+        write!(f, "{} ({inputs}) -> {outputs}", self.operations().join(" + "))
     }
 }
 
-/// The first operation of a region. Its result has the shape of the region's output.
+/// The first operation of a region. Its results have the shapes of the region's outputs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Head {
@@ -162,7 +155,7 @@ pub struct Step {
     pub engine: Engine,
     /// The first element of each input of its region, aligned as the layout says.
     pub inputs: Vec<Location>,
-    /// The same for each of its [outputs](Region::outputs).
+    /// The same for each output.
     pub outputs: Vec<Location>,
     /// The first byte of its workspace, aligned to 256.
     pub workspace: Location,

@@ -160,6 +160,11 @@ impl Layout {
         self.shape == other.shape && strides.zip(&self.shape).all(|((a, b), &n)| n == 1 || a == b)
     }
 
+    /// All of `layouts`, with commas between.
+    pub(crate) fn list(layouts: &[Self]) -> String {
+        Vec::from_iter(layouts.iter().map(Self::to_string)).join(", ")
+    }
+
     /// Makes it dense, with these axes from the outermost to the innermost.
     pub(super) fn dense_in(mut self, order: &[usize]) -> Self {
         self.strides = vec![0; self.shape.len()];

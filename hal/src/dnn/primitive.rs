@@ -104,8 +104,8 @@ pub enum Primitive {
     /// The gradient of `x` from `(x, dy)`.
     PoolGradient(PoolKind, Window),
     /// [`Graph::attention`](super::Graph::attention) of queries, keys and values, whose last axes
-    /// are dense. A fourth input is dense, with the number of keys in each batch. The engine keeps
-    /// those between 0 and all.
+    /// are dense. A fourth input is dense, with the number of keys in each batch. Those may be
+    /// any `i32`, so the engine has to clamp them to the keys that exist.
     Attention(Scoring),
     /// [`Graph::attention_gradients`](super::Graph::attention_gradients) from the same inputs, with
     /// `dy` before the numbers of keys. Its region has three outputs, each row-major: the gradients

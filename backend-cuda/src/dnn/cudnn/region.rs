@@ -30,12 +30,15 @@ pub(crate) fn stages(cudnn: Cudnn, region: &Region) -> Vec<Vec<Result<Spelling>>
         let spell = || {
             refuse_unless(region.tail.is_empty(), "attention with a tail")?;
             let arrangement = Arrangement::of(region, head)?;
-            let matrices = region.inputs.iter().chain([&region.output]);
+            let matrices = region.inputs.iter().chain([&region.outputs[0]]);
             let matrices = matrices.filter(|layout| layout.shape().len() == 4);
             let matrices =
                 matrices.map(|layout| arrangement.shape(layout)).collect::<Result<_>>()?;
             let lengths = region.inputs.iter().position(|input| input.data_type() == DataType::I32);
-            refuse_unless(region.output.alignment() >= Layout::ALIGNMENT, "a misaligned result")?;
+            refuse_unless(
+                region.outputs[0].alignment() >= Layout::ALIGNMENT,
+                "a misaligned result",
+            )?;
             write(Attention::new(Operations::new(cudnn), scoring, matrices, lengths)?)
         };
         vec![spell()]
@@ -97,7 +100,7 @@ fn spell(
 ) -> Result<Spelling> {
     let arrangement = Arrangement::of(region, head)?;
     let input = |index: usize| arrangement.shape(&region.inputs[index]);
-    let output = arrangement.shape(&region.output)?;
+    let output = arrangement.shape(&region.outputs[0])?;
 
     // The engines accept a bias with gaps in it, and read it as if it had none.
     for shape in (head.inputs..region.inputs.len()).map(input).chain([Ok(output.clone())]) {
@@ -169,7 +172,7 @@ struct Arrangement {
 
 impl Arrangement {
     fn of(region: &Region, head: &Head) -> Result<Self> {
-        let rank = region.output.shape().len();
+        let rank = region.outputs[0].shape().len();
         let singly = |axes: std::ops::Range<usize>| axes.map(|axis| axis..axis + 1);
         let plain = |axes: Vec<_>| Self {
             order: (0..axes.len()).collect(),
@@ -188,19 +191,19 @@ impl Arrangement {
                 let mut others = region.inputs.iter().filter(|other| !std::ptr::eq(*other, b));
                 if b.span() == one_matrix(b).span()
                     && others.all(|other| stacked.shape(other).is_ok())
-                    && stacked.shape(&region.output).is_ok()
+                    && stacked.shape(&region.outputs[0]).is_ok()
                 {
                     return Ok(stacked);
                 }
                 // cuDNN 9.14 accepts a batch axis that is broadcast, and reads past the matrix.
                 let batched = plain(vec![0..rank - 2, rank - 2..rank - 1, rank - 1..rank]);
                 let batch = |layout| batched.shape(layout).map(|shape| shape.lengths[0]);
-                let [a, b, c] = [&region.inputs[0], b, &region.output].map(batch);
+                let [a, b, c] = [&region.inputs[0], b, &region.outputs[0]].map(batch);
                 refuse_unless([a?, b?] == [c?; 2], "a batch that is broadcast")?;
                 Ok(batched)
             }
             Primitive::Convolution { window, .. } => {
-                let own = || region.inputs[..2].iter().chain([&region.output]);
+                let own = || region.inputs[..2].iter().chain([&region.outputs[0]]);
                 let is_flat = window[0] == Slide::STILL && own().all(|t| t.shape()[2] == 1);
                 let axes: Vec<_> =
                     singly(0..2).chain(singly(2 + usize::from(is_flat)..5)).collect();

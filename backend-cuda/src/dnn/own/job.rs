@@ -157,7 +157,7 @@ impl Job {
         for (code, input) in job.types.iter_mut().zip(&region.inputs) {
             *code = type_code(input.data_type())?;
         }
-        job.types[OUTPUT] = type_code(region.output.data_type())?;
+        job.types[OUTPUT] = type_code(region.outputs[0].data_type())?;
         job.head_type = region.head.as_ref().map_or(Some(0), |head| type_code(head.data_type))?;
         job.tail_length = region.tail.len() as u32;
         for (at, (step, given)) in job.tail.iter_mut().zip(&region.tail).enumerate() {

@@ -19,12 +19,14 @@ pub(in crate::dnn) struct Padding {
 }
 
 impl Padding {
+    pub(super) const KERNEL: &str = "twinhal_pad";
+
     /// The bytes in each of [`batch_words`](Self::batch_words).
     pub(in crate::dnn) const WORD: u64 = 16;
 
     /// `module` is made from [`PTX`](super::PTX).
     pub(in crate::dnn) fn kernel(module: &'static Module) -> Result<Function> {
-        module.function_of_one_parameter("twinhal_pad")
+        module.function_of_one_parameter(Self::KERNEL)
     }
 
     /// # Safety

@@ -88,8 +88,9 @@ impl<'a> Shaper<'a> {
     fn new(region: &'a Region) -> Option<Self> {
         let of_head = region.head.as_ref().map_or(0, |head| head.inputs);
         let others = region.inputs.iter().enumerate().skip(of_head);
-        let mut outer: Vec<_> = region.output.shape().iter().map(|&len| axis(len, [])).collect();
-        for (tensor, layout) in others.chain([(OUTPUT, &region.output)]) {
+        let mut outer: Vec<_> =
+            region.outputs[0].shape().iter().map(|&len| axis(len, [])).collect();
+        for (tensor, layout) in others.chain([(OUTPUT, &region.outputs[0])]) {
             outer.iter_mut().zip(layout.strides()).for_each(|(axis, &s)| axis.strides[tensor] = s);
         }
         Some(Self { region, job: Job::new(region)?, outer, inner: Vec::new() })
@@ -118,7 +119,7 @@ impl<'a> Shaper<'a> {
 
     fn convolution(mut self, pass: Pass, window: &Window, groups: usize) -> Call {
         let [first, second] = [0, 1].map(|tensor| self.strides(tensor));
-        let [x, w, y] = pass.roles(self.shape(0), self.shape(1), self.region.output.shape());
+        let [x, w, y] = pass.roles(self.shape(0), self.shape(1), self.region.outputs[0].shape());
         let (inputs, outputs) = (w[1], w[0] / groups);
         match pass {
             Pass::Forward => {
@@ -208,13 +209,13 @@ impl<'a> Shaper<'a> {
         self.share(0, 0..columns);
         self.share(1, (0..rows).chain([columns]));
         self.inner.push(axis(self.shape(0)[columns], [a[columns], b[rows]]));
-        if is_thin(&self.region.output) {
+        if is_thin(&self.region.outputs[0]) {
             return self.contract(Kind::Dot);
         }
         let (m, n) = (self.outer[rows].len, self.outer[columns].len);
         (self.job.rows, self.job.columns) = (m as u32, n as u32);
         self.job.steps = [a[rows] as u32, b[columns] as u32, 0, 0];
-        let matrices = self.region.output.elements() / m / n;
+        let matrices = self.region.outputs[0].elements() / m / n;
         let tiles = |side| matrices * m.div_ceil(side) * n.div_ceil(side);
         let is_large = m.min(n) > TILE && tiles(2 * TILE) >= ENOUGH_LARGE_TILES;
         if is_large && self.region.inputs[..2].iter().all(comes_in_fours) && self.vector(2) > 1 {
@@ -242,7 +243,7 @@ impl<'a> Shaper<'a> {
 
     fn attention(mut self, scoring: Scoring, inputs: usize) -> Call {
         self.heads(scoring, 3, inputs);
-        let output = &self.region.output;
+        let output = &self.region.outputs[0];
         let (queries, width) = (output.shape()[2], output.shape()[3]);
         if queries <= THIN {
             let blocks = output.elements() / width * width.div_ceil(THREADS);
@@ -256,7 +257,7 @@ impl<'a> Shaper<'a> {
         let of_queries = [&self.shape(0)[..3], &[1]].concat();
         let mut list = vec![self.finish("attention_summaries".into(), tiles(&of_queries))];
         let names = ["queries", "keys", "values"].map(|name| format!("attention_gradient_{name}"));
-        for (output, (name, layout)) in names.into_iter().zip(self.region.outputs()).enumerate() {
+        for (output, (name, layout)) in names.into_iter().zip(&self.region.outputs).enumerate() {
             self.outer = vec![axis(layout.elements(), [])];
             self.outer[0].strides[OUTPUT] = 1;
             list.push(Call { output, ..self.finish(name, tiles(layout.shape())) });
@@ -277,7 +278,7 @@ impl<'a> Shaper<'a> {
         self.inner = merge(self.inner);
         let data_type = self.region.inputs[0].data_type();
         let vector = if data_type == DataType::I32 { 1 } else { self.vector(0) };
-        let elements = self.region.output.elements() / vector;
+        let elements = self.region.outputs[0].elements() / vector;
         let terms: usize = self.inner.iter().map(|axis| axis.len).product();
         // A thread has to see every term to count those that are not padding.
         let most = if kind == Kind::MeanInside { 1 } else { THREADS.min(terms.div_ceil(3)) };
@@ -315,13 +316,13 @@ impl<'a> Shaper<'a> {
             .iter()
             .enumerate()
             .skip(first)
-            .chain([(OUTPUT, &self.region.output)]);
+            .chain([(OUTPUT, &self.region.outputs[0])]);
         let fits = last.len.is_multiple_of(VECTOR) && last.coordinates == [0; 3];
         if fits && tensors.all(is_packed) { VECTOR } else { 1 }
     }
 
     fn for_each_element(self, kernel: String, vector: usize) -> Call {
-        let threads = self.region.output.elements() / vector;
+        let threads = self.region.outputs[0].elements() / vector;
         self.finish(kernel, threads.div_ceil(THREADS))
     }
 

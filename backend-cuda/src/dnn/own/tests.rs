@@ -10,10 +10,10 @@ use twinhal::dnn::{
     Activation, Attention, Bindings, Convolution, DataType, Graph, Layout, Planner, PoolKind,
     Pooling, Reduction, Tensor,
 };
-use twinhal::{Argument, Device, Operand, Platform, Result};
+use twinhal::{Argument, Device, Launch, Operand, Platform, Result};
 use twinhal_mock::Simulator;
 
-use super::{Addresses, PTX, shape};
+use super::{Addresses, PTX, Padding, shape};
 
 /// The first region that was asked about, and the steps of the latest plan.
 #[derive(Clone, Default)]
@@ -38,6 +38,9 @@ type Case = (&'static [&'static [usize]], fn(&Graph, &[Tensor]) -> Result<Tensor
 const X: &[usize] = &[2, 4, 5, 3];
 const W: &[usize] = &[6, 2, 3, 2];
 const Y: &[usize] = &[2, 6, 3, 3];
+
+/// What an input of this one length holds. Those out of range must not lead a kernel astray.
+const KEY_LENGTHS: [i32; 4] = [-1, 0, 2, i32::MAX];
 
 fn how() -> Convolution {
     Convolution::default().stride([2, 1]).padding([1, 1]).dilation([1, 2]).groups(2)
@@ -67,12 +70,41 @@ const CASES: &[Case] = &[
     (&[&[1, 2, 67, 3], &[1, 1, 70, 3], &[1, 1, 70, 18]], |g, t| {
         g.attention(t[0], t[1], t[2], &Attention::default().causal())
     }),
+    (&[&[4, 1, 6, 2], &[4, 1, 5, 2], &[4]], |g, t| {
+        g.attention(t[0], t[1], t[1], &Attention::default().key_lengths(t[2]))
+    }),
     (&[&[1, 2, 66, 3], &[1, 1, 70, 3], &[1, 1, 70, 2], &[1, 2, 66, 2]], |g, t| {
         let all = g.attention_gradients(t[0], t[1], t[2], t[3], &Attention::default().causal())?;
         let flat = |x| g.reshape(x, [g.shape(x)?.iter().product()]);
         g.concatenate(&[flat(all.queries)?, flat(all.keys)?, flat(all.values)?], 0)
     }),
 ];
+
+#[test]
+fn padding_clamps_the_lengths_and_zeroes_only_the_batches_with_no_keys() -> Result<()> {
+    let device = Simulator::new().open(0)?;
+    let (stream, kernel) = (device.stream()?, device.load(PTX)?.untyped(Padding::KERNEL)?);
+    let (given, result) = (stream.upload(&[-1, 0, 2, i32::MAX])?, stream.upload(&[9_u128; 8])?);
+    let (queries, keys) = (stream.alloc::<i32>(4)?, stream.alloc::<i32>(4)?);
+    let padding = [Argument::value(Padding {
+        given: given.address(),
+        limits: [queries.address(), keys.address()],
+        result: result.address(),
+        batch_words: 2,
+        all: [3, 5],
+    })];
+    let [of_queries, of_keys] = [&queries, &keys].map(|limit| Operand::write(limit.view()));
+    let operands =
+        [Operand::read(given.view()), Operand::write(result.view()), of_queries, of_keys];
+    // SAFETY: the simulator stops a kernel that leaves its operands.
+    unsafe { stream.launch_unchecked(&kernel, Launch::new(4, 32), &padding[..], &operands) }?;
+    assert_eq!(
+        (stream.download(&queries)?, stream.download(&keys)?),
+        (vec![3; 4], vec![0, 0, 2, 5])
+    );
+    assert_eq!(stream.download(&result)?, [0, 0, 0, 0, 9, 9, 9, 9]);
+    Ok(())
+}
 
 #[test]
 fn each_kind_of_region_gives_what_the_simulator_gives() -> Result<()> {
@@ -86,8 +118,16 @@ fn each_kind_of_region_gives_what_the_simulator_gives() -> Result<()> {
         for (index, shape) in shapes.iter().enumerate() {
             let layout = Layout::new(DataType::F32, shape);
             let values = (0..layout.span()).map(|n| ((n * n + index) as f32).sin());
-            buffers.push(stream.upload(&Vec::from_iter(values))?);
-            bindings.bind(index.to_string(), &buffers[index]);
+            let layout = if shape == &[KEY_LENGTHS.len()] {
+                let lengths = stream.upload(&KEY_LENGTHS)?;
+                bindings.bind(index.to_string(), &lengths);
+                buffers.push(lengths.cast::<f32>()?.share());
+                Layout::new(DataType::I32, shape)
+            } else {
+                buffers.push(stream.upload(&Vec::from_iter(values))?);
+                bindings.bind(index.to_string(), &buffers[index]);
+                layout
+            };
             tensors.push(g.input(index.to_string(), layout)?);
         }
         g.output("y", build(&g, &tensors)?)?;
@@ -107,7 +147,7 @@ fn each_kind_of_region_gives_what_the_simulator_gives() -> Result<()> {
         let after = |end: &mut u64, output: &Layout| {
             Some(mem::replace(end, *end + 4 * output.elements() as u64))
         };
-        let outputs = Vec::from_iter(region.outputs().scan(found.address(), after));
+        let outputs = Vec::from_iter(region.outputs.iter().scan(found.address(), after));
         let at =
             Addresses { inputs: &addresses, outputs: &outputs, workspace: workspace.address() };
         let reads = buffers.iter().map(|buffer| Operand::read(buffer.view()));

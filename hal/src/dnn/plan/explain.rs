@@ -26,8 +26,8 @@ pub struct Explanation {
 pub struct PlannedRegion {
     /// The names of their [`Graph`](crate::dnn::Graph) methods. A copy is a `cast`.
     pub operations: Vec<&'static str>,
-    /// Their result, or the first of several.
-    pub output: Layout,
+    /// What they store. Only the gradients of attention are more than one tensor.
+    pub outputs: Vec<Layout>,
     /// The backend's name for the engine.
     pub engine: String,
     /// The workspace that the engine needs.
@@ -38,7 +38,7 @@ impl PlannedRegion {
     pub(super) fn of(part: &Part<Engine>) -> Self {
         Self {
             operations: part.region.operations(),
-            output: part.outputs[0].layout.clone(),
+            outputs: part.outputs.iter().map(|view| view.layout.clone()).collect(),
             engine: part.engine.name.clone(),
             workspace_bytes: part.engine.workspace_bytes,
         }
@@ -52,8 +52,9 @@ impl fmt::Display for Explanation {
         write!(f, "{count} regions on {library}, with {scratch_bytes} bytes of scratch memory")?;
         write!(f, " and {constant_bytes} of constants")?;
         for (index, region) in regions.iter().enumerate() {
-            let PlannedRegion { operations, output, engine, workspace_bytes } = region;
-            write!(f, "\n{index:4}  {} -> {output}: {engine}", operations.join(" + "))?;
+            let PlannedRegion { operations, outputs, engine, workspace_bytes } = region;
+            let outputs = Layout::list(outputs);
+            write!(f, "\n{index:4}  {} -> {outputs}: {engine}", operations.join(" + "))?;
             if *workspace_bytes > 0 {
                 write!(f, ", workspace {workspace_bytes}")?;
             }

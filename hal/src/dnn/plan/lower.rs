@@ -48,6 +48,10 @@ impl Instruction {
         Self { action, inputs, output, more_outputs: Vec::new() }
     }
 
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &View> {
+        [&self.output].into_iter().chain(&self.more_outputs)
+    }
+
     pub(super) fn views(&self) -> impl Iterator<Item = &View> {
         self.inputs.iter().filter_map(Input::view)
     }
@@ -91,8 +95,7 @@ fn without_unread(mut listing: Listing) -> Listing {
     let mut is_needed: Vec<_> = listing.blocks.iter().map(|block| block.name.is_some()).collect();
     listing.instructions.reverse();
     listing.instructions.retain(|instruction| {
-        let mut outputs = instruction.more_outputs.iter().chain([&instruction.output]);
-        let keep = outputs.any(|output| is_needed[output.block]);
+        let keep = instruction.outputs().any(|output| is_needed[output.block]);
         instruction.views().for_each(|view| is_needed[view.block] |= keep);
         keep
     });

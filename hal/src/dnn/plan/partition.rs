@@ -54,8 +54,7 @@ pub(super) fn partition<E>(
             };
             members.iter().for_each(|&member| flow.is_taken[member] = true);
             let last = members[members.len() - 1];
-            let Instruction { output, more_outputs, .. } = &instructions[last];
-            let outputs = [output].into_iter().chain(more_outputs).cloned().collect();
+            let outputs = instructions[last].outputs().cloned().collect();
             parts.push((last, Part { region, inputs, outputs, engine }));
             break;
         }
@@ -165,9 +164,8 @@ fn describe<'a>(members: impl Iterator<Item = &'a Instruction>) -> (Region, Vec<
     let has_window = head.as_ref().is_some_and(|head| head.primitive.has_window());
     let layout = |view: &View| if has_window { volume(&view.layout) } else { view.layout.clone() };
     let last = last.expect("a region is not empty");
-    let [inputs, more_outputs] =
-        [&views, &last.more_outputs].map(|views| views.iter().map(layout).collect());
-    (Region { head, tail, inputs, output: layout(&last.output), more_outputs }, views)
+    let (inputs, outputs) = (views.iter().map(layout).collect(), last.outputs().map(layout));
+    (Region { head, tail, inputs, outputs: outputs.collect() }, views)
 }
 
 /// Where `view` is among the inputs of a tail, which gets it if need be.

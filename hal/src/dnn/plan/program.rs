@@ -159,9 +159,10 @@ impl<'a> Placer<'a> {
 
     fn place(&mut self, parts: &[Part<Engine>]) -> Vec<Step> {
         let mut seen = HashSet::new();
-        let mut last_reads = vec![Vec::new(); parts.len()];
-        for (part, last) in parts.iter().zip(&mut last_reads).rev() {
-            last.extend(part.inputs.iter().map(|view| view.block).filter(|&b| seen.insert(b)));
+        let mut last_uses = vec![Vec::new(); parts.len()];
+        for (part, last) in parts.iter().zip(&mut last_uses).rev() {
+            let blocks = part.inputs.iter().chain(&part.outputs).map(|view| view.block);
+            last.extend(blocks.filter(|&block| seen.insert(block)));
         }
         let step = |(part, finished): (&Part<Engine>, Vec<BlockId>)| {
             let inputs = part.inputs.iter().map(|view| self.locate(view, Access::Read)).collect();
@@ -176,7 +177,7 @@ impl<'a> Placer<'a> {
             let workspace = Location { operand: SCRATCH, offset, is_constant: false, name: None };
             Step { engine: part.engine.clone(), inputs, outputs, workspace }
         };
-        parts.iter().zip(last_reads).map(step).collect()
+        parts.iter().zip(last_uses).map(step).collect()
     }
 
     fn locate(&mut self, view: &View, access: Access) -> Location {
