@@ -1,9 +1,10 @@
 //! How a running warp consults the checks that are not about one access, and reports what they find.
 
 use super::turn::Turn;
+use super::undefined::Doubt;
 use super::{Flow, Halt};
 use crate::check::bounds::Request;
-use crate::check::definedness::Source;
+use crate::check::definedness::{Author, Source};
 use crate::check::races::Order;
 use crate::lanes::{LaneMask, Slot, WARP};
 use crate::report::{Actor, FindingKind, Incident, Place, Register, Space};
@@ -84,7 +85,10 @@ impl Turn<'_, '_, '_> {
         lane: usize,
         source: Source,
     ) -> Flow {
-        self.undefined_use_by(self.actor(action, lane), source)
+        // If an `if` of the user's has looked at the same value, that was its first use.
+        let is_first = |doubt: &mut Doubt| doubt.author == Author::User && doubt.source == source;
+        let first = self.block.doubt.take_if(is_first).map(|doubt| doubt.branch);
+        self.undefined_use_by(first.unwrap_or_else(|| self.actor(action, lane)), source)
     }
 
     #[cold]

@@ -148,7 +148,7 @@ impl Turn<'_, '_, '_> {
                 self.undefined_use("write", lane, source)
             }
             Some(_) => match self.block.doubt.take() {
-                Some(Doubt { branch, source }) => self.undefined_use_by(branch, source),
+                Some(Doubt { branch, source, .. }) => self.undefined_use_by(branch, source),
                 None => Ok(()),
             },
             None => Ok(()),

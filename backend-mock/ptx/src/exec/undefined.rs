@@ -5,16 +5,18 @@ use std::rc::Rc;
 use super::Flow;
 use super::turn::{Next, Turn};
 use super::warp::Path;
-use crate::check::definedness::{Choice, Code, Source, Taint};
+use crate::check::definedness::{Author, Choice, Code, Source, Taint};
 use crate::lanes::{LaneMask, Slot};
 use crate::program::{Access, Op};
 use crate::report::Actor;
 
-/// A branch on an undefined value that is a finding only if an undefined value reaches global memory.
+/// A branch on an undefined value that is a finding only if an undefined value goes on to be
+/// used, or reaches global memory.
 #[derive(Debug)]
 pub(super) struct Doubt {
     pub branch: Actor,
     pub source: Source,
+    pub author: Author,
 }
 
 impl Turn<'_, '_, '_> {
@@ -33,8 +35,9 @@ impl Turn<'_, '_, '_> {
         let Some(choice) = matches!(op, Op::Branch(_)).then(|| self.choice()).flatten() else {
             return self.undefined_use("branch", lane, source).map(|()| None);
         };
-        if choice.is_doubtful && self.block.doubt.is_none() {
-            self.block.doubt = Some(Doubt { branch: self.actor("branch", lane), source });
+        let author = choice.author;
+        if author > self.block.doubt.as_ref().map_or(Author::Library, |doubt| doubt.author) {
+            self.block.doubt = Some(Doubt { branch: self.actor("branch", lane), source, author });
         }
         // Neither path is run: garbage could keep a loop going, or index past a table.
         for &slot in &choice.written {

@@ -80,7 +80,8 @@ impl LineTable {
 
     /// Describes an instruction, given its origin and then those of the calls that led to it.
     ///
-    /// The user's line is the innermost one in the file that the kernel itself is in.
+    /// The user's line is the innermost one in the outermost `.cu` file, which may have given a
+    /// library's kernel a functor, or else in the file that the kernel itself is in.
     pub(crate) fn locate(&self, origins: impl IntoIterator<Item = Origin>) -> Location {
         let mut origins = origins.into_iter().peekable();
         let ptx_line = origins.peek().map_or(0, |origin| origin.ptx_line);
@@ -94,7 +95,8 @@ impl LineTable {
             .take(DEEPEST_INLINING)
             .collect();
         callees.dedup();
-        let outermost = callees.last().map(|callee| &callee.file);
+        let files = || callees.iter().map(|callee| &callee.file);
+        let outermost = files().rfind(|file| file.ends_with(".cu")).or(files().next_back());
         let Some(own) = callees.iter().position(|callee| Some(&callee.file) == outermost) else {
             return Location { file: None, line: ptx_line, ptx_line, callees, callers: Vec::new() };
         };

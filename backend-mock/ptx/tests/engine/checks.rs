@@ -223,6 +223,8 @@ finds!(among_branches_on_unwritten_values_the_checks_find in CHOICES {
     an_if_that_chooses_a_result(1, 32) => UnwrittenUse,
     an_if_on_one_line_that_chooses_a_result(1, 32) => UnwrittenUse,
     a_loop_whose_length_is_unwritten(1, 32) => UnwrittenUse,
+    an_if_that_chooses_an_address(1, 32) => UnwrittenUse,
+    an_if_that_chooses_what_an_atomic_adds(1, 32) => UnwrittenUse,
     a_store_that_an_unwritten_logarithm_decides(1, 32) => UnwrittenUse,
     a_store_to_a_local_array_that_an_unwritten_value_decides(1, 32) => UnwrittenUse,
     an_address_from_an_unwritten_sine(1, 32) => UnwrittenUse,
@@ -231,6 +233,7 @@ finds!(among_branches_on_unwritten_values_the_checks_find in CHOICES {
 accepts!(among_branches_on_unwritten_values_the_checks_accept in CHOICES {
     logarithms_and_powers_that_are_dropped(1, 32) => out[0] == 5728,
     sines_that_are_dropped(1, 32) => out[0] == -1410,
+    guarded_reciprocals_that_are_dropped(1, 32) => out[0] == 27,
     long_quotients_that_are_dropped(1, 32) => out[0] == ((4i64 << 33) / 3 % 1000) as i32,
 });
 

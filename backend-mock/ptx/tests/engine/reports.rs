@@ -154,6 +154,14 @@ fn both_sides_of_a_race_inside_a_function_are_traced_to_the_kernels_line() {
 }
 
 #[test]
+fn a_functor_in_a_librarys_kernel_is_reported_at_its_own_line() {
+    let function = r#".file 1 "library.h" .file 2 "user.cu" .func put(.reg .b64 a) { .loc 2 9 1 st.u32 [a], 1; }"#;
+    let body = ".loc 1 5 1 call put, (%in);";
+    let finding = &Bench::new(&module_around(function, body)).launch("test", 1, 1).findings[0];
+    assert_eq!(finding.event.location.to_string(), "user.cu:9, called from library.h:5");
+}
+
+#[test]
 fn a_kernel_is_reported_by_its_cxx_name_and_allowed_by_any_form_of_it() {
     const SYMBOL: &str = "_ZN2ns4testIfEEvPKiPiS3_";
     let ptx = module_around("", "st.global.u32 [%in], 1;").replace("test", SYMBOL);

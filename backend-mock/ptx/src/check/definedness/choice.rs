@@ -1,9 +1,9 @@
 //! Finds the branches that only choose a value.
 //!
 //! `logf`, `sinf` and 64-bit division branch on their argument. To their user they compute, so an
-//! undefined argument should give an undefined result, which may yet be masked out. The code of such a
-//! branch changes nothing but registers until its paths meet again, and it all belongs to one
-//! line of the source.
+//! undefined argument should give an undefined result, which may yet be masked out. The same goes for
+//! `sum == 0 ? 1 : 1 / sum` on the unused rows of a tile, which is a branch or a select as the compiler
+//! likes. The code of such a branch changes nothing but registers until its paths meet again.
 
 use std::collections::BTreeSet;
 
@@ -26,8 +26,16 @@ pub(crate) struct Choice {
     pub join: Pc,
     /// The columns that any of them writes.
     pub written: Vec<Slot>,
-    /// Whether it may be an `if` of the user's, which looks the same if it fits on one line.
-    pub is_doubtful: bool,
+    pub author: Author,
+}
+
+/// Who wrote a branch, from the least to the most likely to want to hear of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Author {
+    Library,
+    /// Its code has one source line or none, as has that of an inlined library function.
+    Unknown,
+    User,
 }
 
 /// The accesses that can be taken for those of library code to its own variables.
@@ -48,7 +56,7 @@ pub(crate) struct Code<'a> {
 }
 
 impl Code<'_> {
-    /// What the branch at `branch` chooses, unless it does more than that or is known to be the user's.
+    /// What the branch at `branch` chooses, unless it does more than that.
     pub(crate) fn choice(self, branch: Pc) -> Option<Choice> {
         let (join, region) = self.region(branch)?;
         let at = |pc: Pc| &self.kernel.code[pc as usize];
@@ -77,10 +85,13 @@ impl Code<'_> {
             (order.is_gt() || order.is_lt() && pc < branch)
                 && !(matches!(op, Op::Branch(_)) || self.lines.is_merged(*origin))
         };
-        let is_in_toolkit = self.lines.is_in_toolkit(at(branch).origin);
-        if !is_in_toolkit && region.iter().any(is_other_statement) {
-            return None;
-        }
+        let author = if is_library || self.lines.is_in_toolkit(at(branch).origin) {
+            Author::Library
+        } else if region.iter().any(is_other_statement) {
+            Author::User
+        } else {
+            Author::Unknown
+        };
 
         let mut written = Vec::new();
         for instruction in instructions() {
@@ -90,11 +101,10 @@ impl Code<'_> {
         }
         written.sort_unstable_by_key(|slot| slot.index());
         written.dedup();
-        let is_doubtful = !(is_library || is_in_toolkit);
         ((is_library || !written.is_empty())
             && !written.contains(&STACK)
             && !written.contains(&FRAME))
-        .then_some(Choice { join, written, is_doubtful })
+        .then_some(Choice { join, written, author })
     }
 
     /// The first instruction that every path from `branch` reaches, and those on the way.

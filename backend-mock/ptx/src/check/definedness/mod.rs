@@ -5,7 +5,7 @@
 mod choice;
 mod spread;
 
-pub(crate) use choice::{Choice, Code};
+pub(crate) use choice::{Author, Choice, Code};
 
 use crate::lanes::{Column, LaneMask, Slot, WARP};
 use crate::program::Pc;

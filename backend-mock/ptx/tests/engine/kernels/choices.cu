@@ -22,6 +22,24 @@ KERNEL(a_loop_whose_length_is_unwritten) {
   zeros[T] = state;
 }
 
+KERNEL(an_if_that_chooses_an_address) {
+  float x = ((float *)out)[T], y;
+  if (x > 0) // here
+    y = logf(x);
+  else
+    y = erff(x);
+  zeros[T] = in[(int)y];
+}
+
+KERNEL(an_if_that_chooses_what_an_atomic_adds) {
+  float x = ((float *)out)[T], y;
+  if (x > 0) // here
+    y = logf(x);
+  else
+    y = erff(x);
+  atomicAdd(zeros, (int)y);
+}
+
 KERNEL(a_store_that_an_unwritten_logarithm_decides) {
   float y = logf(((float *)out)[T]);
   if (y > 1) zeros[T] = 1; // here
@@ -54,6 +72,14 @@ KERNEL(logarithms_and_powers_that_are_dropped) {
 
 KERNEL(sines_that_are_dropped) {
   on_a_tile(in, out, [](float x) { return 1000 * (sinf(x) + cos((double)x)); });
+}
+
+KERNEL(guarded_reciprocals_that_are_dropped) {
+  on_a_tile(in, out, [](float x) {
+    float inverse = x == 0 ? 1 : 1 / x;
+    float logarithm = x == 0 ? 0 : __log2f(x);
+    return 100 * inverse + logarithm;
+  });
 }
 
 KERNEL(long_quotients_that_are_dropped) {
