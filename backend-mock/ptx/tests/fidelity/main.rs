@@ -14,28 +14,27 @@ mod undefined;
 use families::Family;
 
 macro_rules! replays {
-    ($($test:ident: $family:literal, $unsupported:literal;)*) => {$(
+    ($($test:ident: $family:literal;)*) => {$(
         #[test]
         fn $test() {
-            replay::check(Family::named($family), $unsupported);
+            replay::check(Family::named($family));
         }
     )*};
 }
 
-// Each test, its family, and how many of the family's valid forms are not simulated.
+// Each test, and its family.
 replays! {
-    integer_arithmetic_matches_the_gpu: "integer", 0;
-    bit_operations_match_the_gpu: "bits", 0;
-    float_arithmetic_matches_the_gpu: "float", 0;
-    approximations_match_the_gpu: "approximate", 0;
-    products_are_fused_into_sums_as_on_the_gpu: "contraction", 0;
-    comparisons_and_selects_match_the_gpu: "compare", 0;
-    conversions_match_the_gpu: "convert", 0;
-
-    constant_operands_match_the_gpu: "literal", 0;
-    video_instructions_match_the_gpu: "video", 555;
-    warp_exchanges_match_the_gpu: "warp", 0;
-    atomics_match_the_gpu: "atomic", 0;
-    fragments_are_laid_out_as_on_the_gpu: "fragment", 0;
-    tensor_core_sums_match_the_gpu: "tensor", 0;
+    integer_arithmetic_matches_the_gpu: "integer";
+    bit_operations_match_the_gpu: "bits";
+    float_arithmetic_matches_the_gpu: "float";
+    approximations_match_the_gpu: "approximate";
+    products_are_fused_into_sums_as_on_the_gpu: "contraction";
+    comparisons_and_selects_match_the_gpu: "compare";
+    conversions_match_the_gpu: "convert";
+    constant_operands_match_the_gpu: "literal";
+    video_instructions_match_the_gpu: "video";
+    warp_exchanges_match_the_gpu: "warp";
+    atomics_match_the_gpu: "atomic";
+    fragments_are_laid_out_as_on_the_gpu: "fragment";
+    tensor_core_sums_match_the_gpu: "tensor";
 }

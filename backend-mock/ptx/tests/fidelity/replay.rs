@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use rayon::prelude::*;
-use twinhal_ptx::ErrorKind;
 
 use crate::families::Family;
 use crate::form::{Form, NEWEST, TARGETS};
@@ -14,13 +13,11 @@ use crate::simulator::Simulation;
 enum Verdict {
     Same,
     RefusedByBoth,
-    Unsupported,
     Wrong(String),
 }
 
-/// Panics unless the simulator agrees with the GPU on every form but `unsupported` many, which it
-/// must refuse as such.
-pub(crate) fn check(family: &Family, unsupported: usize) {
+/// Panics unless the simulator agrees with the GPU on every form.
+pub(crate) fn check(family: &Family) {
     let recording = Recording::load(family);
     let forms: Vec<_> = family.forms().into_iter().map(Form::new).collect();
     let mut inputs = HashMap::new();
@@ -33,14 +30,13 @@ pub(crate) fn check(family: &Family, unsupported: usize) {
         |form: &Form| judge(form, family.cases, &inputs[&form.inputs], recording.entry(&form.text));
     let verdicts: Vec<_> = forms.par_iter().map(judge).collect();
 
-    let (mut same, mut results, mut refused, mut left_out, mut wrong) = (0, 0, 0, 0, Vec::new());
+    let (mut same, mut results, mut refused, mut wrong) = (0, 0, 0, Vec::new());
     for (form, verdict) in forms.iter().zip(verdicts) {
         match verdict {
             Verdict::Same => {
                 (same, results) = (same + 1, results + form.outputs.len() * family.cases)
             }
             Verdict::RefusedByBoth => refused += 1,
-            Verdict::Unsupported => left_out += 1,
             Verdict::Wrong(how) => wrong.push(format!("{}\n    {how}", form.text)),
         }
     }
@@ -49,7 +45,6 @@ pub(crate) fn check(family: &Family, unsupported: usize) {
         family.name
     );
     assert!(wrong.is_empty(), "{} forms differ from the GPU:\n{}", wrong.len(), wrong.join("\n"));
-    assert_eq!(left_out, unsupported, "valid forms that are refused as unsupported");
 }
 
 fn judge(form: &Form, cases: usize, inputs: &[u64], recorded: Option<Entry>) -> Verdict {
@@ -60,7 +55,6 @@ fn judge(form: &Form, cases: usize, inputs: &[u64], recorded: Option<Entry>) -> 
             return Verdict::Wrong("ptxas refuses it, and the simulator does not".into());
         }
         (Err(_), None) => return Verdict::RefusedByBoth,
-        (Err(error), _) if error.kind() == ErrorKind::Unsupported => return Verdict::Unsupported,
         (Err(error), _) => return Verdict::Wrong(error.to_string()),
     };
     if let Some(&older) = TARGETS.iter().rfind(|&&older| older < target)

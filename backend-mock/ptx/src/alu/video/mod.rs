@@ -1,5 +1,7 @@
 //! The video instructions: saturating arithmetic on parts of words.
 
+mod one_part;
+
 use super::Decoded;
 use super::bits::{OVERFLOWS, limited};
 use super::compare::{ORDERS, Relation};
@@ -83,12 +85,12 @@ pub(super) fn decode(mnemonic: &mut Mnemonic<'_>) -> Decoded {
     }
     let function = match (name, arithmetic(name)) {
         (_, Some(function)) => Function::Arithmetic(function),
-        ("vmad", _) => return multiply_add(mnemonic, &operands),
+        ("vmad", _) => return one_part::multiply_add(mnemonic, &operands),
         ("vset", _) => Function::Compare(mnemonic.require(ORDERS)?),
         _ => Function::Shift { left: name == "vshl", clamp: mnemonic.require(OVERFLOWS)? },
     };
     if parts == 1 {
-        on_one_part(mnemonic, &operands, function)
+        one_part::operation(mnemonic, &operands, function)
     } else {
         on_all_parts(mnemonic, &operands, function, parts)
     }
@@ -106,6 +108,10 @@ struct Part {
 }
 
 impl Part {
+    fn word(signed: bool) -> Self {
+        Self { start: 0, integer: Integer { bits: 32, signed } }
+    }
+
     fn of(operands: &Operands<'_>, index: usize) -> Result<Self, Rejection> {
         let suffix = operands.selectors[index].suffix;
         let (bits, place) = match *suffix.as_bytes() {
@@ -138,65 +144,6 @@ impl Part {
     fn limit(self, value: i64, saturate: bool) -> i64 {
         if saturate { self.integer.saturate(value.into()) as i64 } else { value }
     }
-}
-
-/// Since Volta the assembler emulates the one-part forms, and many of them, none of which compilers
-/// emit, no longer compute what the ISA says. Neither answer would be safe to give.
-fn departs_from_isa() -> Rejection {
-    Rejection::unsupported("on the GPU this form does not compute what the ISA says")
-}
-
-fn on_one_part(
-    mnemonic: &mut Mnemonic<'_>,
-    operands: &Operands<'_>,
-    function: Function,
-) -> Decoded {
-    const EXTREMES: &[(&str, Arithmetic)] = &[("min", i64::min), ("max", i64::max)];
-    let (d, a, b) = (Part::of(operands, 0)?, Part::of(operands, 1)?, Part::of(operands, 2)?);
-    let Operands { signed, saturate, .. } = *operands;
-    let merges = d.integer.bits < 32;
-    let extreme = if merges { None } else { mnemonic.pick(EXTREMES) };
-    let stays_in_range = matches!(mnemonic.opcode, "vmin" | "vmax") && signed == [signed[0]; 3];
-    if saturate && (merges || !d.integer.signed || matches!(function, Function::Shift { .. }))
-        || extreme.is_some() && !stays_in_range
-        || operands.selectors[0].suffix == "h1"
-    {
-        return Err(departs_from_isa());
-    }
-    let first = move |x: u32, y: u32| d.limit(function.apply(a.read(x), b.read(y)), saturate);
-    if merges {
-        return Ok(Operation::scalar(move |x: u32, y: u32, c: u32| d.merge(first(x, y), c)));
-    }
-    let second: Arithmetic = match extreme {
-        Some(extreme) => extreme,
-        None if mnemonic.take("add") => i64::wrapping_add,
-        None if mnemonic.operands == 4 => |first, _| first,
-        None => return Ok(Operation::scalar(move |x: u32, y: u32| first(x, y) as u32)),
-    };
-    Ok(Operation::scalar(move |x: u32, y: u32, c: u32| second(first(x, y), d.read(c)) as u32))
-}
-
-fn multiply_add(mnemonic: &mut Mnemonic<'_>, operands: &Operands<'_>) -> Decoded {
-    let (a, b, saturate) = (Part::of(operands, 1)?, Part::of(operands, 2)?, operands.saturate);
-    let [_, minus_a, minus_b, minus_c] = operands.selectors.map(|selector| selector.negated);
-    let minus_product = minus_a != minus_b;
-    if minus_product && minus_c || !operands.selectors[0].suffix.is_empty() {
-        return Err(Rejection::invalid(
-            "it writes a whole word, and negates the product or the addend but not both",
-        ));
-    }
-    let plus_one = !(minus_a || minus_b || minus_c) && mnemonic.take("po");
-    let scale = mnemonic.pick(&[("shr7", 7), ("shr15", 15)]).unwrap_or(0);
-    // Only a scaled or saturated result depends on the signs that the operands have.
-    if (saturate || scale > 0) && !(a.integer.signed && b.integer.signed) {
-        return Err(departs_from_isa());
-    }
-    Ok(Operation::scalar(move |x: u32, y: u32, c: i32| {
-        let signed = |value: i64, minus: bool| if minus { value.wrapping_neg() } else { value };
-        let product = signed(a.read(x).wrapping_mul(b.read(y)), minus_product);
-        let sum = product.wrapping_add(signed(c.into(), minus_c) + i64::from(plus_one)) >> scale;
-        (if saturate { sum.clamp(i32::MIN.into(), i32::MAX.into()) } else { sum }) as u32
-    }))
 }
 
 /// The parts that an operand's selector lists, lowest first, when a word has `count` of them.
