@@ -2,6 +2,7 @@
 
 mod calls;
 mod contract;
+mod depot;
 mod flow;
 mod fold;
 mod layout;

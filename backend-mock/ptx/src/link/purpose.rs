@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::depot;
 use super::flow::{Address, Flow};
 use super::fold::count_writes;
 use crate::lanes::Slot;
@@ -62,15 +63,14 @@ pub(super) fn purposes(body: &mut Body) -> Vec<Purpose> {
             Op::Load { .. } => true,
             _ => any(&uses.is_read),
         };
-        let merged = matches!(op, Op::Store { words: [word, ..], .. }
-            if !word.is_constant() && writes[word.index()] > 1);
+        let merged = stored(op).is_some_and(|word| !word.is_constant() && writes[word.index()] > 1);
         let awaited = any(&decides) || any(&exchanged) || matches!(op, Op::Matrix(_));
         Purpose { part: Part::Data, signals, seeds_swap: any(&expected), awaited, merged }
     };
     let mut purposes: Vec<_> = body.code.iter().map(purpose).collect();
     let mut follows_merged = false;
     for (Instruction { op, .. }, purpose) in body.code.iter().zip(&mut purposes) {
-        let is_store = matches!(op, Op::Store { .. });
+        let is_store = stored(op).is_some();
         follows_merged &= is_store || matches!(op, Op::Compute { .. } | Op::Special { .. });
         follows_merged |= purpose.merged;
         purpose.merged = is_store && follows_merged;
@@ -90,6 +90,15 @@ fn results(op: &Op) -> &[Slot] {
             atomic.results.as_ref().map_or(&[], |all| &all[..atomic.access.words()])
         }
         _ => &[],
+    }
+}
+
+/// The first word that a store or an atomic puts in memory, or updates it with.
+fn stored(op: &Op) -> Option<Slot> {
+    match op {
+        Op::Store { words, .. } => Some(words[0]),
+        Op::Atomic(atomic) => Some(atomic.operands[0][0]),
+        _ => None,
     }
 }
 
@@ -123,13 +132,16 @@ struct Uses {
     /// Given to a warp-wide instruction, or to a load or a function that may lead to one.
     exchanged: Vec<Slot>,
     is_read: Vec<bool>,
+    /// Those that point to its local variables.
+    depot: Vec<Slot>,
     /// Whether it, its caller or a callee may have a fence.
     may_fence: bool,
 }
 
 impl Uses {
     fn of(body: &mut Body, loops: &[Range<usize>]) -> Self {
-        let mut uses = Self { is_read: vec![false; body.owners.len()], ..Self::default() };
+        let (is_read, depot) = (vec![false; body.owners.len()], depot::pointers(body));
+        let mut uses = Self { is_read, depot, ..Self::default() };
         visit_bindings(&mut body.frame.results, Use::Read, &mut |slot, columns, _| {
             uses.hand_over(*slot, columns);
             uses.is_read[slot.index()] = true;
@@ -164,7 +176,9 @@ impl Uses {
                 self.passed_on.extend(words);
                 self.exchanged.extend(words.iter().filter(|_| access.space != Some(Space::Shared)));
                 // Unoptimized code keeps some of a compare-and-swap's operands in its frame.
-                self.expected.extend((access.space == Some(Space::Local)).then_some(words[0]));
+                let in_frame =
+                    access.space == Some(Space::Local) || self.depot.contains(&access.base);
+                self.expected.extend(in_frame.then_some(words[0]));
                 may_end_loop = access.ordering.strength != Strength::Volatile;
             }
             Op::Atomic(atomic) if atomic.kind == AtomicKind::CompareAndSwap => {

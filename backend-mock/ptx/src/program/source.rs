@@ -60,7 +60,10 @@ impl LineTable {
     }
 
     pub(crate) fn is_merged(&self, origin: Origin) -> bool {
-        self.inlining(origin).next().is_some_and(|entry| entry.is_merged)
+        let mut inlining = self.inlining(origin).take(DEEPEST_INLINING);
+        // A call that was merged before it was inlined has no line either.
+        inlining.next().is_some_and(|own| own.is_merged)
+            || inlining.any(|call| call.position.line == 0)
     }
 
     /// Empty without line information.

@@ -7,3 +7,4 @@ mod memory;
 mod parser;
 mod reports;
 mod scheduling;
+mod shapes;

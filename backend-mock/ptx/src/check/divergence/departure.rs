@@ -6,7 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Listing;
-use crate::lanes::Shape;
+use crate::lanes::{Shape, Slot};
 use crate::program::{Instruction, Op, Pc};
 
 /// A branch by which threads have gone round a barrier.
@@ -67,21 +67,42 @@ impl Listing<'_> {
         let straight = std::iter::successors(Some(from), |&pc| self.at(pc).successors(pc).next());
         let is_test = |&pc: &Pc| self.at(pc).successors(pc).nth(1).is_some();
         let test = straight.take(self.code.len()).find(is_test);
-        test.is_some_and(|test| self.onward(barrier).contains(&test))
+        test.is_some_and(|test| {
+            self.onward(barrier).contains(&test) && !self.retests(test, barrier)
+        })
+    }
+
+    /// Whether `test` looks at a value from the loop of `barrier`. LLVM gives a `return` in a loop
+    /// the loop's own exit, and asks afterwards which of them it was.
+    fn retests(&self, test: Pc, barrier: Pc) -> bool {
+        let Some(comparison) = self.comparison(test) else { return false };
+        let Op::Compute { operation, operands, .. } = &self.at(comparison).op else { return false };
+        let compared = operands.arguments[..operation.arguments.len()].iter();
+        let mut writers = compared.filter_map(|&slot| self.writer(slot, comparison));
+        writers.any(|pc| self.onward(pc).contains(&barrier) && self.onward(barrier).contains(&pc))
+    }
+
+    /// The instruction that works out the guard of that at `pc`.
+    fn comparison(&self, pc: Pc) -> Option<Pc> {
+        self.writer(self.at(pc).guard?.predicate, pc)
+    }
+
+    /// The last instruction above `pc` that writes `slot`.
+    fn writer(&self, slot: Slot, pc: Pc) -> Option<Pc> {
+        (0..pc).rfind(|&earlier| match &self.at(earlier).op {
+            Op::Compute { operands, .. } => operands.results[0] == slot,
+            Op::Special { result, .. } | Op::Load { words: [result, ..], .. } => *result == slot,
+            _ => false,
+        })
     }
 
     /// Whether the branch at `pc` tests one comparison, of its own statement. The compiler folds the
     /// test of a `return` at the top of a loop into the loop's.
     fn tests_only_its_own(&self, pc: Pc) -> bool {
-        let Some(guard) = self.at(pc).guard else { return false };
-        let comparison = (0..pc).rev().find_map(|earlier| match &self.at(earlier).op {
-            Op::Compute { operation, operands, .. } if operands.results[0] == guard.predicate => {
-                Some((earlier, operation.arguments))
-            }
-            _ => None,
-        });
-        comparison.is_some_and(|(earlier, arguments)| {
-            self.statement(earlier) == self.statement(pc) && !arguments.contains(&Shape::Predicate)
+        self.comparison(pc).is_some_and(|comparison| {
+            self.statement(comparison) == self.statement(pc)
+                && matches!(&self.at(comparison).op, Op::Compute { operation, .. }
+                    if !operation.arguments.contains(&Shape::Predicate))
         })
     }
 

@@ -3,7 +3,6 @@
 //! An address alone cannot tell an overrun of one view from a proper access to its neighbour. Doing
 //! this once for a kernel, over its data flow, costs the running code nothing.
 
-mod depot;
 mod solve;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 use solve::{Fact, Solution};
 
+use super::depot;
 use crate::lanes::{Shape, Slot};
 use crate::program::{
     Binding, Body, Callee, Constant, Item, LocalVariable, Op, Pc, Role, Uniform, Use,

@@ -5,15 +5,21 @@
 
 use std::ops::Range;
 
+use crate::lanes::Slot;
 use crate::program::{Body, Instruction, LocalVariable, Op, Role, Uniform};
+
+/// The registers that hold the variable's generic and local addresses.
+pub(super) fn pointers(body: &Body) -> Vec<Slot> {
+    let named = body.named.iter().filter(|register| matches!(&*register.stem, "%SP" | "%SPL"));
+    named.map(|register| register.slot).take(2).collect()
+}
 
 /// The instructions that take the address of an array, in order, each with that array.
 pub(super) fn arrays(body: &Body) -> Vec<(usize, LocalVariable)> {
     let is_depot = |variable: &&LocalVariable| variable.name.starts_with("__local_depot");
     let Some(depot) = body.frame.variables.iter().find(is_depot) else { return Vec::new() };
     let Range { start: first, end } = depot.range;
-    let named = body.named.iter().filter(|register| matches!(&*register.stem, "%SP" | "%SPL"));
-    let pointers: Vec<_> = named.map(|register| register.slot).take(2).collect();
+    let pointers = pointers(body);
     let offset = |Instruction { op, .. }: &Instruction| {
         let Op::Compute { operands, role: Role::Offset, .. } = op else { return None };
         let [pointer, offset, ..] = operands.arguments;
