@@ -68,6 +68,30 @@ KERNEL(a_barrier_after_a_break_that_some_threads_take) {
   out[T] = sum;
 }
 
+KERNEL(a_bare_barrier_that_stands_in_for_lanes_of_the_same_warp) {
+  __shared__ int s[64];
+  s[T] = T;
+  __syncthreads();
+  if (T < in[16]) {
+    int value = s[63 - T];
+    __syncthreads(); // here
+    s[63 - T] = value + in[T];
+  } else {
+    __syncthreads();
+  }
+  __syncthreads();
+  out[T] = s[T];
+}
+
+KERNEL(a_barrier_that_a_warp_skips_before_the_next) {
+  if (T < in[32]) {
+    __syncthreads(); // here
+    zeros[T] = 1;
+  }
+  __syncthreads();
+  out[T] = T;
+}
+
 KERNEL(a_named_barrier_that_counts_too_many) {
   asm volatile("bar.sync 1, 96;"); // here
 }
@@ -242,6 +266,21 @@ KERNEL(lanes_that_store_and_return_before_a_full_mask_shuffle) {
   }
   value = __shfl_xor_sync(ALL, value, 1);
   *result = value;
+}
+
+KERNEL(a_bare_barrier_that_stands_in_for_other_warps) {
+  __shared__ int s[64];
+  s[T] = T;
+  __syncthreads();
+  if (T < in[32]) {
+    int value = s[63 - T];
+    __syncthreads();
+    s[63 - T] = value + in[T];
+  } else {
+    __syncthreads();
+  }
+  __syncthreads();
+  out[T] = s[T];
 }
 
 KERNEL(a_shuffle_whose_stray_results_are_discarded) {
