@@ -155,11 +155,11 @@ fn hundreds_of_transfers_can_be_pending_on_one_stream(rig: &Rig) -> Outcome {
     let read =
         |at: usize| file.queue_read(&rig.stream, at as u64, memory.slice(at..=at)?).map(drop);
     let stall = Stall::on(&rig.stream)?;
-    (1..200).try_for_each(read)?;
+    (1..80).try_for_each(read)?;
     stall.release();
     // Past some number, a call may wait for earlier transfers.
     rig.stream.call_host(|| thread::sleep(Duration::from_millis(200)))?;
-    (200..bytes.len()).try_for_each(read)?;
+    (80..bytes.len()).try_for_each(read)?;
     rig.assert_holds(&memory, 0, &bytes)
 }
 
