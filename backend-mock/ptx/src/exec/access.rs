@@ -245,7 +245,7 @@ impl Turn<'_, '_, '_> {
     ) -> Flow {
         let (span, kernel) = (&admitted.span, self.context.kernel);
         let is_visible =
-            span.space == Space::Shared || span.space == Space::Global && effect != Effect::Read;
+            span.space == Space::Shared || span.space == Space::Global && effect.writes();
         if self.context.options.checks.synchronization && is_visible {
             let merged = kernel.sites[access.site as usize].purpose.merged;
             self.warp.trail.mark(

@@ -195,7 +195,7 @@ impl Block {
             self.check_absentees(waiting.lowest(), machine, record)?;
         }
         match &mut self.common.races {
-            Some(races) if is_whole_block => races.order.meet_block(),
+            Some(races) if is_whole_block && expects_all => races.order.meet_block(),
             Some(races) => {
                 let mut news = news.unwrap_or_default();
                 waiting.for_each(|warp| news.absorb(&races.order.publish(warp, LaneMask::ALL)));

@@ -67,7 +67,8 @@ impl Block {
         common.mbarriers.clear();
         common.doubt = None;
         if options.checks.races {
-            let races = common.races.get_or_insert_with(|| BlockRaces::new(options.checks));
+            let races =
+                common.races.get_or_insert_with(|| BlockRaces::new(context.kernel, options.checks));
             races.restart(index, warps, context.shared_bytes);
         }
     }

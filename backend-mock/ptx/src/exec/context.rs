@@ -131,7 +131,7 @@ impl<'a> Context<'a> {
         };
         let detail = match () {
             () if earlier.in_flight => {
-                "an asynchronous copy to these bytes has not been waited for"
+                "an asynchronous copy to or from these bytes has not been waited for"
             }
             () if earlier.block != later.block => {
                 "nothing orders these accesses by different blocks"

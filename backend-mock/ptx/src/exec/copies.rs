@@ -1,9 +1,11 @@
 //! `cp.async`. A copy reads its source at once, and writes only when it is waited for, so a kernel
-//! that does not wait finds the old data.
+//! that does not wait finds the old data. For the race check, it uses both source and target all the
+//! time between.
 
 use super::Flow;
 use super::access::{Addresses, Admitted};
 use super::turn::Turn;
+use crate::check::bounds::Mutability;
 use crate::check::races::Effect;
 use crate::lanes::{Column, LaneMask};
 use crate::memory::Payload;
@@ -18,6 +20,8 @@ struct Copy {
     access: Access,
     target: Admitted,
     payload: Payload,
+    /// What it has read, of memory that the kernel may write.
+    sources: Vec<(Access, Admitted)>,
     /// For each lane, how many groups it had committed when it started this copy.
     groups: Column,
 }
@@ -42,7 +46,8 @@ impl Copies {
 
 impl Turn<'_, '_, '_> {
     pub(super) fn start_copy(&mut self, copy: &CopyAsync, lanes: LaneMask) -> Flow {
-        let payload = self.read_source(copy, lanes)?;
+        let mut sources = Vec::new();
+        let payload = self.read_source(copy, lanes, &mut sources)?;
         self.require_address(&copy.to, lanes)?;
         let mut addresses = self.addresses(&copy.to, lanes);
         let mut target = Admitted::BLANK;
@@ -53,7 +58,8 @@ impl Turn<'_, '_, '_> {
             self.observe(&copy.to, &target, Effect::StartCopy, Some(unchanged))?;
             let (target, payload, groups) =
                 (target.clone(), payload.clone(), self.warp.copies.committed());
-            self.warp.copies.in_flight.push(Copy { access: copy.to, target, payload, groups });
+            let (access, sources) = (copy.to, sources.clone());
+            self.warp.copies.in_flight.push(Copy { access, target, payload, sources, groups });
         }
         if self.warp.copies.in_flight.len() > MOST_IN_FLIGHT {
             let oldest = self.warp.copies.in_flight.remove(0);
@@ -63,7 +69,12 @@ impl Turn<'_, '_, '_> {
     }
 
     /// What each lane copies: as many bytes as it reads, and then zeros.
-    fn read_source(&mut self, copy: &CopyAsync, lanes: LaneMask) -> Flow<Payload> {
+    fn read_source(
+        &mut self,
+        copy: &CopyAsync,
+        lanes: LaneMask,
+        sources: &mut Vec<(Access, Admitted)>,
+    ) -> Flow<Payload> {
         self.require_defined(copy.source_bytes, u32::MAX, lanes, "size of a copy")?;
         let (sizes, whole) = (*self.read(copy.source_bytes), u32::from(copy.from.bytes));
         let reading = |at_least: u32| lanes & LaneMask::from_fn(|lane| sizes.0[lane] >= at_least);
@@ -87,7 +98,11 @@ impl Turn<'_, '_, '_> {
                 Addresses::from_fn(lanes, |lane| start.get(lane).wrapping_add(offset.into()));
             let mut source = Admitted::BLANK;
             while self.admit(&access, &mut addresses, Effect::Read, &mut source)? {
-                self.read_admitted(&access, &source)?;
+                self.observe(&access, &source, Effect::StartFetch, None)?;
+                self.fetch(&source.span);
+                if self.block.races.is_some() && source.mutability == Mutability::Mutable {
+                    sources.push((access, source.clone()));
+                }
                 payload.insert(&self.machine.scratch.loaded, &source.span, offset);
             }
         }
@@ -115,6 +130,11 @@ impl Turn<'_, '_, '_> {
 
     fn land(&mut self, copy: &Copy, lanes: LaneMask) -> Flow {
         let Some(span) = copy.target.span.only(lanes) else { return Ok(()) };
+        for (access, source) in &copy.sources {
+            if let Some(span) = source.span.only(source.span.lanes & lanes) {
+                self.observe(access, &Admitted { span, ..*source }, Effect::FinishFetch, None)?;
+            }
+        }
         self.machine.scratch.stored.clone_from(&copy.payload);
         self.write_admitted(&copy.access, &Admitted { span, ..copy.target }, Effect::FinishCopy)
     }

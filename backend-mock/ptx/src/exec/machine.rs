@@ -20,6 +20,13 @@ use crate::report::{FindingKind, Incident, Reporter};
 /// What a launch may print. The GPU's buffer holds less.
 const MOST_OUTPUT: usize = 64 << 20;
 
+/// How many neighbouring blocks may start out of order, and be made to overlap.
+const GROUP: usize = 8;
+
+/// For how many rounds resident blocks may change memory, with none ending, before they are taken to
+/// be waiting all the same.
+const PATIENCE: u64 = 32;
+
 /// What running some blocks leaves behind, beside memory.
 #[derive(Debug)]
 pub(super) struct Record<'a> {
@@ -108,27 +115,24 @@ impl<'m> Machine<'m> {
 
     /// Runs `waiting` to their ends.
     ///
-    /// Blocks start only when all that are resident wait for another. So the usual
+    /// More blocks start only when those that are resident get nowhere without them. So the usual
     /// launch has one resident at a time, and none has more than the device would.
     pub(super) fn run(&mut self, mut waiting: Range<u32>, record: &mut Record<'_>) -> Flow {
-        let mut resident = Vec::new();
-        let mut watchdog = Watchdog::default();
+        let (mut resident, mut watchdog) = (Vec::new(), Watchdog::default());
+        let mut rounds_with_same_blocks = 0;
         while !(resident.is_empty() && waiting.is_empty()) {
-            let (progress, unstarted) = (self.progress, waiting.len());
+            let (progress, unstarted, running) = (self.progress, waiting.len(), resident.len());
             let mut all_wait_for_others = true;
             for block in std::mem::take(&mut resident) {
                 all_wait_for_others &=
                     self.resume(block, &mut resident, record)? != Status::PollingShared;
             }
-            if all_wait_for_others {
-                let room = self.context.resident_blocks - resident.len();
-                for rank in waiting.by_ref().take(resident.len().max(1).min(room)) {
-                    let mut block = self.spare.pop().unwrap_or_default();
-                    block.start(self.block_at(rank), self.context);
-                    self.resume(block, &mut resident, record)?;
-                }
-                let blocks = resident.iter().chain(&self.spare).map(Block::host_bytes).sum::<u64>();
-                self.afford(record, blocks)?;
+            rounds_with_same_blocks =
+                if resident.len() == running { rounds_with_same_blocks + 1 } else { 0 };
+            let are_stuck = self.progress == progress || rounds_with_same_blocks > PATIENCE;
+            if all_wait_for_others && (resident.len() <= 1 || are_stuck) {
+                self.start_more(&mut waiting, &mut resident, record)?;
+                rounds_with_same_blocks = 0;
             }
             if (progress, unstarted) != (self.progress, waiting.len()) {
                 watchdog = Watchdog { since: record.instructions, ..Watchdog::default() };
@@ -141,22 +145,52 @@ impl<'m> Machine<'m> {
         Ok(())
     }
 
+    /// Starts as many blocks as are resident, or one. While each of them stops to wait for others or
+    /// to give way, it goes on to a whole group, so that some come to a lock while another holds it.
+    fn start_more(
+        &mut self,
+        waiting: &mut Range<u32>,
+        resident: &mut Vec<Block>,
+        record: &mut Record<'_>,
+    ) -> Flow {
+        let (wanted, room) = (resident.len(), self.context.resident_blocks - resident.len());
+        for (started, rank) in (1..).zip(waiting.take(room)) {
+            let mut block = self.spare.pop().unwrap_or_default();
+            block.start(self.block_at(rank), self.context);
+            let status = self.resume(block, resident, record)?;
+            if started >= wanted && (status != Status::PollingGlobal || resident.len() >= GROUP) {
+                break;
+            }
+        }
+        self.afford(record, resident.iter().chain(&self.spare).map(Block::host_bytes).sum())
+    }
+
     /// Fails if what the race check keeps, and `extra` bytes more, would pass the limit on host memory.
     pub(super) fn afford(&self, record: &Record<'_>, extra: u64) -> Flow {
         Ok(self.global.afford(record.history.host_bytes() + self.messages.host_bytes() + extra)?)
     }
 
-    /// The block that starts after `rank` others. Under odd seeds, blocks with atomics or flags start in
-    /// reverse within small groups, so that flags and locks also pass the other way. The groups keep
-    /// their order, because real kernels wait for earlier blocks and rely on those having started.
+    /// The block that starts after `rank` others.
+    ///
+    /// In order, a block would find its predecessors done whether or not it waits for them. So the
+    /// grid's first and last few blocks each start from both ends by turns, the last one first. Odd
+    /// seeds reverse that. No block goes far out of its turn, because real kernels wait for earlier
+    /// blocks and rely on those having started.
     fn block_at(&self, rank: u32) -> u32 {
         let Context { kernel, options, launch, resident_blocks, .. } = self.context;
-        if !kernel.polls || options.seed.is_multiple_of(2) {
+        let (blocks, most) = (launch.grid.count() as u32, GROUP.min(*resident_blocks) as u32);
+        let size = if blocks <= most { blocks } else { most.min(blocks / 2) };
+        let mut groups = [0..size, blocks - size..blocks].into_iter().filter(|_| kernel.polls);
+        let Some(Range { start, end }) = groups.find(|group| group.contains(&rank)) else {
             return rank;
+        };
+        let turn = if options.seed.is_multiple_of(2) { rank - start } else { end - 1 - rank };
+        match kernel.communicates {
+            true if turn.is_multiple_of(2) => end - 1 - turn / 2,
+            true => start + turn / 2,
+            // Such blocks cannot tell, but the order of their atomics decides how floats round.
+            false => start + turn,
         }
-        let group = (*resident_blocks).min(16) as u32;
-        let first = rank - rank % group;
-        first.saturating_add(group).min(launch.grid.count() as u32) - 1 - rank % group
     }
 
     fn resume(

@@ -21,8 +21,8 @@ pub(crate) use shared::SharedLayout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lanes::Slot;
 use crate::program::{
-    Access, AtomicKind, Body, Callee, Constant, FrameLayout, Function, Instruction, Item,
-    NamedRegister, Op, Origin, Pc, Program, RESERVED_SHARED, Uniform,
+    Access, AtomicKind, Body, Callee, CollectiveKind, Constant, FrameLayout, Function, Instruction,
+    Item, NamedRegister, Op, Origin, Pc, Program, RESERVED_SHARED, Uniform,
 };
 use crate::report::{Space, readable};
 
@@ -46,6 +46,8 @@ pub(crate) struct Linked {
     pub communicates: bool,
     /// Whether a thread can wait for another by looping.
     pub polls: bool,
+    /// Whether a thread can be ordered after some other warps or lanes, and not the rest.
+    pub orders_subsets: bool,
     /// Whether it can call `malloc` or `free`.
     pub uses_heap: bool,
 }
@@ -142,6 +144,7 @@ impl Linked {
 
     fn add_sites(&mut self, body: &mut Body, entry: Pc) {
         let purposes = purpose::purposes(body);
+        self.orders_subsets |= body.code.iter().any(|it| orders_subset(&it.op, &body.constants));
         for ((pc, Instruction { op, .. }), purpose) in (entry..).zip(&mut body.code).zip(purposes) {
             let listens = purpose.signals || swaps(op);
             self.uses_heap |= matches!(op, Op::Call(call) if matches!(call.callee, Callee::Malloc | Callee::Free));
@@ -151,6 +154,7 @@ impl Linked {
                 self.sites.push(Site { pc, purpose });
                 let strong = access.ordering.strength.scope().is_some();
                 self.polls |= strong;
+                self.orders_subsets |= access.ordering.releases;
                 self.communicates |=
                     strong && listens && matches!(access.space, None | Some(Space::Global));
             });
@@ -161,6 +165,21 @@ impl Linked {
 
 fn swaps(op: &Op) -> bool {
     matches!(op, Op::Atomic(atomic) if atomic.kind == AtomicKind::CompareAndSwap)
+}
+
+/// Whether `op` is a fence, or a barrier for only some of a block's warps or of a warp's lanes.
+fn orders_subset(op: &Op, constants: &[Constant]) -> bool {
+    let names_all = |mask: Slot| {
+        mask.is_constant()
+            && matches!(constants[mask.index()].value, Uniform::Literal(bits) if bits as u32 == u32::MAX)
+    };
+    match op {
+        Op::Barrier(barrier) => barrier.threads.is_some(),
+        Op::Collective(sync) if sync.kind == CollectiveKind::Sync => {
+            !sync.members.is_some_and(names_all)
+        }
+        _ => matches!(op, Op::Fence(_)),
+    }
 }
 
 /// What a kernel can reach, by index in the program.

@@ -96,6 +96,11 @@ finds!(the_race_check_finds in RACES {
     a_plain_read_of_a_maximum_that_is_not_final(2, 1) => Race,
     a_scatter_of_bytes_with_one_collision(64, 256) => Race,
     a_write_to_a_byte_that_many_have_gathered(64, 256) => Race,
+    a_write_to_the_source_of_a_copy_in_flight(1, 64) => Race,
+    a_write_to_the_source_of_its_own_copy_in_flight(1, 32) => Race,
+    a_named_barrier_that_leaves_out_one_of_the_readers(1, 128) => Race,
+    a_counter_that_leaves_out_one_of_the_readers(6, 1) => Race,
+    blocks_that_take_their_turn_without_waiting_for_it(4, 1) => Race,
 });
 
 accepts!(the_race_check_accepts in RACE_FREE {
@@ -126,6 +131,7 @@ accepts!(the_race_check_accepts in RACE_FREE {
     a_table_that_every_block_fills_and_reads(3000, 64) => zeros[0] == 3000,
     a_histogram_of_each_block_in_global_memory(2000, 64) => zeros[1] == 2000 * (32 + 64),
     bytes_permuted_in_place_between_barriers(1, 256) => out[9] == 64 * 4,
+    the_source_of_a_copy_overwritten_after_the_wait(1, 64) => zeros[0] == 3,
 });
 
 accepts!(the_default_race_check_accepts in LOCKSTEP {

@@ -121,11 +121,16 @@ fn results_do_not_depend_on_which_checks_are_on() {
 }
 
 #[test]
-fn some_seed_shows_a_race_that_one_order_of_blocks_hides() {
-    let races = [0, 1].map(|seed| {
-        let mut bench = Bench::new(RACES.ptx);
-        bench.options.seed = seed;
-        bench.launch("data_ordered_only_if_its_writer_counts_first", 2, 1).findings.len()
-    });
-    assert_eq!(races, [0, 1]);
+fn the_default_seed_shows_the_races_that_blocks_hide_by_running_in_order() {
+    for (kernel, blocks) in [
+        ("data_ordered_only_if_its_writer_counts_first", 2),
+        ("the_block_with_the_last_index_taken_for_the_last_to_end", 49),
+    ] {
+        let races = [0, 1].map(|seed| {
+            let mut bench = Bench::new(RACES.ptx);
+            bench.options.seed = seed;
+            bench.launch(kernel, blocks, 1).findings.len()
+        });
+        assert_eq!(races, [1, 0], "{kernel}");
+    }
 }

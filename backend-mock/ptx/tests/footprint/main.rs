@@ -36,33 +36,50 @@ unsafe impl GlobalAlloc for Counting {
 /// The bytes that each kernel touches.
 const TOUCHED: usize = 512 << 10;
 
-/// The most bytes that a launch takes, and those that it still has when it is over.
-fn peak_and_remainder(module: &Module, name: &str) -> (usize, usize) {
+/// The most bytes that a launch takes, as a multiple of what it touches. It must give them back.
+fn cost_of(module: &Module, name: &str, threads: u32, bytes_per_thread: usize) -> f64 {
     let mut memory = Memory::new(0);
     let instance = Instance::new(module, &mut memory).unwrap();
     let data = memory.allocate(TOUCHED as u64, "data").unwrap();
     memory.write(data, &vec![0; TOUCHED]).unwrap();
-    let element: usize = name.rsplit_once('_').unwrap().1.parse().unwrap();
     let (parameters, views) = (data.to_le_bytes(), [View::new("data", data, TOUCHED as u64, true)]);
-    let launch = Launch::new((TOUCHED / element / 256) as u32, 256, &parameters, &views);
-    let kernel = module.kernel(name).unwrap();
+    let blocks = (TOUCHED / bytes_per_thread) as u32 / threads;
+    let (launch, kernel) =
+        (Launch::new(blocks, threads, &parameters, &views), module.kernel(name).unwrap());
 
     let before = IN_USE.load(Relaxed);
     PEAK.store(before, Relaxed);
     let outcome = instance.launch(&mut memory, &kernel, &launch, &Options::default()).unwrap();
     assert_eq!(outcome.findings, []);
-    (PEAK.load(Relaxed) - before, IN_USE.load(Relaxed).saturating_sub(before))
+    let remainder = IN_USE.load(Relaxed).saturating_sub(before);
+    assert!(remainder < 4096, "{name} keeps {remainder} bytes");
+    (PEAK.load(Relaxed) - before) as f64 / TOUCHED as f64
 }
+
+/// The kernels of `flags.cu`, with the threads in a block and the bytes that it touches for each.
+const FLAGS: [(&str, u32, usize); 7] = [
+    ("own_counter", 256, 4),
+    ("own_lock", 256, 8),
+    ("contended_lock", 256, 4),
+    ("two_locks_in_turn", 256, 8),
+    ("tree_from_the_leaves", 256, 16),
+    ("chain_of_blocks", 1, 8),
+    ("scan_that_looks_back", 32, 2),
+];
 
 #[test]
 fn a_checked_launch_takes_at_most_eight_times_what_it_touches_and_gives_it_back() {
-    let module = Module::parse(include_str!("kernels.ptx")).unwrap();
+    let [elements, flags] = [include_str!("elements.ptx"), include_str!("flags.ptx")]
+        .map(|ptx| Module::parse(ptx).unwrap());
+    let by_element = elements.kernels().map(|kernel| {
+        let bytes = kernel.name.rsplit_once('_').unwrap().1.parse().unwrap();
+        (&elements, (&kernel.name[..], 256, bytes))
+    });
     let mut excesses = Vec::new();
-    for kernel in module.kernels() {
-        let (peak, remainder) = peak_and_remainder(&module, &kernel.name);
-        println!("{}: {:.1}×", kernel.name, peak as f64 / TOUCHED as f64);
-        assert!(remainder < 4096, "{} keeps {remainder} bytes", kernel.name);
-        excesses.extend((peak > 8 * TOUCHED).then_some((&kernel.name, peak)));
+    for (module, (name, threads, bytes)) in by_element.chain(FLAGS.map(|row| (&flags, row))) {
+        let cost = cost_of(module, name, threads, bytes);
+        println!("{name}: {cost:.1}×");
+        excesses.extend((cost > 8.0).then_some((name, cost)));
     }
     assert_eq!(excesses, []);
 }

@@ -20,7 +20,7 @@ const SECTOR_BUDGET: usize = allocation((SECTOR + 3) * size_of::<Mark>());
 const MOST_OVERSIZED: usize = 1024;
 
 /// What an allocator takes for so many bytes.
-const fn allocation(bytes: usize) -> usize {
+pub(super) const fn allocation(bytes: usize) -> usize {
     if bytes == 0 { 0 } else { (bytes + 8).next_multiple_of(16) }
 }
 
@@ -51,7 +51,7 @@ impl Slot {
             Self::Empty => *self = Self::One(new),
             Self::One(old)
                 if new.kind.is_weak_write()
-                    && !old.kind.is(Kind::WRITES)
+                    && !old.kind.is(Kind::WRITES | Kind::ASYNCHRONOUS)
                     && (old.block, old.bytes) == (new.block, new.bytes)
                     && old.threads.coincide(new.threads) =>
             {
@@ -265,7 +265,9 @@ impl History {
                         let overlapping = own.0.iter().filter(|old| old.bytes & new.bytes != 0);
                         overlapping.for_each(|old| compare(address, old, new, stored_by_both));
                     }
-                    added.iter().for_each(|&new| own.add(new, |_| false, |_| Relation::Concurrent));
+                    added
+                        .iter()
+                        .for_each(|&new| own.add(new, 0, |_| false, |_| Relation::Concurrent));
                 });
             }
         }

@@ -9,6 +9,11 @@ use crate::link::{Part, Site};
 use crate::memory::{Payload, Span};
 use crate::report::Space;
 
+/// How many concurrent accesses a sector of each memory keeps, if a writer could be ordered after
+/// some of them only.
+const SHARED_ROOM: usize = 15;
+const GLOBAL_ROOM: usize = 7;
+
 pub(super) struct Judge<'a> {
     pub span: &'a Span,
     pub warp: usize,
@@ -121,8 +126,10 @@ impl Judge<'_> {
         // No other block sees this shared memory, so what is behind a barrier is gone for good.
         let (order, shared) = (self.order, self.span.space == Space::Shared);
         let obsolete = |old: &Record| shared && (old.block != order.block || old.time < order.met);
+        let room = if shared { SHARED_ROOM } else { GLOBAL_ROOM };
         sector.add(
             new,
+            if order.has_subsets { room } else { 0 },
             obsolete,
             #[inline(always)]
             |old| self.relate(old, &new),
@@ -134,6 +141,7 @@ impl Judge<'_> {
         let same_threads = old.block == new.block && old.threads.coincide(new.threads);
         if same_threads && old.time != IN_FLIGHT
             || self.order.precedes_warp(old.moment(old.threads.first.into()), self.warp)
+            || old.time == IN_FLIGHT && self.finishes_fetch(old)
         {
             return Relation::Precedes;
         }
@@ -148,10 +156,20 @@ impl Judge<'_> {
         }
     }
 
+    /// Whether this is the end of the asynchronous read whose start is `old`.
+    fn finishes_fetch(&self, old: &Record) -> bool {
+        !old.kind.is(Kind::WRITES) && old.kind == self.kind && self.is_own(old)
+    }
+
+    #[inline(always)]
+    fn is_own(&self, old: &Record) -> bool {
+        (old.block, usize::from(old.threads.first) / WARP) == (self.order.block, self.warp)
+    }
+
     /// Whether this warp made `old`, and has not synchronized since.
     #[inline(always)]
     fn is_contemporary(&self, old: &Record) -> bool {
-        (old.block, usize::from(old.threads.first) / WARP) == (self.order.block, self.warp)
+        self.is_own(old)
             && (old.time == self.time || (self.order.now(self.warp)..IN_FLIGHT).contains(&old.time))
     }
 

@@ -3,26 +3,27 @@
 //! A verdict depends on the synchronization that the kernel performs, not on how its warps happened
 //! to be interleaved, so one run finds a race that the GPU would show once in a million.
 
+mod archive;
 mod clock;
 mod deferred;
 mod history;
 mod judge;
 mod marks;
+mod messages;
 mod order;
 mod sector;
 
-use clock::Clock;
 use deferred::{Deferred, Note};
 pub(crate) use history::History;
 use judge::{Judge, cooperate, updates};
-use order::Release;
+pub(crate) use messages::Messages;
 pub(crate) use order::{Knowledge, Order};
 use rustc_hash::FxHashMap;
 use sector::{IN_FLIGHT, Kind, Record, SECTOR, Sector};
 
 use crate::lanes::LaneMask;
 use crate::launch::Checks;
-use crate::link::{Part, Site};
+use crate::link::{Linked, Part, Site};
 use crate::memory::{Payload, Span};
 use crate::program::{Access, Scope, Strength};
 use crate::report::Space;
@@ -39,12 +40,20 @@ pub(crate) enum Effect {
     /// An asynchronous copy is now free to write.
     StartCopy,
     FinishCopy,
+    /// An asynchronous copy is now free to read.
+    StartFetch,
+    FinishFetch,
 }
 
 impl Effect {
+    #[inline(always)]
+    pub(crate) fn writes(self) -> bool {
+        !matches!(self, Self::Read | Self::StartFetch | Self::FinishFetch)
+    }
+
     pub(crate) fn action(self) -> &'static str {
         match self {
-            Self::Read => "read",
+            Self::Read | Self::StartFetch | Self::FinishFetch => "read",
             Self::Write | Self::StartCopy | Self::FinishCopy => "write",
             Self::Modify { .. } => "atomic update",
         }
@@ -70,6 +79,7 @@ impl Observation<'_> {
             Effect::Write => Kind::WRITES,
             Effect::Modify { .. } => Kind::WRITES | Kind::MODIFIES,
             Effect::StartCopy | Effect::FinishCopy => Kind::WRITES | Kind::ASYNCHRONOUS,
+            Effect::StartFetch | Effect::FinishFetch => Kind::ASYNCHRONOUS,
         };
         let (site, purpose) = (self.access.site, sites[self.access.site as usize].purpose);
         let flag = |flag, holds| if holds { flag } else { 0 };
@@ -123,44 +133,29 @@ pub(crate) struct Conflict {
     pub later: Party,
 }
 
-/// What a thread learns by reading a flag.
-#[derive(Debug, Default)]
-struct Message {
-    released: Release,
-    /// The block to which `released.to_block` is addressed.
-    block: u32,
-}
-
-/// What the flags in one memory tell their readers, by address.
-#[derive(Debug, Default)]
-pub(crate) struct Messages(FxHashMap<u64, Message>);
-
-impl Messages {
-    /// Includes all the clocks of this host thread, as they share their parts with those here.
-    pub(crate) fn host_bytes(&self) -> u64 {
-        (self.0.capacity() * size_of::<(u64, Message)>() + clock::host_bytes()) as u64
-    }
-}
-
 /// What is known about one block's threads and shared memory.
 #[derive(Debug, Default)]
 pub(crate) struct BlockRaces {
     pub order: Order,
     shared: Vec<Sector>,
     deferred: Deferred,
-    messages: Messages,
+    /// What flags in any memory tell this block alone.
+    to_block: Messages,
+    /// What flags in its shared memory tell that their readers may pass on to other blocks.
+    in_shared: Messages,
 }
 
 impl BlockRaces {
-    pub(crate) fn new(checks: Checks) -> Self {
-        Self { order: Order::new(checks.strict), ..Self::default() }
+    pub(crate) fn new(kernel: &Linked, checks: Checks) -> Self {
+        Self { order: Order::new(checks.strict, kernel.orders_subsets), ..Self::default() }
     }
 
     /// Starts on another block. The records of the last are dropped as they are met.
     pub(crate) fn restart(&mut self, block: u32, warps: usize, shared_bytes: usize) {
         self.order.restart(block, warps);
         self.shared.resize(shared_bytes.div_ceil(SECTOR), Sector::default());
-        self.messages.0.clear();
+        self.to_block.clear();
+        self.in_shared.clear();
         self.deferred.restart(shared_bytes);
     }
 
@@ -176,11 +171,11 @@ impl BlockRaces {
         let &Observation { warp, span, effect, stored, .. } = access;
         let (kind, order) = (access.kind(sites), &self.order);
         let time = match effect {
-            Effect::StartCopy => IN_FLIGHT,
+            Effect::StartCopy | Effect::StartFetch => IN_FLIGHT,
             _ if kind.is(Kind::AWAITED) => order.now_among_exchanges(warp),
             _ => order.now(warp),
         };
-        if span.space == Space::Shared && effect != Effect::Read {
+        if span.space == Space::Shared && effect.writes() {
             self.deferred.write(span, kind, order.met, |&Note { ref span, warp, kind, time }| {
                 Judge {
                     span,
@@ -201,57 +196,9 @@ impl BlockRaces {
         {
             return;
         }
-        let cached = effect == Effect::Read && access.access.ordering.strength == Strength::Weak;
+        let cached = !effect.writes() && access.access.ordering.strength == Strength::Weak;
         Judge { span, warp, cached, stored, kind, time, order, sites, conflicts, agreed: 0 }
             .run(&mut self.shared, history);
-    }
-
-    /// Passes on what a strong access releases, and takes up what it acquires.
-    pub(crate) fn exchange_messages(
-        &mut self,
-        global: &mut Messages,
-        access: &Observation<'_>,
-        scope: Scope,
-    ) {
-        let &Observation { warp, span, effect, access: &Access { ordering, .. }, .. } = access;
-        let Messages(messages) =
-            if span.space == Space::Shared { &mut self.messages } else { global };
-        let block = self.order.block;
-        let mut post = |lanes: LaneMask, release: &Release| {
-            for (address, _) in span.by_address(lanes) {
-                let message = messages.entry(address).or_default();
-                if std::mem::replace(&mut message.block, block) != block {
-                    message.released.to_block = Clock::default();
-                }
-                message.released.to_device.accumulate(&release.to_device);
-                if !release.to_block.is(&release.to_device) {
-                    message.released.to_block.absorb(&release.to_block);
-                }
-            }
-        };
-        if effect != Effect::Read && ordering.releases {
-            self.order.release(warp, span.lanes, scope, post);
-        } else if effect != Effect::Read {
-            self.order.fenced(warp).for_each(|(lanes, release)| post(lanes & span.lanes, release));
-        }
-
-        // NVIDIA's own last-block reduction puts no fence after the atomic that elects the last block.
-        let acquires = match effect {
-            Effect::Read => ordering.acquires,
-            Effect::Modify { returns: true } => true,
-            _ => return,
-        };
-        if messages.is_empty() {
-            return;
-        }
-        for (address, lanes) in span.by_address(span.lanes) {
-            let Some(Message { released, block: addressee }) = messages.get(&address) else {
-                continue;
-            };
-            let to_block = (*addressee == block).then_some(&released.to_block);
-            self.order
-                .update(warp, lanes, |known| known.hear(&released.to_device, to_block, acquires));
-        }
     }
 }
 

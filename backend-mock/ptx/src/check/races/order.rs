@@ -5,7 +5,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::clock::{Clock, Party, Time};
+use super::clock::{Clock, Entry, Party, Time};
 use crate::lanes::{Column, LaneMask, WARP};
 use crate::program::Scope;
 
@@ -29,6 +29,10 @@ pub(super) struct Release {
 }
 
 impl Release {
+    pub(super) fn is_empty(&self) -> bool {
+        self.to_block.is_empty() && self.to_device.is_empty()
+    }
+
     fn absorb(&mut self, other: &Self) {
         absorb_both([&mut self.to_block, &mut self.to_device], [&other.to_block, &other.to_device]);
     }
@@ -41,7 +45,8 @@ impl Knowledge {
     }
 
     /// Takes in what a flag carries.
-    pub(super) fn hear(&mut self, to_device: &Clock, to_block: Option<&Clock>, acquires: bool) {
+    pub(super) fn hear(&mut self, news: &Release, acquires: bool) {
+        let Release { to_block, to_device } = news;
         let (before, relayed) = (self.observed.clone(), &mut self.released.to_device);
         self.observed.adopt(to_device);
         if relayed.is(&before) {
@@ -49,11 +54,12 @@ impl Knowledge {
         } else {
             relayed.adopt(to_device)
         }
-        to_block.into_iter().for_each(|clock| self.observed.adopt(clock));
+        self.observed.adopt(to_block);
         if acquires && self.acquired.is(&before) {
             self.acquired.clone_from(&self.observed);
         } else if acquires {
-            to_block.into_iter().chain([to_device]).for_each(|clock| self.acquired.adopt(clock));
+            self.acquired.adopt(to_block);
+            self.acquired.adopt(to_device);
         }
     }
 
@@ -162,6 +168,8 @@ pub(super) struct Moment {
 pub(crate) struct Order {
     /// Whether only what CUDA promises to order lanes does.
     strict: bool,
+    /// Whether a thread can come to follow some other warps or lanes, and not the rest.
+    pub(super) has_subsets: bool,
     pub(super) block: u32,
     latest: Time,
     /// When all of the block's threads last met.
@@ -170,8 +178,8 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    pub(super) fn new(strict: bool) -> Self {
-        Self { strict, ..Self::default() }
+    pub(super) fn new(strict: bool, has_subsets: bool) -> Self {
+        Self { strict, has_subsets, ..Self::default() }
     }
 
     pub(super) fn restart(&mut self, block: u32, warps: usize) {
@@ -284,25 +292,21 @@ impl Order {
         let now = self.tick();
         let own = &mut self.warps[warp];
         own.now = now;
-        let mut done = Clock::default();
-        done.raise(self.block, Party::Block, self.met);
+        let entry = |(party, time): (Party, Time)| Entry { key: party.key(self.block), time };
+        let barrier = (self.met > 0).then_some((Party::Block, self.met));
         if lanes == LaneMask::ALL {
-            done.raise(self.block, Party::Warp(warp), now);
-            return done;
+            return barrier.into_iter().chain([(Party::Warp(warp), now)]).map(entry).collect();
         }
         let exchanged =
             own.exchanged.known_to(lanes).0.into_iter().fold(own.exchanged.all, Time::max);
         let mut met = own.met.known_to(lanes);
         met.blend(&Column::splat(now), lanes);
         let threads = (warp * WARP..).map(Party::Thread).zip(met.0);
-        for (party, time) in
-            threads.chain([(Party::Warp(warp), own.met.all), (Party::Awaited(warp), exchanged)])
-        {
-            if time > self.met {
-                done.raise(self.block, party, time);
-            }
-        }
-        done
+        let since_barrier = [(Party::Warp(warp), own.met.all), (Party::Awaited(warp), exchanged)]
+            .into_iter()
+            .chain(threads)
+            .filter(|&(_, time)| time > self.met);
+        barrier.into_iter().chain(since_barrier).map(entry).collect()
     }
 
     /// All that `lanes` know and have done, for other threads to learn.
@@ -351,9 +355,7 @@ impl Order {
     /// What earlier fences let a relaxed access by each group of lanes make visible.
     pub(super) fn fenced(&self, warp: usize) -> impl Iterator<Item = (LaneMask, &Release)> {
         let groups = self.warps[warp].groups.iter().map(|(group, known)| (*group, &known.released));
-        groups.filter(|(_, released)| {
-            !(released.to_block.is_empty() && released.to_device.is_empty())
-        })
+        groups.filter(|(_, released)| !released.is_empty())
     }
 
     pub(super) fn update(&mut self, warp: usize, lanes: LaneMask, change: impl Fn(&mut Knowledge)) {

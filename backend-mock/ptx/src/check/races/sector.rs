@@ -73,7 +73,8 @@ impl Kind {
 
     pub(super) fn action(self) -> &'static str {
         match (self.is(Self::WRITES), self.is(Self::STRONG) && !self.is(Self::VOLATILE)) {
-            _ if self.is(Self::ASYNCHRONOUS) => "asynchronous write",
+            (true, _) if self.is(Self::ASYNCHRONOUS) => "asynchronous write",
+            (false, _) if self.is(Self::ASYNCHRONOUS) => "asynchronous read",
             (true, true) => "atomic write",
             (true, false) => "write",
             (false, true) => "atomic read",
@@ -152,17 +153,19 @@ impl Sector {
     /// Adds `new`, and drops what is `obsolete` or what `new` makes needless.
     ///
     /// A byte keeps its last weak write. Of each other class it keeps the latest access and the
-    /// oldest that is concurrent with it: any thread differs from one of the two.
+    /// oldest that is concurrent with it: any thread differs from one of the two. Other concurrent
+    /// accesses stay if they are among the sector's first `room` records.
     #[inline(always)]
     pub(super) fn add(
         &mut self,
         mut new: Record,
+        room: usize,
         obsolete: impl Fn(&Record) -> bool,
         mut relate: impl FnMut(&Record) -> Relation,
     ) {
         let (touched, crowded) = (new.bytes, self.0.len() > SECTOR);
         let (mut witnessed, mut emptied) = (0, 0);
-        for old in &mut self.0 {
+        for (place, old) in self.0.iter_mut().enumerate() {
             let overlap = old.bytes & touched;
             if obsolete(old) {
                 old.bytes = 0;
@@ -179,7 +182,7 @@ impl Sector {
                     _ if old.kind.class() != new.kind.class() => 0,
                     Relation::Precedes => overlap,
                     _ => {
-                        let needless = overlap & witnessed;
+                        let needless = if place < room { 0 } else { overlap & witnessed };
                         witnessed |= overlap;
                         needless
                     }

@@ -306,3 +306,18 @@ KERNEL(updates_whose_results_are_not_used) {
   if (T == 0) atomicExch(zeros + 5, B);
   if (I == 2000 * 64) atomicAdd(zeros + 6, out[0]);
 }
+
+KERNEL(the_source_of_a_copy_overwritten_after_the_wait) {
+  __shared__ __align__(16) int s[2][256];
+  for (int round = 0; round < 3; round++) {
+    copy_async(s[0] + 4 * T, zeros + T / 3 * 4, 16);
+    commit_copies();
+    copy_async(s[1] + 4 * T, zeros + 4 * T, T % 17);
+    commit_copies();
+    if (T % 2) wait_for_copies<1>();
+    wait_for_copies<0>();
+    __syncthreads();
+    zeros[T] = s[0][4 * T] + s[1][4 * T + 3] * in[0] + 1;
+    __syncthreads();
+  }
+}

@@ -240,3 +240,51 @@ KERNEL(data_ordered_only_if_its_writer_counts_first) {
   __threadfence();
   if (B == 1) out[1] = out[0];
 }
+
+KERNEL(a_write_to_the_source_of_a_copy_in_flight) {
+  __shared__ __align__(16) int s[256];
+  copy_async(s + 4 * T, zeros + 4 * T, 16);
+  commit_copies();
+  __syncthreads();
+  zeros[4 * (T ^ 32)] = 1; // here
+  wait_for_copies<0>();
+  out[T] = s[4 * T];
+}
+
+KERNEL(a_write_to_the_source_of_its_own_copy_in_flight) {
+  __shared__ __align__(16) int s[128];
+  copy_async(s + 4 * T, zeros + 4 * T, 16);
+  commit_copies();
+  ((int4 *)zeros)[T] = make_int4(1, 2, 3, 4); // here
+  wait_for_copies<0>();
+  out[T] = s[4 * T];
+}
+
+KERNEL(a_named_barrier_that_leaves_out_one_of_the_readers) {
+  __shared__ int s;
+  if (T == 0) s = 1;
+  __syncthreads();
+  out[T] = s;
+  if (T / 32 != 1) asm volatile("bar.sync 1, 96;" ::: "memory");
+  if (T == 0) s = 2; // here
+}
+
+KERNEL(a_counter_that_leaves_out_one_of_the_readers) {
+  out[B] = zeros[1];
+  __threadfence();
+  if (B != 2 && atomicAdd(zeros, 1) == gridDim.x - 2) zeros[1] = 9; // here
+}
+
+KERNEL(blocks_that_take_their_turn_without_waiting_for_it) {
+  if (acquire(zeros) < B) __nanosleep(20);
+  zeros[1] += 1; // here
+  __threadfence();
+  atomicAdd(zeros, 1);
+}
+
+KERNEL(the_block_with_the_last_index_taken_for_the_last_to_end) {
+  out[B] = B;
+  __threadfence();
+  out[64 + B] = atomicAdd(zeros, 1);
+  if (B == gridDim.x - 1) zeros[1] = out[B - 1]; // here
+}

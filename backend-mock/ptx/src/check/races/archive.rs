@@ -1,0 +1,195 @@
+//! The clocks of flags that have not been used lately, in a few bytes each.
+//!
+//! A grid may have a flag for every thread. Most of those carry a clock with few entries, or one
+//! that differs in few from that of the flag that was set before it. Only those are written down.
+
+use rustc_hash::FxHashMap;
+
+use super::clock::{Clock, Entry, Time};
+use super::history::allocation;
+use crate::lanes::{LaneMask, WARP};
+
+const PAGE: u64 = 1024;
+
+/// The most entries that are written down for one flag.
+const MOST_ENTRIES: usize = 256;
+
+/// A clock with so many copies costs each of them less as it is.
+const MANY_COPIES: usize = 16;
+
+/// The clock that a flag's entries amend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Base {
+    Nothing,
+    /// The clock of the flag before it in the page's list.
+    Previous,
+    /// The next of the page's whole clocks.
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Flag {
+    /// Where it is in its page, or [`SUPERSEDED`].
+    offset: u16,
+    /// The bytes that its entries take.
+    length: u8,
+    base: Base,
+}
+
+/// Stands for the offset of a flag that is listed only because the next one builds on it.
+const SUPERSEDED: u16 = u16::MAX;
+
+#[derive(Debug, Default)]
+struct Page {
+    flags: Vec<Flag>,
+    /// The flags' entries, one flag's after another's.
+    text: Vec<u8>,
+    wholes: Vec<Clock>,
+}
+
+/// How much of a page's text, and how many of its whole clocks, belong to `flags`.
+fn extent(flags: &[Flag]) -> (usize, usize) {
+    flags.iter().fold((0, 0), |(text, wholes), flag| {
+        (text + usize::from(flag.length), wholes + usize::from(flag.base == Base::Whole))
+    })
+}
+
+impl Page {
+    /// The places in the list of the flag at `offset`, and of the first that it builds on.
+    fn find(&self, offset: u16) -> Option<(usize, usize)> {
+        let index = self.flags.iter().rposition(|flag| flag.offset == offset)?;
+        Some((index, self.flags[..=index].iter().rposition(|flag| flag.base != Base::Previous)?))
+    }
+
+    fn get(&self, offset: u16) -> Option<Clock> {
+        let (index, first) = self.find(offset)?;
+        let (text, whole) = extent(&self.flags[..first]);
+        let (mut rest, mut entries) = (&self.text[text..], Vec::new());
+        for flag in &self.flags[first..=index] {
+            read(rest.split_off(..usize::from(flag.length))?, &mut entries);
+        }
+        let is_whole = self.flags[first].base == Base::Whole;
+        let mut clock = if is_whole { self.wholes[whole].clone() } else { Clock::default() };
+        clock.amend(entries);
+        Some(clock)
+    }
+
+    /// Forgets the flag at `offset`, and frees whatever no other flag builds on.
+    fn remove(&mut self, offset: u16) {
+        let Some((index, first)) = self.find(offset) else { return };
+        self.flags[index].offset = SUPERSEDED;
+        if self.flags.get(index + 1).is_some_and(|next| next.base == Base::Previous) {
+            return;
+        }
+        let needed = self.flags[first..index].iter().rposition(|flag| flag.offset != SUPERSEDED);
+        let start = needed.map_or(first, |needed| first + needed + 1);
+        let [from, to] = [start, index + 1].map(|end| extent(&self.flags[..end]));
+        self.flags.drain(start..=index);
+        self.text.drain(from.0..to.0);
+        self.wholes.drain(from.1..to.1);
+    }
+
+    /// `previous` is the clock of the last flag in the list, if that is at hand.
+    fn push(&mut self, offset: u16, clock: &Clock, previous: Option<&Clock>) {
+        let nothing = Clock::default();
+        let bases = [
+            (Base::Nothing, (clock.copies() < MANY_COPIES).then_some(&nothing)),
+            (Base::Previous, previous),
+        ];
+        let spellings = bases.into_iter().filter_map(|(base, from)| {
+            let text = write(&clock.changes_from(from?, MOST_ENTRIES)?);
+            Some((base, u8::try_from(text.len()).ok()?, text))
+        });
+        let (base, length, text) =
+            spellings.min_by_key(|&(_, length, _)| length).unwrap_or((Base::Whole, 0, Vec::new()));
+        append(&mut self.flags, &[Flag { offset, length, base }]);
+        append(&mut self.text, &text);
+        if base == Base::Whole {
+            append(&mut self.wholes, std::slice::from_ref(clock));
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        allocation(self.flags.capacity() * size_of::<Flag>())
+            + allocation(self.text.capacity())
+            + allocation(self.wholes.capacity() * size_of::<Clock>())
+    }
+}
+
+/// Extends a list without doubling its capacity.
+fn append<T: Clone>(list: &mut Vec<T>, items: &[T]) {
+    if list.capacity() - list.len() < items.len() {
+        list.reserve_exact(items.len().max(list.len() / 8));
+    }
+    list.extend_from_slice(items);
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Archive {
+    pages: FxHashMap<u64, Page>,
+    heap_bytes: usize,
+}
+
+impl Archive {
+    pub(super) fn get(&self, address: u64) -> Clock {
+        let page = self.pages.get(&(address / PAGE));
+        page.and_then(|page| page.get((address % PAGE) as u16)).unwrap_or_default()
+    }
+
+    /// Replaces the clocks at some addresses, which come in the order that they were set in.
+    pub(super) fn put(&mut self, mut clocks: Vec<(u64, Clock)>) {
+        clocks.sort_by_key(|(address, _)| address / PAGE);
+        for neighbours in clocks.chunk_by(|(a, _), (b, _)| a / PAGE == b / PAGE) {
+            let page = self.pages.entry(neighbours[0].0 / PAGE).or_default();
+            self.heap_bytes -= page.heap_bytes();
+            let mut previous = None;
+            for (address, clock) in neighbours {
+                let offset = (address % PAGE) as u16;
+                page.remove(offset);
+                page.push(offset, clock, previous.replace(clock));
+            }
+            self.heap_bytes += page.heap_bytes();
+        }
+    }
+
+    pub(super) fn host_bytes(&self) -> usize {
+        self.pages.capacity() * size_of::<(u64, Page)>() + self.heap_bytes
+    }
+}
+
+/// Keys come in groups, such as those of a warp's threads.
+const GROUP: u64 = WARP as u64;
+
+/// Writes three numbers for each run of entries that have one group and one time: how far the group
+/// is from the last, the time, and which members. Each takes a byte for every seven bits.
+fn write(entries: &[Entry]) -> Vec<u8> {
+    let (mut text, mut last_group) = (Vec::new(), 0);
+    for run in entries.chunk_by(|a, b| (a.key / GROUP, a.time) == (b.key / GROUP, b.time)) {
+        let members = match run {
+            [only] => only.key % GROUP,
+            _ => GROUP + run.iter().map(|entry| 1 << (entry.key % GROUP)).sum::<u64>(),
+        };
+        let group = run[0].key / GROUP;
+        let step = group - std::mem::replace(&mut last_group, group);
+        for mut number in [step, run[0].time.into(), members] {
+            while number >= 0x80 {
+                text.push(number as u8 | 0x80);
+                number >>= 7;
+            }
+            text.push(number as u8);
+        }
+    }
+    text
+}
+
+fn read(text: &[u8], entries: &mut Vec<Entry>) {
+    let number =
+        |bytes: &[u8]| bytes.iter().rfold(0, |high, &byte| high << 7 | u64::from(byte & 0x7f));
+    let (mut numbers, mut group) = (text.split_inclusive(|&byte| byte < 0x80).map(number), 0);
+    while let [Some(step), Some(time), Some(members)] = [(); 3].map(|()| numbers.next()) {
+        group += step;
+        let members = LaneMask(members.checked_sub(GROUP).unwrap_or_else(|| 1 << members) as u32);
+        let entry = |member| Entry { key: group * GROUP + member as u64, time: time as Time };
+        entries.extend(members.map(entry));
+    }
+}

@@ -1,0 +1,71 @@
+// Each kernel touches all of `data`, and has a flag, a lock or a counter for every thread or block.
+
+#define COUNT (gridDim.x * blockDim.x)
+#define I (blockIdx.x * blockDim.x + threadIdx.x)
+#define KERNEL(name) extern "C" __global__ void name(unsigned *data)
+
+// A permutation that puts neighbours far apart, as the count is a power of two.
+__device__ unsigned scattered(unsigned index) { return index * 2654435761u & (COUNT - 1); }
+
+// A bucket is a lock and a number.
+__device__ void add_under_lock(unsigned *bucket) {
+  while (atomicCAS(bucket, 0, 1)) {}
+  __threadfence();
+  bucket[1] += 1;
+  __threadfence();
+  atomicExch(bucket, 0);
+}
+
+KERNEL(own_counter) {
+  __threadfence();
+  if (atomicAdd(data + scattered(I), 1) != 0) __trap();
+}
+
+KERNEL(own_lock) { add_under_lock(data + 2 * scattered(I)); }
+
+KERNEL(contended_lock) { add_under_lock(data + scattered(I) / 2 * 2); }
+
+KERNEL(two_locks_in_turn) {
+  add_under_lock(data + 2 * scattered(I));
+  add_under_lock(data + 2 * scattered(3 * I + 77777));
+}
+
+// The second to finish of two neighbours goes on to their parent.
+KERNEL(tree_from_the_leaves) {
+  unsigned *arrivals = data, *sums = data + 2 * COUNT, node = COUNT + I;
+  arrivals[node] = sums[node] = 1;
+  for (; node > 1; sums[node] = sums[2 * node] + sums[2 * node + 1]) {
+    __threadfence();
+    if (atomicAdd(arrivals + (node /= 2), 1) == 0) return;
+  }
+}
+
+KERNEL(chain_of_blocks) {
+  volatile unsigned *done = data;
+  unsigned *sums = data + COUNT;
+  while (I > 0 && !done[I - 1]) {}
+  __threadfence();
+  sums[I] = I > 0 ? sums[I - 1] + 1 : 0;
+  __threadfence();
+  done[I] = 1;
+}
+
+// A block is a warp. It has a state, its sum, the sum up to its end, and 13 numbers to scan.
+KERNEL(scan_that_looks_back) {
+  int lane = threadIdx.x, block = blockIdx.x, blocks = gridDim.x;
+  volatile unsigned *states = data;
+  unsigned *sums = data + blocks, *prefixes = sums + blocks, *numbers = prefixes + blocks + 13 * block;
+  unsigned sum = __reduce_add_sync(~0u, lane < 13 ? numbers[lane] : 0), before = 0;
+  if (lane == 0) sums[block] = sum, __threadfence(), states[block] = 1;
+  for (int other = block - 1 - lane, complete = 0; !complete; other -= 32) {
+    unsigned state;
+    do state = other < 0 ? 2 : states[other];
+    while (__any_sync(~0u, state == 0));
+    __threadfence();
+    unsigned part = other < 0 ? 0 : state == 2 ? prefixes[other] : sums[other];
+    complete = __ballot_sync(~0u, state == 2);
+    before += __reduce_add_sync(~0u, !complete || lane < __ffs(complete) ? part : 0);
+  }
+  if (lane == 0) prefixes[block] = before + sum, __threadfence(), states[block] = 2;
+  if (lane < 13) numbers[lane] += before;
+}
