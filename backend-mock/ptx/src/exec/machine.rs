@@ -178,9 +178,12 @@ impl<'m> Machine<'m> {
     /// blocks and rely on those having started.
     fn block_at(&self, rank: u32) -> u32 {
         let Context { kernel, options, launch, resident_blocks, .. } = self.context;
-        let (blocks, most) = (launch.grid.count() as u32, GROUP.min(*resident_blocks) as u32);
+        let (blocks, fit) = (launch.grid.count() as u32, *resident_blocks as u32);
+        let most = fit.min(GROUP as u32);
         let size = if blocks <= most { blocks } else { most.min(blocks / 2) };
-        let mut groups = [0..size, blocks - size..blocks].into_iter().filter(|_| kernel.polls);
+        // A block that does not fit beside the first must not take the place of one that does.
+        let tail = (blocks - size).max(if blocks > fit { fit } else { 0 });
+        let mut groups = [0..size, tail..blocks].into_iter().filter(|_| kernel.polls);
         let Some(Range { start, end }) = groups.find(|group| group.contains(&rank)) else {
             return rank;
         };

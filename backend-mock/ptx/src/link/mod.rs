@@ -114,7 +114,7 @@ impl Linked {
         contract::fuse_products(&mut body);
         fold::drop_unused_copies(&mut body);
         let (entry, constants) = (self.code.len() as Pc, self.constants.len());
-        self.add_sites(&mut body, entry);
+        self.add_sites(&mut body, entry, program.lines.is_debug_build);
         let columns = registers::allocate(&mut body);
         for instruction in &mut body.code {
             instruction.op.targets_mut().iter_mut().for_each(|target| *target += entry);
@@ -142,8 +142,8 @@ impl Linked {
         });
     }
 
-    fn add_sites(&mut self, body: &mut Body, entry: Pc) {
-        let purposes = purpose::purposes(body);
+    fn add_sites(&mut self, body: &mut Body, entry: Pc, is_debug_build: bool) {
+        let purposes = purpose::purposes(body, is_debug_build);
         self.orders_subsets |= body.code.iter().any(|it| orders_subset(&it.op, &body.constants));
         for ((pc, Instruction { op, .. }), purpose) in (entry..).zip(&mut body.code).zip(purposes) {
             let listens = purpose.signals || swaps(op);

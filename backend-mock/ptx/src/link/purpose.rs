@@ -45,7 +45,7 @@ pub(crate) enum Part {
 }
 
 /// The purpose of each instruction's accesses.
-pub(super) fn purposes(body: &mut Body) -> Vec<Purpose> {
+pub(super) fn purposes(body: &mut Body, is_debug_build: bool) -> Vec<Purpose> {
     let (flow, loops, writes) = (Flow::of(body), innermost_loops(&body.code), count_writes(body));
     let mut uses = Uses::of(body, &loops);
     let passed_on = flow.feeding(&uses.passed_on, true);
@@ -78,7 +78,7 @@ pub(super) fn purposes(body: &mut Body) -> Vec<Purpose> {
     let function = Function { body, flow: &flow, loops: &loops };
     function.find_flags(&uses, &mut purposes);
     function.find_updates(&mut purposes);
-    function.find_filters(&decides, &mut purposes);
+    function.find_filters(&decides, is_debug_build, &mut purposes);
     purposes
 }
 
@@ -253,16 +253,23 @@ impl<'a> Function<'a> {
         }
     }
 
+    /// The places in the code of some sort of instruction.
+    fn places(&self, is_wanted: impl Fn(&Op) -> bool) -> Places {
+        Places((0..self.body.code.len()).filter(|&pc| is_wanted(&self.body.code[pc].op)).collect())
+    }
+
     fn find_updates(&self, purposes: &mut [Purpose]) {
+        let fences = self.places(|op| matches!(op, Op::Fence(_)));
         let mut latest_loads = FxHashMap::default();
         for (pc, op, address) in self.volatile() {
             let Op::Store { words, .. } = op else {
                 latest_loads.insert(address, (pc, results(op)));
                 continue;
             };
-            // A load in a loop that the store comes after has waited for its turn.
+            // A load in a loop has waited for its turn, if the store is after the loop or after a fence.
             if let Some(&(load, loaded)) = latest_loads.get(&address)
-                && (self.loops[load].is_empty() || self.loops[load].contains(&pc))
+                && (self.loops[load].is_empty()
+                    || self.loops[load].contains(&pc) && fences.first_in(load..pc).is_none())
                 && self.flow.derives(words[0], loaded)
             {
                 (purposes[load].part, purposes[pc].part) = (Part::Update, Part::Update);
@@ -270,25 +277,48 @@ impl<'a> Function<'a> {
         }
     }
 
-    fn find_filters(&self, decides: &[bool], purposes: &mut [Purpose]) {
+    /// Unoptimized code computes one address in many ways, so there any atomic may be the load's.
+    fn find_filters(&self, decides: &[bool], is_debug_build: bool, purposes: &mut [Purpose]) {
         let code = || self.body.code.iter().map(|instruction| &instruction.op).enumerate();
-        let last_tests: FxHashMap<_, _> = code()
-            .filter_map(|(pc, op)| match op {
-                Op::Atomic(atomic) if atomic.kind.tests() => {
-                    Some((self.flow.address(self.body, &atomic.access), pc))
-                }
-                _ => None,
-            })
-            .collect();
+        let word = |access| (!is_debug_build).then(|| self.flow.address(self.body, access));
+        let barriers = self.places(|op| matches!(op, Op::Barrier(_)));
+        let mut tests = FxHashMap::<_, Places>::default();
+        for (pc, op) in code() {
+            if let Op::Atomic(atomic) = op
+                && atomic.kind.tests()
+            {
+                tests.entry(word(&atomic.access)).or_default().0.push(pc);
+            }
+        }
+        // A load that a barrier parts from the atomic is after the result of an earlier round.
+        let leads_to = |tests: &Places, pc: usize| {
+            let (around, end) = (&self.loops[pc], self.body.code.len());
+            let reaches =
+                |from| tests.first_in(from..barriers.first_in(from..end).unwrap_or(end)).is_some();
+            reaches(pc)
+                || !around.is_empty()
+                    && barriers.first_in(pc..around.end).is_none()
+                    && reaches(around.start)
+        };
         for (pc, op) in code() {
             if let Op::Load { access, words } = op
                 && access.ordering.strength.scope().is_none()
                 && decides[words[0].index()]
-                && let Some(&test) = last_tests.get(&self.flow.address(self.body, access))
-                && (pc < test || self.loops[pc].contains(&test))
+                && tests.get(&word(access)).is_some_and(|tests| leads_to(tests, pc))
             {
                 purposes[pc].part = Part::Filter;
             }
         }
+    }
+}
+
+/// Some places in a function's code, in order.
+#[derive(Debug, Default)]
+struct Places(Vec<usize>);
+
+impl Places {
+    fn first_in(&self, range: Range<usize>) -> Option<usize> {
+        let next = self.0.get(self.0.partition_point(|&pc| pc < range.start))?;
+        range.contains(next).then_some(*next)
     }
 }

@@ -101,6 +101,7 @@ finds!(the_race_check_finds in RACES {
     a_named_barrier_that_leaves_out_one_of_the_readers(1, 128) => Race,
     a_counter_that_leaves_out_one_of_the_readers(6, 1) => Race,
     blocks_that_take_their_turn_without_waiting_for_it(4, 1) => Race,
+    a_missing_barrier_after_an_atomic_maximum_in_a_loop(1, 64) => Race,
 });
 
 accepts!(the_race_check_accepts in RACE_FREE {
@@ -271,6 +272,8 @@ finds!(in_a_debug_build_the_checks_find in DEBUG {
 });
 
 accepts!(in_a_debug_build_the_checks_accept in DEBUG {
+    a_plain_load_that_spares_a_swap(4, 64) => zeros[0] == 99,
+    turns_taken_inside_the_loop_that_waits(4, 1) => zeros[1] == 6,
     threads_that_return_before_a_barrier(1, 64) => out[39] == 1,
     threads_that_store_and_return_before_a_barrier(1, 64) => out[40] == 2,
     a_plain_load_that_spares_an_atomic(2, 64) => zeros[3] == 127,

@@ -88,3 +88,21 @@ KERNEL(a_sine_of_unwritten_memory_that_is_dropped) {
 KERNEL(a_conversion_of_unwritten_memory_that_is_dropped) {
   zeros[T] = in[7] | narrow(((float *)out)[T]) & in[0];
 }
+
+KERNEL(a_plain_load_that_spares_a_swap) {
+  int vertex = in[I] % 99;
+  if (!zeros[1 + vertex] && !atomicCAS(zeros + 1 + vertex, 0, 1)) atomicAdd(zeros, 1);
+}
+
+KERNEL(turns_taken_inside_the_loop_that_waits) {
+  volatile int *turn = zeros;
+  for (bool done = false; !done;) {
+    int seen = *turn;
+    if (seen != B) continue;
+    __threadfence();
+    zeros[1] += B;
+    __threadfence();
+    *turn = seen + 1;
+    done = true;
+  }
+}

@@ -288,3 +288,13 @@ KERNEL(the_block_with_the_last_index_taken_for_the_last_to_end) {
   out[64 + B] = atomicAdd(zeros, 1);
   if (B == gridDim.x - 1) zeros[1] = out[B - 1]; // here
 }
+
+KERNEL(a_missing_barrier_after_an_atomic_maximum_in_a_loop) {
+  __shared__ int greatest;
+  if (T == 0) greatest = 0;
+  for (int row = 0; row < in[3]; row++) {
+    __syncthreads();
+    atomicMax(&greatest, in[64 * row + T]);
+    if (in[64 * row + T] == greatest) atomicAdd(zeros + row, T); // here
+  }
+}
