@@ -1,34 +1,32 @@
-//! A short cut for the commonest access: a warp's lanes moving neighbouring words, in bounds, with
-//! nothing for the other checks to note. Anything else is left, untouched, to the general path.
+//! Short cuts for the commonest accesses: defined words that are in bounds, and either fill a line
+//! of global memory, or are in shared memory that no check watches. Anything else is left, untouched,
+//! to the general path.
 
 use super::Flow;
+use super::access::Admitted;
 use super::turn::Turn;
 use crate::check::bounds::{Mutability, Request};
-use crate::lanes::{Column, LaneMask, Slot, WARP};
+use crate::check::races::Effect;
+use crate::lanes::{Column, LaneMask, Slot, widest};
 use crate::memory::{GLOBAL_START, LINE, Line, ramp};
 use crate::program::Access;
 use crate::report::Space;
 
-/// Where lane 0's word is, or would be.
-enum Row {
-    /// At the start of a line, and all lanes take part.
-    Global(u64),
-    Shared(u32),
-}
-
 impl Turn<'_, '_, '_> {
     /// Says whether the load has been done.
     #[inline(always)]
-    pub(super) fn load_coalesced(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
-        let mut spare = Line::ZERO;
-        let value = match self.row(access, lanes, false) {
-            Some(Row::Global(address)) => self.machine.global.line(address, &mut spare).words(),
-            Some(Row::Shared(address)) => self.block.shared.row(address).map(|row| Column(*row)),
-            None => None,
-        };
-        let Some(value) = &value else { return false };
-        self.write(word, value, lanes);
-        true
+    pub(super) fn load_coalesced(
+        &mut self,
+        access: &Access,
+        word: Slot,
+        lanes: LaneMask,
+    ) -> Flow<bool> {
+        match access.space {
+            _ if !self.moves_plain_words(access) => Ok(false),
+            Some(Space::Shared) => Ok(self.is_unchecked() && self.load_shared(access, word, lanes)),
+            _ if lanes == LaneMask::ALL => self.load_line(access, word),
+            _ => Ok(false),
+        }
     }
 
     /// Says whether the store has been done.
@@ -39,58 +37,144 @@ impl Turn<'_, '_, '_> {
         word: Slot,
         lanes: LaneMask,
     ) -> Flow<bool> {
-        let Some(row) = self.row(access, lanes, true) else { return Ok(false) };
-        let value =
-            self.warp.registers.read(self.path.activation.base, &self.context.constants, word);
-        match row {
-            Row::Global(address) => self.machine.global.replace_line(address, value)?,
-            Row::Shared(address) => {
-                let Some(row) = self.block.shared.row(address) else { return Ok(false) };
-                let mut column = Column(*row);
-                column.blend(value, lanes);
-                *row = column.0;
+        match access.space {
+            _ if !self.moves_plain_words(access) => Ok(false),
+            Some(Space::Shared) => {
+                Ok(self.is_unchecked() && self.store_shared(access, word, lanes))
             }
+            _ if lanes == LaneMask::ALL => self.store_line(access, word),
+            _ => Ok(false),
         }
-        Ok(true)
     }
 
     #[inline(always)]
-    fn row(&self, access: &Access, lanes: LaneMask, writes: bool) -> Option<Row> {
-        let shared = access.space == Some(Space::Shared);
-        let is_plain = access.bytes == 4 && access.ordering.strength.scope().is_none();
-        let is_watched = self.context.watches_accesses;
-        if !is_plain || is_watched && (shared || writes) || !self.warp.registers.taints.is_empty() {
-            return None;
-        }
+    fn moves_plain_words(&self, access: &Access) -> bool {
+        access.bytes == 4
+            && access.ordering.strength.scope().is_none()
+            && self.warp.registers.taints.is_empty()
+    }
+
+    #[inline(always)]
+    fn is_unchecked(&self) -> bool {
+        !(self.context.watches_accesses || self.context.options.checks.bounds)
+    }
+
+    #[inline(never)]
+    fn load_line(&mut self, access: &Access, word: Slot) -> Flow<bool> {
+        widest!({
+            let Some((address, mutability)) = self.admit_line(access, false) else {
+                return Ok(false);
+            };
+            // Neighbouring blocks mostly read neighbouring elements.
+            self.machine.global.prefetch(address.wrapping_add(4 * self.context.threads as u64));
+            let mut spare = Line::ZERO;
+            let Some(value) = self.machine.global.line(address, &mut spare).words() else {
+                return Ok(false);
+            };
+            if self.block.races.is_some() && mutability == Mutability::Mutable {
+                self.observe_line(access, address, Effect::Read, None)?;
+            }
+            self.write(word, &value, LaneMask::ALL);
+            Ok(true)
+        })
+    }
+
+    #[inline(never)]
+    fn store_line(&mut self, access: &Access, word: Slot) -> Flow<bool> {
+        widest!({
+            let Some((address, _)) = self.admit_line(access, true) else { return Ok(false) };
+            if self.context.watches_accesses {
+                let (mut spare, new) = (Line::ZERO, self.read(word));
+                let old = self.machine.global.line(address, &mut spare).bytes.as_chunks().0;
+                let same = LaneMask::from_fn(|lane| u32::from_le_bytes(old[lane]) == new.0[lane]);
+                self.machine.progress += u64::from(same != LaneMask::ALL);
+                self.stage(&[word]);
+                self.observe_line(access, address, Effect::Write, Some(same))?;
+            }
+            let value =
+                self.warp.registers.read(self.path.activation.base, &self.context.constants, word);
+            self.machine.global.replace_line(address, value)?;
+            Ok(true)
+        })
+    }
+
+    /// The address of the line of global memory whose words the lanes access in order, if they may.
+    #[inline(always)]
+    fn admit_line(&self, access: &Access, writes: bool) -> Option<(u64, Mutability)> {
         let (low, steps) = (self.read(access.base), ramp(4));
-        let start = low.0[lanes.lowest()].checked_sub(steps.0[lanes.lowest()])?;
-        start.checked_add(4 * WARP as u32 - 1)?;
-        if !LaneMask::from_fn(|lane| low.0[lane] == start.wrapping_add(steps.0[lane]))
-            .includes(lanes)
-        {
+        let high = access.wide.then(|| self.read(access.base.plus(1)))?;
+        let (start, upper) = (low.0[0], high.0[0]);
+        let strays = Column::from_fn(|lane| {
+            low.0[lane] ^ start.wrapping_add(steps.0[lane]) | high.0[lane] ^ upper
+        });
+        let address =
+            (u64::from(upper) << 32 | u64::from(start)).wrapping_add_signed(access.offset);
+        start.checked_add(LINE as u32 - 1)?;
+        if !strays.is_zero() || address < GLOBAL_START || !address.is_multiple_of(LINE as u64) {
             return None;
         }
-        let (row, range) = if shared {
-            let address = start.wrapping_add(access.offset as u32);
-            let at = |lane: usize| u64::from(address) + 4 * lane as u64;
-            (
-                address.is_multiple_of(4).then_some(Row::Shared(address))?,
-                at(lanes.lowest())..at(lanes.highest() + 1),
-            )
-        } else if access.wide && lanes == LaneMask::ALL {
-            let high = self.read(access.base.plus(1));
-            let address =
-                (u64::from(high.0[0]) << 32 | u64::from(start)).wrapping_add_signed(access.offset);
-            let is_line = address >= GLOBAL_START
-                && address.is_multiple_of(LINE as u64)
-                && high.0.iter().fold(0, |any, word| any | word)
-                    == high.0.iter().fold(!0, |all, word| all & word);
-            (is_line.then_some(Row::Global(address))?, address..address.checked_add(LINE as u64)?)
-        } else {
-            return None;
-        };
-        let mutability =
-            self.context.bounds.admit(&Request { site: access.site, shared, range, writes })?;
-        (mutability == Mutability::Fixed || !is_watched).then_some(row)
+        let range = address..address.checked_add(LINE as u64)?;
+        let request = Request { site: access.site, shared: false, range, writes };
+        Some((address, self.context.bounds.admit(&request)?))
+    }
+
+    #[inline(always)]
+    fn observe_line(
+        &mut self,
+        access: &Access,
+        address: u64,
+        effect: Effect,
+        unchanged: Option<LaneMask>,
+    ) -> Flow {
+        let mut admitted = Admitted::BLANK;
+        admitted.span.set_to_line(address);
+        self.observe(access, &admitted, effect, unchanged)
+    }
+
+    #[inline(never)]
+    fn load_shared(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
+        widest!({
+            let offsets = self.shared_addresses(access, lanes);
+            if !self.are_shared_words(&offsets) {
+                return false;
+            }
+            let value = self.block.shared.words_at(&offsets);
+            self.write(word, &value, lanes);
+            true
+        })
+    }
+
+    #[inline(never)]
+    fn store_shared(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
+        widest!({
+            let offsets = self.shared_addresses(access, lanes);
+            if !self.are_shared_words(&offsets) {
+                return false;
+            }
+            let value =
+                self.warp.registers.read(self.path.activation.base, &self.context.constants, word);
+            self.block.shared.set_words_at(&offsets, value, lanes);
+            true
+        })
+    }
+
+    /// The addresses of `lanes`. The other lanes repeat one of them.
+    #[inline(always)]
+    fn shared_addresses(&self, access: &Access, lanes: LaneMask) -> Column {
+        let base = self.read(access.base);
+        let mut offsets = Column::from_fn(|lane| base.0[lane].wrapping_add(access.offset as u32));
+        if lanes != LaneMask::ALL {
+            offsets.blend(&Column::splat(offsets.0[lanes.lowest()]), LaneMask::ALL - lanes);
+        }
+        offsets
+    }
+
+    /// Whether each address is aligned, and has a word of the block's shared memory.
+    #[inline(always)]
+    fn are_shared_words(&self, offsets: &Column) -> bool {
+        const SIGN: u32 = 1 << 31;
+        let last = (self.context.shared_bytes as u32).wrapping_sub(4);
+        let fault = |offset: u32| offset & (SIGN | 3) | last.wrapping_sub(offset) & SIGN;
+        Column::from_fn(|lane| fault(offsets.0[lane])).is_zero()
     }
 }

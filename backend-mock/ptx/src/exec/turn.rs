@@ -148,7 +148,7 @@ impl<'t, 'm, 'r> Turn<'t, 'm, 'r> {
             _ if lanes.is_empty() => {}
             Op::Special { result, register } => self.special(*result, *register, lanes),
             Op::Load { access, words } => {
-                if !self.load_coalesced(access, words[0], lanes) {
+                if !self.load_coalesced(access, words[0], lanes)? {
                     self.load(access, words, lanes)?;
                 }
             }

@@ -38,6 +38,11 @@ impl Column {
         column
     }
 
+    #[inline(always)]
+    pub(crate) fn is_zero(&self) -> bool {
+        simd::is_zero(self)
+    }
+
     /// Takes the words of `lanes` from `other` and keeps the rest.
     #[inline(always)]
     pub(crate) fn blend(&mut self, other: &Self, lanes: LaneMask) {

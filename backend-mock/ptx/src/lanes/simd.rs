@@ -95,3 +95,33 @@ pub(super) fn sign_bits(column: &Column) -> u32 {
     #[cfg(not(target_arch = "x86_64"))]
     (0..).zip(column.0).fold(0, |bits, (lane, word)| bits | word & 1 << lane)
 }
+
+/// Compilers tend to make scalar code of a fold that would say the same.
+#[inline(always)]
+pub(super) fn is_zero(column: &Column) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2, and any 128 bytes are eight valid vectors.
+    unsafe {
+        use std::arch::x86_64::{
+            __m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128 as or, _mm_setzero_si128,
+        };
+        let [a, b, c, d, e, f, g, h] = std::mem::transmute::<Column, [__m128i; 8]>(*column);
+        let any = or(or(or(a, c), or(e, g)), or(or(b, d), or(f, h)));
+        _mm_movemask_epi8(_mm_cmpeq_epi8(any, _mm_setzero_si128())) == 0xffff
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    column.0.iter().all(|&word| word == 0)
+}
+
+/// Has the processor start to bring `value` into its cache, if it can be asked to.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = value;
+}

@@ -77,6 +77,15 @@ impl Global<'_> {
         Ok(())
     }
 
+    /// Has the host start to fetch a line that will probably be read soon.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, address: u64) {
+        match self {
+            Self::Exclusive(pages) => pages.prefetch(address),
+            Self::Drafted(pages, _) => pages.prefetch(address),
+        }
+    }
+
     /// The line that holds `address`. One that is not stored is made in `spare`.
     #[inline(always)]
     pub(crate) fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> &'a Line {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::line::{LINE, Line, pieces, within_line};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lanes::widest;
+use crate::lanes::{simd, widest};
 
 const PAGE: u64 = 4096;
 const LINES_PER_PAGE: usize = PAGE as usize / LINE;
@@ -104,6 +104,15 @@ impl Pages {
                 blank.make(self.seed, address, spare);
                 spare
             }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, address: u64) {
+        if let Ok(lines) = self.page(address) {
+            let Line { bytes, undefined } = &lines[line_index(address)];
+            bytes.iter().step_by(64).for_each(simd::prefetch);
+            simd::prefetch(undefined);
         }
     }
 

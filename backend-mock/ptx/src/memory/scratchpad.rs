@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::span::{Payload, Span};
+use super::span::{Payload, Span, ramp};
 use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::report::Space;
 use crate::seed::arbitrary;
@@ -46,10 +46,24 @@ impl Scratchpad {
         });
     }
 
-    /// The words from `address` on, for a caller that knows that undefined bits are not tracked.
+    /// The word at each lane's address, for a caller that knows that undefined bits are not tracked.
     #[inline(always)]
-    pub(crate) fn row(&mut self, address: u32) -> Option<&mut [u32; WARP]> {
-        self.words.get_mut(address as usize / 4..)?.first_chunk_mut()
+    pub(crate) fn words_at(&self, addresses: &Column) -> Column {
+        let mut words = Column::ZERO;
+        gather(&self.words, addresses, &mut words);
+        words
+    }
+
+    /// The store that goes with [`words_at`](Self::words_at).
+    #[inline(always)]
+    pub(crate) fn set_words_at(&mut self, addresses: &Column, words: &Column, lanes: LaneMask) {
+        let (start, steps) = (addresses.0[0], ramp(4));
+        let strays = Column::from_fn(|lane| addresses.0[lane] ^ (start + steps.0[lane]));
+        if lanes == LaneMask::ALL && strays.is_zero() {
+            self.words[start as usize / 4..][..WARP].copy_from_slice(&words.0);
+        } else {
+            lanes.for_each(|lane| self.words[addresses.0[lane] as usize / 4] = words.0[lane]);
+        }
     }
 
     /// Writes zeros to whole words.
@@ -186,9 +200,9 @@ fn gather(plane: &[u32], offsets: &Column, into: &mut Column) {
     let runs = into.0.as_chunks_mut::<8>().0;
     let leader = |run: usize| offsets.0[8 * run] as usize / 4;
     let steps = Column::from_fn(|lane| offsets.0[lane].wrapping_sub(offsets.0[lane & !7]));
-    if steps.0.iter().fold(0, |any, step| any | step) == 0 {
+    if steps.is_zero() {
         (0..4).for_each(|run| runs[run] = [plane[leader(run)]; 8]);
-    } else if LaneMask::from_fn(|lane| steps.0[lane] == 4 * (lane as u32 % 8)) == LaneMask::ALL {
+    } else if Column::from_fn(|lane| steps.0[lane] ^ (4 * (lane as u32 % 8))).is_zero() {
         (0..4).for_each(|run| runs[run].copy_from_slice(&plane[leader(run)..][..8]));
     } else {
         gather_each(plane, offsets, into);

@@ -83,6 +83,17 @@ impl Span {
         self.aligned = bits & (bytes - 1) == 0;
     }
 
+    /// Makes it that of a whole warp's access to the words of the line of global memory at `address`.
+    #[inline(always)]
+    pub(crate) fn set_to_line(&mut self, address: u64) {
+        let (start, steps) = (address as u32, ramp(4));
+        self.offsets = Column::from_fn(|lane| start + steps.0[lane]);
+        (self.space, self.base, self.lanes) =
+            (Space::Global, address - u64::from(start), LaneMask::ALL);
+        (self.bytes, self.lowest, self.highest) = (4, start, start + steps.0[WARP - 1]);
+        (self.contiguous, self.aligned) = (true, true);
+    }
+
     #[inline(never)]
     pub(crate) fn new(
         space: Space,

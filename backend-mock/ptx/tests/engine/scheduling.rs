@@ -121,6 +121,28 @@ fn results_do_not_depend_on_which_checks_are_on() {
 }
 
 #[test]
+fn without_checks_a_shared_word_that_a_gpu_would_fault_on_still_ends_the_launch() {
+    use FindingKind::{IllegalAddress, Misaligned};
+    let outcomes = [
+        (0, None),
+        (2, Some(Misaligned)),
+        (1 << 16, Some(IllegalAddress)),
+        (-4096, Some(IllegalAddress)),
+    ];
+    for (offset, expected) in outcomes {
+        for access in ["ld.shared.u32 %r1, [%r0]", "st.shared.u32 [%r0], %t"] {
+            let body = format!(
+                "mov.u32 %r0, s; mad.lo.u32 %r0, %t, 4, %r0; add.s32 %r0, %r0, {offset}; {access};"
+            );
+            let mut bench = Bench::new(&module_around(".extern .shared .align 4 .b8 s[];", &body));
+            bench.options.checks = Checks::NONE;
+            let found = bench.launch("test", 1, 32).findings.first().map(|finding| finding.kind);
+            assert_eq!(found, expected, "{access} at {offset}");
+        }
+    }
+}
+
+#[test]
 fn the_default_seed_shows_the_races_that_blocks_hide_by_running_in_order() {
     for (kernel, blocks) in [
         ("data_ordered_only_if_its_writer_counts_first", 2),

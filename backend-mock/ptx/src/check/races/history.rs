@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::marks::{Mark, Packer};
 use super::sector::{Kind, Record, Relation, SECTOR, Sector};
+use crate::lanes::LaneMask;
 
 const SECTORS_PER_PAGE: usize = 32;
 const PAGE: u64 = (SECTOR * SECTORS_PER_PAGE) as u64;
@@ -139,32 +140,42 @@ struct Page {
 }
 
 impl Page {
+    /// The slots of `count` sectors from `address` on, which it must have all or none of.
     #[inline(always)]
-    fn slot(&mut self, address: u64, heap_bytes: &mut usize) -> &mut Slot {
-        let bit = 1 << (address % PAGE / SECTOR as u64);
-        let rank = (self.present & (bit - 1)).count_ones() as usize;
-        if self.present & bit == 0 {
-            if self.slots.len() == self.slots.capacity() {
-                self.grow(heap_bytes);
+    fn slots(&mut self, address: u64, count: usize, heap_bytes: &mut usize) -> &mut [Slot] {
+        let wanted = sectors(address, count);
+        let rank = (self.present & !wanted & (wanted - 1)).count_ones() as usize;
+        if self.present & wanted == 0 {
+            if self.slots.len() + count > self.slots.capacity() {
+                self.grow(count, heap_bytes);
             }
-            self.slots.insert(rank, Slot::Empty);
-            self.present |= bit;
+            self.slots.resize_with(self.slots.len() + count, Slot::default);
+            self.slots[rank..].rotate_right(count);
+            self.present |= wanted;
         }
-        &mut self.slots[rank]
+        &mut self.slots[rank..][..count]
     }
 
     #[inline(never)]
-    fn grow(&mut self, heap_bytes: &mut usize) {
+    fn grow(&mut self, count: usize, heap_bytes: &mut usize) {
         *heap_bytes -= self.heap_bytes();
-        // A page that is being filled from its start will most likely be filled.
-        let (length, in_order) = (self.slots.len(), self.present == 0b1111);
-        self.slots.reserve_exact(if in_order { SECTORS_PER_PAGE - length } else { length.max(4) });
+        // A page that is being filled from its start, or a row at a time, will most likely be filled.
+        let length = self.slots.len();
+        let fills = self.present == 0b1111 || count > 1 && length >= 4;
+        let more = if fills { SECTORS_PER_PAGE } else { length.max(count).max(4) };
+        self.slots.reserve_exact(more.min(SECTORS_PER_PAGE - length));
         *heap_bytes += self.heap_bytes();
     }
 
     fn heap_bytes(&self) -> usize {
         allocation(self.slots.capacity() * size_of::<Slot>())
     }
+}
+
+/// A bit for each of `count` sectors from `address` on, as far as they are in its page.
+#[inline(always)]
+fn sectors(address: u64, count: usize) -> u32 {
+    LaneMask::below(count).0 << (address % PAGE / SECTOR as u64)
 }
 
 /// The sectors of global memory that have been accessed.
@@ -190,6 +201,25 @@ impl History {
         self.edit_unless(address, new.bytes, |slot| slot.takes_at_once(new), judge);
     }
 
+    /// Adds a record for each of up to `count` sectors from `address` on, while they plainly race
+    /// with nothing. Says how many it has added.
+    #[inline(always)]
+    pub(super) fn add_row(
+        &mut self,
+        address: u64,
+        count: usize,
+        new: impl Fn(usize) -> Record,
+    ) -> usize {
+        let (page, wanted) =
+            (self.pages.entry(address / PAGE).or_default(), sectors(address, count));
+        if ![0, wanted].contains(&(page.present & wanted)) {
+            return 0;
+        }
+        let slots = page.slots(address, wanted.count_ones() as usize, &mut self.heap_bytes);
+        let taken = (0..).zip(slots).map(|(index, slot)| slot.takes_at_once(new(index)));
+        taken.take_while(|&taken| taken).count()
+    }
+
     /// Has `change` work on the sector at `address`, of which it needs only `bytes`.
     fn edit(&mut self, address: u64, bytes: u32, change: impl FnOnce(&mut Sector)) {
         self.edit_unless(address, bytes, |_| false, change);
@@ -207,7 +237,7 @@ impl History {
             Some(page) => page,
             None => self.pages.entry(address / PAGE).or_default(),
         };
-        let slot = page.slot(address, &mut self.heap_bytes);
+        let slot = &mut page.slots(address, 1, &mut self.heap_bytes)[0];
         if shortcut(slot) {
             return;
         }

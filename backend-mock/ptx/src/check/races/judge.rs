@@ -35,7 +35,7 @@ impl Judge<'_> {
     #[inline(never)]
     pub(super) fn run(&mut self, shared: &mut [Sector], global: &mut History) {
         widest!({
-            let mut lanes = self.span.lanes;
+            let mut lanes = self.span.lanes - self.add_row(global);
             while let Some((address, record)) = self.next_run(&mut lanes) {
                 if self.span.space == Space::Shared {
                     self.record(&mut shared[address as usize / SECTOR], record);
@@ -49,6 +49,31 @@ impl Judge<'_> {
                 }
             }
         });
+    }
+
+    /// Adds what plainly races with nothing of a whole warp's access to whole sectors of global
+    /// memory, and gives the lanes that this was for.
+    #[inline(always)]
+    fn add_row(&self, global: &mut History) -> LaneMask {
+        let Span { space, lanes, bytes, lowest, contiguous, .. } = *self.span;
+        let is_row = contiguous && lanes == LaneMask::ALL && lowest.is_multiple_of(SECTOR as u32);
+        if !is_row || space == Space::Shared {
+            return LaneMask::NONE;
+        }
+        let per_sector = SECTOR >> bytes.trailing_zeros();
+        let record = |sector: usize| {
+            let first = (self.warp * WARP + sector * per_sector) as u16;
+            let threads = Threads { first, stride: bytes as u8, extent: 0 };
+            Record {
+                bytes: u32::MAX,
+                block: self.order.block,
+                time: self.time,
+                kind: self.kind,
+                threads,
+            }
+        };
+        let added = global.add_row(self.span.address(0), bytes as usize, record);
+        LaneMask::below(added * per_sector)
     }
 
     /// Takes from `lanes` the first run that one record can stand for, and gives its address too.
