@@ -12,10 +12,17 @@ use crate::lanes::{LaneMask, WARP};
 const PAGE: u64 = 1024;
 
 /// The most entries that are written down for one flag.
-const MOST_ENTRIES: usize = 256;
+const MOST_ENTRIES: usize = 96;
 
 /// A clock with so many copies costs each of them less as it is.
 const MANY_COPIES: usize = 16;
+
+/// For so many flags at once, it pays to rebuild the clock that they can build on.
+const MANY_NEIGHBOURS: usize = 16;
+
+fn offset(address: u64) -> u16 {
+    (address % PAGE) as u16
+}
 
 /// The clock that a flag's entries amend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,12 +81,18 @@ impl Page {
         Some(clock)
     }
 
-    /// Forgets the flag at `offset`, and frees whatever no other flag builds on.
-    fn remove(&mut self, offset: u16) {
-        let Some((index, first)) = self.find(offset) else { return };
+    /// The clock of the last flag, unless building on that would keep superseded flags for ever.
+    fn foundation(&self) -> Option<Clock> {
+        let is_compact = self.flags.iter().all(|flag| flag.offset != SUPERSEDED);
+        self.get(self.flags.last().filter(|_| is_compact)?.offset)
+    }
+
+    /// Forgets the flag at `offset`, and frees whatever no other flag builds on. Says if it was there.
+    fn remove(&mut self, offset: u16) -> bool {
+        let Some((index, first)) = self.find(offset) else { return false };
         self.flags[index].offset = SUPERSEDED;
         if self.flags.get(index + 1).is_some_and(|next| next.base == Base::Previous) {
-            return;
+            return true;
         }
         let needed = self.flags[first..index].iter().rposition(|flag| flag.offset != SUPERSEDED);
         let start = needed.map_or(first, |needed| first + needed + 1);
@@ -87,6 +100,7 @@ impl Page {
         self.flags.drain(start..=index);
         self.text.drain(from.0..to.0);
         self.wholes.drain(from.1..to.1);
+        true
     }
 
     /// `previous` is the clock of the last flag in the list, if that is at hand.
@@ -133,7 +147,7 @@ pub(super) struct Archive {
 impl Archive {
     pub(super) fn get(&self, address: u64) -> Clock {
         let page = self.pages.get(&(address / PAGE));
-        page.and_then(|page| page.get((address % PAGE) as u16)).unwrap_or_default()
+        page.and_then(|page| page.get(offset(address))).unwrap_or_default()
     }
 
     /// Replaces the clocks at some addresses, which come in the order that they were set in.
@@ -142,11 +156,15 @@ impl Archive {
         for neighbours in clocks.chunk_by(|(a, _), (b, _)| a / PAGE == b / PAGE) {
             let page = self.pages.entry(neighbours[0].0 / PAGE).or_default();
             self.heap_bytes -= page.heap_bytes();
-            let mut previous = None;
+            let replaced = neighbours.iter().filter(|&&(address, _)| page.remove(offset(address)));
+            // Flags that come back will be wanted again, and one that stands alone is quick to rebuild.
+            let are_new = replaced.count() <= neighbours.len() / 2;
+            let is_worth_it = are_new && neighbours.len() >= MANY_NEIGHBOURS;
+            let last = is_worth_it.then(|| page.foundation()).flatten();
+            let mut previous = last.as_ref();
             for (address, clock) in neighbours {
-                let offset = (address % PAGE) as u16;
-                page.remove(offset);
-                page.push(offset, clock, previous.replace(clock));
+                page.push(offset(*address), clock, previous.filter(|it| are_new || it.is(clock)));
+                previous = Some(clock);
             }
             self.heap_bytes += page.heap_bytes();
         }

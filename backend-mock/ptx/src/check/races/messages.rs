@@ -3,15 +3,17 @@
 use rustc_hash::FxHashMap;
 
 use super::archive::Archive;
-use super::clock::{self, Clock};
+use super::clock::Clock;
 use super::order::Release;
-use super::{BlockRaces, Effect, Observation};
+use super::{BlockRaces, Effect, Observation, tree};
 use crate::lanes::LaneMask;
 use crate::program::{Access, Scope};
 use crate::report::Space;
 
 /// How many flags' clocks are kept ready for use. Past that, the older half are archived.
-const MOST_RECENT: usize = 256;
+const FEW_RECENT: usize = 128;
+/// That grows to this if archived flags keep being wanted.
+const MOST_RECENT: usize = 1024;
 
 #[derive(Debug)]
 struct Recent {
@@ -27,13 +29,15 @@ pub(crate) struct Messages {
     recent: FxHashMap<u64, Recent>,
     archive: Archive,
     events: u64,
+    /// How often a clock has been fetched from the archive.
+    recalls: usize,
 }
 
 impl Messages {
     /// Includes all the clocks of this host thread, as they share their parts with those here.
     pub(crate) fn host_bytes(&self) -> u64 {
         let recent = self.recent.capacity() * size_of::<(u64, Recent)>();
-        (recent + self.archive.host_bytes() + clock::host_bytes()) as u64
+        (recent + self.archive.host_bytes() + tree::host_bytes()) as u64
     }
 
     #[inline(always)]
@@ -54,6 +58,7 @@ impl Messages {
         }
         let clock = self.archive.get(address);
         if !clock.is_empty() {
+            self.recalls += 1;
             self.keep(address, clock.clone(), true);
         }
         clock
@@ -71,7 +76,7 @@ impl Messages {
     fn keep(&mut self, address: u64, clock: Clock, is_archived: bool) {
         self.events += 1;
         self.recent.insert(address, Recent { clock, since: self.events, is_archived });
-        if self.recent.len() > MOST_RECENT {
+        if self.recent.len() > MOST_RECENT.min(FEW_RECENT + self.recalls / 16) {
             self.archive_older_half();
         }
     }
@@ -80,7 +85,7 @@ impl Messages {
     fn archive_older_half(&mut self) {
         let mut older = Vec::from_iter(self.recent.drain());
         older.sort_unstable_by_key(|(_, recent)| recent.since);
-        self.recent.extend(older.drain(MOST_RECENT / 2..));
+        self.recent.extend(older.drain(older.len() / 2..));
         let changed = older.into_iter().filter(|(_, recent)| !recent.is_archived);
         self.archive.put(changed.map(|(address, recent)| (address, recent.clock)).collect());
     }

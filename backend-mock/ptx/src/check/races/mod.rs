@@ -12,6 +12,7 @@ mod marks;
 mod messages;
 mod order;
 mod sector;
+mod tree;
 
 use deferred::{Deferred, Note};
 pub(crate) use history::History;

@@ -48,18 +48,18 @@ impl Knowledge {
     pub(super) fn hear(&mut self, news: &Release, acquires: bool) {
         let Release { to_block, to_device } = news;
         let (before, relayed) = (self.observed.clone(), &mut self.released.to_device);
-        self.observed.adopt(to_device);
+        self.observed.absorb(to_device);
         if relayed.is(&before) {
             relayed.clone_from(&self.observed)
         } else {
-            relayed.adopt(to_device)
+            relayed.absorb(to_device)
         }
-        self.observed.adopt(to_block);
+        self.observed.absorb(to_block);
         if acquires && self.acquired.is(&before) {
             self.acquired.clone_from(&self.observed);
         } else if acquires {
-            self.acquired.adopt(to_block);
-            self.acquired.adopt(to_device);
+            self.acquired.absorb(to_block);
+            self.acquired.absorb(to_device);
         }
     }
 
@@ -276,7 +276,7 @@ impl Order {
         own.pool(lanes);
         own.exchanged.add(lanes, now);
         for (_, known) in own.groups.iter_mut().filter(|(group, _)| group.includes(lanes)) {
-            known.observed.adopt(&known.released.to_block);
+            known.observed.absorb(&known.released.to_block);
         }
     }
 
@@ -320,8 +320,8 @@ impl Order {
     /// `lanes` learn what others have published.
     pub(crate) fn learn(&mut self, warp: usize, lanes: LaneMask, news: &Knowledge) {
         self.update(warp, lanes, |known| {
-            known.acquired.adopt(&news.acquired);
-            known.observed.adopt(&news.observed);
+            known.acquired.absorb(&news.acquired);
+            known.observed.absorb(&news.observed);
             known.released.absorb(&news.released);
         });
     }
