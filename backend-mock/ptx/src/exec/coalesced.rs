@@ -12,6 +12,12 @@ use crate::memory::{GLOBAL_START, LINE, Line, ramp};
 use crate::program::Access;
 use crate::report::Space;
 
+/// The short cut that an access can take, if its addresses allow.
+enum Candidate {
+    Line,
+    Shared,
+}
+
 impl Turn<'_, '_, '_> {
     /// Says whether the load has been done.
     #[inline(always)]
@@ -21,11 +27,10 @@ impl Turn<'_, '_, '_> {
         word: Slot,
         lanes: LaneMask,
     ) -> Flow<bool> {
-        match access.space {
-            _ if !self.moves_plain_words(access) => Ok(false),
-            Some(Space::Shared) => Ok(self.is_unchecked() && self.load_shared(access, word, lanes)),
-            _ if lanes == LaneMask::ALL => self.load_line(access, word),
-            _ => Ok(false),
+        match self.candidate(access, lanes) {
+            Some(Candidate::Line) => self.load_line(access, word),
+            Some(Candidate::Shared) => Ok(self.load_shared(access, word, lanes)),
+            None => Ok(false),
         }
     }
 
@@ -37,26 +42,24 @@ impl Turn<'_, '_, '_> {
         word: Slot,
         lanes: LaneMask,
     ) -> Flow<bool> {
-        match access.space {
-            _ if !self.moves_plain_words(access) => Ok(false),
-            Some(Space::Shared) => {
-                Ok(self.is_unchecked() && self.store_shared(access, word, lanes))
-            }
-            _ if lanes == LaneMask::ALL => self.store_line(access, word),
-            _ => Ok(false),
+        match self.candidate(access, lanes) {
+            Some(Candidate::Line) => self.store_line(access, word),
+            Some(Candidate::Shared) => Ok(self.store_shared(access, word, lanes)),
+            None => Ok(false),
         }
     }
 
     #[inline(always)]
-    fn moves_plain_words(&self, access: &Access) -> bool {
-        access.bytes == 4
-            && access.ordering.strength.scope().is_none()
-            && self.warp.registers.taints.is_empty()
-    }
-
-    #[inline(always)]
-    fn is_unchecked(&self) -> bool {
-        !(self.context.watches_accesses || self.context.options.checks.bounds)
+    fn candidate(&self, access: &Access, lanes: LaneMask) -> Option<Candidate> {
+        let is_plain = access.bytes == 4 && access.ordering.strength.scope().is_none();
+        if !is_plain || !self.warp.registers.taints.is_empty() {
+            None
+        } else if access.space == Some(Space::Shared) {
+            let is_checked = self.context.watches_accesses || self.context.options.checks.bounds;
+            (!is_checked).then_some(Candidate::Shared)
+        } else {
+            (lanes == LaneMask::ALL).then_some(Candidate::Line)
+        }
     }
 
     #[inline(never)]
