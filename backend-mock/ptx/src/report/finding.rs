@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
+
 use super::symbol::variable_name;
 use crate::launch::Dim3;
 
@@ -142,8 +144,13 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(file) = &self.file else { return write!(f, "PTX line {}", self.line) };
         write!(f, "{file}:{}", self.line)?;
-        if let Some(callee) = self.callees.first() {
-            write!(f, " (inside {callee})")?;
+        // Nothing says which headers are the user's, so each is named, with its innermost line.
+        let mut files = FxHashSet::default();
+        let innermost = self.callees.iter().filter(|callee| files.insert(&callee.file));
+        let mut headers: Vec<_> = innermost.map(SourceLine::to_string).collect();
+        if !headers.is_empty() {
+            headers.reverse();
+            write!(f, " (inside {})", headers.join(", then "))?;
         }
         self.callers.iter().try_for_each(|caller| write!(f, ", called from {caller}"))
     }

@@ -154,6 +154,17 @@ fn both_sides_of_a_race_inside_a_function_are_traced_to_the_kernels_line() {
 }
 
 #[test]
+fn every_header_on_the_way_to_an_access_is_named() {
+    let functions = r#".file 1 "user.cu" .file 2 "user.cuh" .file 3 "library.h"
+        .func add(.reg .b64 a) { .loc 3 9 1 red.add.u32 [a], 1; }
+        .func count(.reg .b64 a) { .loc 2 7 1 call add, (a); }"#;
+    let body = ".loc 1 5 1 call count, (%in);";
+    let finding = &Bench::new(&module_around(functions, body)).launch("test", 1, 1).findings[0];
+    let expected = "user.cu:5 (inside user.cuh:7, then library.h:9)";
+    assert_eq!(finding.event.location.to_string(), expected);
+}
+
+#[test]
 fn a_functor_in_a_librarys_kernel_is_reported_at_its_own_line() {
     let function = r#".file 1 "library.h" .file 2 "user.cu" .func put(.reg .b64 a) { .loc 2 9 1 st.u32 [a], 1; }"#;
     let body = ".loc 1 5 1 call put, (%in);";
