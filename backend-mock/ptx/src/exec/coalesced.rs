@@ -134,8 +134,38 @@ impl Turn<'_, '_, '_> {
         self.observe(access, &admitted, effect, unchanged)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn load_shared(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
+        let row = self.row_start(access, lanes).and_then(|start| self.block.shared.row(start));
+        let Some(&mut row) = row else { return self.gather_shared(access, word, lanes) };
+        self.write(word, &Column(row), lanes);
+        true
+    }
+
+    #[inline(always)]
+    fn store_shared(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
+        let row = self.row_start(access, lanes).and_then(|start| self.block.shared.row(start));
+        let Some(row) = row else { return false };
+        let (mut column, base) = (Column(*row), self.path.activation.base);
+        column.blend(self.warp.registers.read(base, &self.context.constants, word), lanes);
+        *row = column.0;
+        true
+    }
+
+    /// Where lane 0's shared word is or would be, if those of `lanes` are side by side.
+    #[inline(always)]
+    fn row_start(&self, access: &Access, lanes: LaneMask) -> Option<u32> {
+        let (base, steps) = (self.read(access.base), ramp(4));
+        let start = base.0[lanes.lowest()].wrapping_sub(steps.0[lanes.lowest()]);
+        let is_in_row = |lane: usize| base.0[lane] == start.wrapping_add(steps.0[lane]);
+        // One lane is enough to rule out most others.
+        let is_row = is_in_row(lanes.highest()) && LaneMask::from_fn(is_in_row).includes(lanes);
+        Some(start.wrapping_add(access.offset as u32))
+            .filter(|start| is_row && start.is_multiple_of(4))
+    }
+
+    #[inline(never)]
+    fn gather_shared(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
         widest!({
             let offsets = self.shared_addresses(access, lanes);
             if !self.are_shared_words(&offsets) {
@@ -143,20 +173,6 @@ impl Turn<'_, '_, '_> {
             }
             let value = self.block.shared.words_at(&offsets);
             self.write(word, &value, lanes);
-            true
-        })
-    }
-
-    #[inline(never)]
-    fn store_shared(&mut self, access: &Access, word: Slot, lanes: LaneMask) -> bool {
-        widest!({
-            let offsets = self.shared_addresses(access, lanes);
-            if !self.are_shared_words(&offsets) {
-                return false;
-            }
-            let value =
-                self.warp.registers.read(self.path.activation.base, &self.context.constants, word);
-            self.block.shared.set_words_at(&offsets, value, lanes);
             true
         })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::span::{Payload, Span, ramp};
+use super::span::{Payload, Span};
 use crate::lanes::{Column, LaneMask, WARP, widest};
 use crate::report::Space;
 use crate::seed::arbitrary;
@@ -54,16 +54,10 @@ impl Scratchpad {
         words
     }
 
-    /// The store that goes with [`words_at`](Self::words_at).
+    /// The words from `address` on, for the same callers.
     #[inline(always)]
-    pub(crate) fn set_words_at(&mut self, addresses: &Column, words: &Column, lanes: LaneMask) {
-        let (start, steps) = (addresses.0[0], ramp(4));
-        let strays = Column::from_fn(|lane| addresses.0[lane] ^ (start + steps.0[lane]));
-        if lanes == LaneMask::ALL && strays.is_zero() {
-            self.words[start as usize / 4..][..WARP].copy_from_slice(&words.0);
-        } else {
-            lanes.for_each(|lane| self.words[addresses.0[lane] as usize / 4] = words.0[lane]);
-        }
+    pub(crate) fn row(&mut self, address: u32) -> Option<&mut [u32; WARP]> {
+        self.words.get_mut(address as usize / 4..)?.first_chunk_mut()
     }
 
     /// Writes zeros to whole words.

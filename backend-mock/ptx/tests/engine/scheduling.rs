@@ -130,9 +130,10 @@ fn without_checks_a_shared_word_that_a_gpu_would_fault_on_still_ends_the_launch(
         (-4096, Some(IllegalAddress)),
     ];
     for (offset, expected) in outcomes {
-        for access in ["ld.shared.u32 %r1, [%r0]", "st.shared.u32 [%r0], %t"] {
+        let (load, store) = ("ld.shared.u32 %r1, [%r0]", "st.shared.u32 [%r0], %t");
+        for (access, stride) in [(load, 4), (load, 8), (store, 4)] {
             let body = format!(
-                "mov.u32 %r0, s; mad.lo.u32 %r0, %t, 4, %r0; add.s32 %r0, %r0, {offset}; {access};"
+                "mov.u32 %r0, s; mad.lo.u32 %r0, %t, {stride}, %r0; add.s32 %r0, %r0, {offset}; {access};"
             );
             let mut bench = Bench::new(&module_around(".extern .shared .align 4 .b8 s[];", &body));
             bench.options.checks = Checks::NONE;

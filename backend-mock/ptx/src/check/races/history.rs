@@ -149,8 +149,7 @@ impl Page {
             if self.slots.len() + count > self.slots.capacity() {
                 self.grow(count, heap_bytes);
             }
-            self.slots.resize_with(self.slots.len() + count, Slot::default);
-            self.slots[rank..].rotate_right(count);
+            (rank..rank + count).for_each(|place| self.slots.insert(place, Slot::Empty));
             self.present |= wanted;
         }
         &mut self.slots[rank..][..count]
