@@ -172,7 +172,8 @@ pub struct Checks {
     pub unwritten: bool,
     /// Barriers and warp-wide instructions are reached by the threads that they name.
     pub synchronization: bool,
-    /// Whether shuffles, votes and matrix instructions order nothing.
+    /// Whether shuffles, votes and matrix instructions order nothing, and lanes that go round a
+    /// barrier get no benefit of the doubt.
     pub(crate) strict: bool,
 }
 
@@ -182,7 +183,8 @@ impl Checks {
         Self { bounds: true, races: true, unwritten: true, synchronization: true, strict: false };
     /// Every check, and shuffles, votes and matrix instructions order no accesses, as CUDA does not
     /// promise that they do. This reports what NVIDIA's racecheck warns of, and so some kernels that
-    /// work on every GPU to date.
+    /// work on every GPU to date. Likewise for synccheck: where the PTX does not say whether lanes
+    /// returned before a barrier or skipped it, they are taken to have skipped it.
     pub const STRICT: Self = Self { strict: true, ..Self::ALL };
     /// No check.
     pub const NONE: Self =

@@ -231,7 +231,16 @@ impl Block {
             let (trail, listing) = (&self.warps[number].trail, machine.context.listing());
             // Threads that have been round a loop of barriers with the others are part of it.
             let has_begun = previous.is_some() && machine.divergence.repeats(listing, meeting);
-            let bystanders = if has_begun { LaneMask::NONE } else { bystanders };
+            // NVIDIA's synccheck may report a warp that parts here, whatever the source says.
+            let is_parted = !self.warps[number].live.is_empty();
+            let is_suspect = is_parted && !listing.has_line(meeting);
+            let is_strict = is_parted && machine.context.options.checks.strict;
+            let bystanders = match is_suspect {
+                _ if has_begun || is_strict => LaneMask::NONE,
+                true if previous.is_some() => LaneMask::NONE,
+                true => bystanders - trail.unsure(),
+                false => bystanders,
+            };
             let from = previous.map_or(0, |pc| pc + 1);
             let (action, lane, pc, detail) = if let Some((lane, pc)) =
                 machine.divergence.bypass(listing, trail, exited, bystanders, meeting)
@@ -240,7 +249,7 @@ impl Block {
                 ("later access", lane, pc, detail)
             } else if is_in_kernel
                 && let Some(departure) = machine.divergence.departure(listing, from, meeting)
-                && (departure.binds_warps || !self.warps[number].live.is_empty())
+                && (departure.binds_warps || is_parted)
             {
                 let detail = "some threads leave the loop or the branch that this barrier is in";
                 ("branch", exited.lowest(), departure.branch, detail)

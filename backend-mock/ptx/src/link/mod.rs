@@ -15,7 +15,7 @@ mod shared;
 use std::collections::BTreeSet;
 
 pub(crate) use provenance::{Derivations, Provenance, Root};
-pub(crate) use purpose::{Part, Purpose};
+pub(crate) use purpose::{Merged, Part, Purpose};
 pub(crate) use shared::SharedLayout;
 
 use crate::error::{Error, ErrorKind, Result};

@@ -23,9 +23,19 @@ pub(crate) struct Purpose {
     pub seeds_swap: bool,
     /// An access whose result a shuffle, a vote or a branch can need, and so wait for.
     pub awaited: bool,
-    /// A store of a value that is assigned in several places, or one straight after such a store,
-    /// as when a compiler has merged the last stores of several paths.
-    pub merged: bool,
+    pub merged: Merged,
+}
+
+/// Whether a write may be the last of several paths, which a compiler has merged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Merged {
+    #[default]
+    No,
+    /// An atomic with a value that is assigned in several places, or a write straight after a
+    /// merged one.
+    Perhaps,
+    /// A store of such a value.
+    Likely,
 }
 
 /// The part that a plain or volatile access plays.
@@ -63,19 +73,18 @@ pub(super) fn purposes(body: &mut Body, is_debug_build: bool) -> Vec<Purpose> {
             Op::Load { .. } => true,
             _ => any(&uses.is_read),
         };
-        let merged = stored(op).is_some_and(|word| !word.is_constant() && writes[word.index()] > 1);
         let awaited = any(&decides) || any(&exchanged) || matches!(op, Op::Matrix(_));
-        Purpose { part: Part::Data, signals, seeds_swap: any(&expected), awaited, merged }
+        Purpose {
+            part: Part::Data,
+            signals,
+            seeds_swap: any(&expected),
+            awaited,
+            merged: Merged::No,
+        }
     };
     let mut purposes: Vec<_> = body.code.iter().map(purpose).collect();
-    let mut follows_merged = false;
-    for (Instruction { op, .. }, purpose) in body.code.iter().zip(&mut purposes) {
-        let is_store = stored(op).is_some();
-        follows_merged &= is_store || matches!(op, Op::Compute { .. } | Op::Special { .. });
-        follows_merged |= purpose.merged;
-        purpose.merged = is_store && follows_merged;
-    }
     let function = Function { body, flow: &flow, loops: &loops };
+    function.find_merges(&writes, &mut purposes);
     function.find_flags(&uses, &mut purposes);
     function.find_updates(&mut purposes);
     function.find_filters(&decides, is_debug_build, &mut purposes);
@@ -221,6 +230,24 @@ impl<'a> Function<'a> {
             }
             _ => None,
         })
+    }
+
+    /// `writes` says how many places assign each column.
+    fn find_merges(&self, writes: &[u32], purposes: &mut [Purpose]) {
+        let mut is_in_tail = false;
+        for (Instruction { op, .. }, purpose) in self.body.code.iter().zip(purposes) {
+            let Some(word) = stored(op) else {
+                is_in_tail &= matches!(op, Op::Compute { .. } | Op::Special { .. });
+                continue;
+            };
+            let varies = !word.is_constant() && writes[word.index()] > 1;
+            is_in_tail |= varies;
+            purpose.merged = match op {
+                Op::Store { .. } if varies => Merged::Likely,
+                _ if is_in_tail => Merged::Perhaps,
+                _ => Merged::No,
+            };
+        }
     }
 
     fn find_flags(&self, uses: &Uses, purposes: &mut [Purpose]) {

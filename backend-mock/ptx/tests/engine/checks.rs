@@ -314,8 +314,6 @@ fn without_line_information_a_store_before_a_return_is_not_taken_for_a_later_one
     for kernel in [
         "lanes_that_store_and_return_before_a_full_mask_vote",
         "lanes_that_store_and_return_before_a_full_mask_shuffle",
-        "threads_that_store_twice_and_return_before_a_barrier",
-        "threads_that_store_and_return_between_barriers",
     ] {
         let mut bench = Bench::new(&ptx);
         bench.run(kernel, 1, 64);

@@ -1,4 +1,7 @@
-//! Correct kernels, in shapes that LLVM gives them and NVRTC does not.
+//! Shapes that compilers give to returns and to variables, written out so that no release changes them.
+
+use twinhal_ptx::Checks;
+use twinhal_ptx::FindingKind::{self, BarrierDivergence};
 
 use crate::bench::{Bench, module_around};
 
@@ -12,15 +15,34 @@ fn a_return_that_shares_the_exit_of_a_loop_with_a_barrier_is_no_divergence() {
     Bench::new(&module_around("", body)).run("test", 1, 32).expect_out(1, |_| 5);
 }
 
-#[test]
-fn an_atomic_before_a_return_may_be_merged_with_one_after_a_barrier() {
-    // if (t >= 20) { atomicAdd(zeros + t, 1); return; } sync(); atomicAdd(zeros + t, t);
-    let body = "mov.u32 %r0, 1; setp.ge.u32 %p0, %t, 20; @%p0 bra ADD;
+/// The findings when the threads from `first` on go straight to `tail`, with `%r0` set otherwise.
+fn skipping(first: u32, head: &str, tail: &str, checks: Checks) -> Vec<FindingKind> {
+    let body = format!(
+        "{head} mov.u32 %r0, 1; setp.ge.u32 %p0, %t, {first}; @%p0 bra TAIL;
         bar.sync 0; mov.u32 %r0, %t;
-        ADD: red.add.u32 [%zeros], %r0;";
-    let mut bench = Bench::new(&module_around("", body));
-    bench.run("test", 1, 32);
-    assert_eq!(bench.read(bench.zeros + 4 * 19, 2), [19, 1]);
+        TAIL: {tail}"
+    );
+    let mut bench = Bench::new(&module_around("", &body));
+    bench.options.checks = checks;
+    bench.launch("test", 1, 64).findings.iter().map(|finding| finding.kind).collect()
+}
+
+const STORE: &str = "st.u32 [%out], %r0;";
+
+#[test]
+fn whole_warps_may_have_returned_by_a_merged_write_but_lanes_are_reported_as_by_synccheck() {
+    let stores = "st.u32 [%out], %r0; st.u32 [%zeros], 7;";
+    for (head, tail) in [("bar.sync 0;", STORE), ("", stores), ("", "red.add.u32 [%zeros], %r0;")] {
+        assert_eq!(skipping(32, head, tail, Checks::ALL), [], "{tail}");
+        assert_eq!(skipping(40, head, tail, Checks::ALL), [BarrierDivergence], "{tail}");
+    }
+}
+
+#[test]
+fn lanes_that_store_and_return_before_the_first_barrier_are_reported_only_by_strict_checks() {
+    assert_eq!(skipping(40, "", STORE, Checks::ALL), []);
+    assert_eq!(skipping(40, "", STORE, Checks::STRICT), [BarrierDivergence]);
+    assert_eq!(skipping(32, "", STORE, Checks::STRICT), []);
 }
 
 #[test]

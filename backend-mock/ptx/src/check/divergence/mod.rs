@@ -16,6 +16,7 @@ pub(crate) use listing::Listing;
 use position::Position;
 
 use crate::lanes::{Column, LaneMask};
+use crate::link::Merged;
 use crate::program::Pc;
 
 /// Each lane's latest access that another thread could have noticed, as its place in the kernel's
@@ -25,16 +26,20 @@ pub(crate) struct Trail {
     places: Column,
     /// The lanes for which that was a store that the compiler may have merged from several paths.
     merged: LaneMask,
+    /// Those of them for which there is little sign of it.
+    unsure: LaneMask,
     /// The lanes that have written shared memory since the block last met, and so are not bystanders.
     sharing: LaneMask,
 }
 
 impl Trail {
     #[inline(always)]
-    pub(crate) fn mark(&mut self, lanes: LaneMask, pc: Pc, merged: bool, shares: bool) {
+    pub(crate) fn mark(&mut self, lanes: LaneMask, pc: Pc, merged: Merged, shares: bool) {
         self.sharing |= if shares { lanes } else { LaneMask::NONE };
         self.places.blend(&Column::splat(pc), lanes);
-        self.merged = if merged { self.merged | lanes } else { self.merged - lanes };
+        let set = |mask: LaneMask, holds| if holds { mask | lanes } else { mask - lanes };
+        self.merged = set(self.merged, merged != Merged::No);
+        self.unsure = set(self.unsure, merged == Merged::Perhaps);
     }
 
     /// Notes that the whole block has met.
@@ -45,6 +50,11 @@ impl Trail {
     /// The lanes that have written nothing that a barrier would pass on in shared memory.
     pub(crate) fn bystanders(&self) -> LaneMask {
         LaneMask::ALL - self.sharing
+    }
+
+    /// The lanes whose latest access only perhaps stands for several.
+    pub(crate) fn unsure(&self) -> LaneMask {
+        self.unsure
     }
 }
 
