@@ -161,12 +161,6 @@ impl Block {
             let strays =
                 |path: &&Path| path.pc != model.0 && is_aligned(path.pc) && is_aligned(model.0);
             let Some(stray) = paths.iter().find(strays) else { return Ok(()) };
-            let (listing, is_whole) =
-                (context.listing(), paths.iter().all(|path| path.pc == own.0));
-            if is_whole && (listing.stands_in(own.0, model.0) || listing.stands_in(model.0, own.0))
-            {
-                return Ok(());
-            }
             ("threads wait at different instructions for one barrier", stray, model)
         };
         let other = context.actor("barrier", self.common.index, thread, pc);

@@ -7,7 +7,6 @@
 mod departure;
 mod listing;
 mod position;
-mod stand_in;
 
 use rustc_hash::FxHashMap;
 

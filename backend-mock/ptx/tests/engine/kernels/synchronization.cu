@@ -68,11 +68,11 @@ KERNEL(a_barrier_after_a_break_that_some_threads_take) {
   out[T] = sum;
 }
 
-KERNEL(a_bare_barrier_that_stands_in_for_lanes_of_the_same_warp) {
+KERNEL(a_bare_barrier_that_stands_in_for_other_warps) {
   __shared__ int s[64];
   s[T] = T;
   __syncthreads();
-  if (T < in[16]) {
+  if (T < in[32]) {
     int value = s[63 - T];
     __syncthreads(); // here
     s[63 - T] = value + in[T];
@@ -266,21 +266,6 @@ KERNEL(lanes_that_store_and_return_before_a_full_mask_shuffle) {
   }
   value = __shfl_xor_sync(ALL, value, 1);
   *result = value;
-}
-
-KERNEL(a_bare_barrier_that_stands_in_for_other_warps) {
-  __shared__ int s[64];
-  s[T] = T;
-  __syncthreads();
-  if (T < in[32]) {
-    int value = s[63 - T];
-    __syncthreads();
-    s[63 - T] = value + in[T];
-  } else {
-    __syncthreads();
-  }
-  __syncthreads();
-  out[T] = s[T];
 }
 
 KERNEL(a_shuffle_whose_stray_results_are_discarded) {
