@@ -18,9 +18,6 @@ use crate::stream::CudaStream;
 /// They are all made with the first file, since making a stream can wait for a host function.
 const LANES: usize = 4;
 
-/// cuFile refuses a stream's 129th pending call, and a transfer makes two.
-const MOST_PENDING: usize = 60;
-
 /// A failure is kept too, so that what was made before it is lost only once.
 static MADE: Mutex<Vec<(&'static Context, Result<&'static Lanes>)>> = Mutex::new(Vec::new());
 
@@ -35,8 +32,6 @@ struct Lane {
     baton: Object<CUevent>,
     /// The stream that it last worked for.
     client: Object<CUstream>,
-    /// The transfers since it was last seen idle.
-    pending: usize,
 }
 
 impl Lanes {
@@ -60,10 +55,10 @@ impl Lanes {
     ) -> Result<R> {
         let (cuda, client) = (stream.context().enter()?, Object(stream.raw()));
         let mut lanes = self.0.lock();
-        let chosen = choose(&cuda, &mut lanes, client)?;
+        let chosen = choose(&cuda, &lanes, client);
         lanes[chosen..].rotate_left(1);
         let lane = &mut lanes[LANES - 1];
-        (lane.client, lane.pending) = (client, lane.pending + 1);
+        lane.client = client;
         // SAFETY: the event and both streams are live.
         let hand_over = |from, to| unsafe {
             cuda.check(cuda.cuEventRecord(lane.baton.0, from))?;
@@ -73,25 +68,19 @@ impl Lanes {
         let queued = queue(lane.raw.0);
         if hand_over(lane.raw.0, client.0).is_err() {
             // The transfer may be under way, and its memory is safe only once it has ended.
-            _ = lane.drain(&cuda);
+            // SAFETY: the lane is live.
+            _ = unsafe { cuda.cuStreamSynchronize(lane.raw.0) };
         }
         queued
     }
 }
 
-/// A lane with room, and if possible one that makes `client` wait for no other stream's work.
-fn choose(cuda: &Entered, lanes: &mut [Lane], client: Object<CUstream>) -> Result<usize> {
-    for lane in lanes.iter_mut().filter(|lane| lane.pending > 0) {
-        // SAFETY: the lane is live.
-        if cuda.finished(unsafe { cuda.cuStreamQuery(lane.raw.0) })? {
-            lane.pending = 0;
-        }
-    }
-    let has_room = |lane: &Lane| lane.pending < MOST_PENDING;
-    let found = (lanes.iter().position(|lane| lane.client == client && has_room(lane)))
-        .or_else(|| lanes.iter().position(|lane| lane.pending == 0))
-        .or_else(|| lanes.iter().position(has_room));
-    found.map_or_else(|| lanes[0].drain(cuda).map(|()| 0), Ok)
+/// If possible, a lane that makes `client` wait for no other stream's work.
+fn choose(cuda: &Entered, lanes: &[Lane], client: Object<CUstream>) -> usize {
+    // SAFETY: the lane is live.
+    let is_idle = |lane: &Lane| unsafe { cuda.cuStreamQuery(lane.raw.0) }.code == 0;
+    let own = lanes.iter().position(|lane| lane.client == client);
+    own.or_else(|| lanes.iter().position(is_idle)).unwrap_or(0)
 }
 
 impl Lane {
@@ -103,12 +92,7 @@ impl Lane {
             let baton = Object(cuda.fetch(|raw| cuda.cuEventCreate(raw, untimed))?);
             let raw = cuda.fetch(|raw| cuda.cuStreamCreateWithPriority(raw, non_blocking, 0))?;
             cufile.cuFileStreamRegister(raw, 0).check(ErrorKind::Unsupported, "take a stream")?;
-            Ok(Self { raw: Object(raw), baton, client: Object(raw), pending: 0 })
+            Ok(Self { raw: Object(raw), baton, client: Object(raw) })
         }
-    }
-
-    fn drain(&mut self, cuda: &Entered) -> Result<()> {
-        // SAFETY: the lane is live.
-        cuda.check(unsafe { cuda.cuStreamSynchronize(self.raw.0) }).map(|()| self.pending = 0)
     }
 }

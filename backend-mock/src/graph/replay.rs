@@ -12,7 +12,7 @@ use super::Shape;
 pub(crate) struct Replay {
     shape: Arc<Shape>,
     commands: Arc<Vec<Command<'static>>>,
-    has_host_functions: bool,
+    host_functions: usize,
     /// For each node, its predecessors and the nodes of its body that have not finished.
     waiting_for: Vec<usize>,
     unfinished_inside: Vec<usize>,
@@ -25,7 +25,7 @@ impl Replay {
         let root = commands.len();
         let mut replay = Self {
             shape,
-            has_host_functions: commands.iter().any(|command| matches!(command, Command::Host(_))),
+            host_functions: commands.iter().filter(|it| matches!(it, Command::Host(_))).count(),
             commands,
             waiting_for: vec![0; root],
             unfinished_inside: vec![0; root + 1],
@@ -36,8 +36,8 @@ impl Replay {
         replay
     }
 
-    pub(crate) fn has_host_functions(&self) -> bool {
-        self.has_host_functions
+    pub(crate) fn host_functions(&self) -> usize {
+        self.host_functions
     }
 
     pub(crate) fn is_finished(&self) -> bool {

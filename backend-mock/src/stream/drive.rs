@@ -12,8 +12,9 @@ use super::host::IDLE;
 use super::schedule::{Job, Ticket};
 use crate::device::Machine;
 
-/// Past this many queued items, submitting first runs some, as a driver's full queue blocks.
-const MOST_QUEUED: usize = 1024;
+/// Once the queued items take this much room, submitting first runs some, as a driver's full queue
+/// blocks.
+const MOST_QUEUED: usize = 1000;
 
 /// How long other streams wait for a host function. One that ends within it has a fixed place in
 /// the schedule, and one that blocks cannot stop the work that would unblock it.

@@ -41,8 +41,22 @@ impl Item {
     fn has_host_functions(&self) -> bool {
         match self {
             Self::Command(command) => matches!(command, Command::Host(_)),
-            Self::Replay(replay) => replay.has_host_functions(),
+            Self::Replay(replay) => replay.host_functions() > 0,
             _ => false,
+        }
+    }
+
+    /// How much of a queue it takes, counted in launches. An H100's queue is full after 1,021 of
+    /// those, 56 host functions with work between them, 62 uploads of 64 KiB, or 14 writes through
+    /// cuFile. These make the simulator's full a little sooner.
+    fn room(&self) -> usize {
+        const OF_A_HOST_FUNCTION: usize = 18;
+        match self {
+            Self::Command(Command::Host(_)) => OF_A_HOST_FUNCTION,
+            Self::Replay(replay) => 2 + replay.host_functions() * OF_A_HOST_FUNCTION,
+            Self::Upload { data, .. } => 1 + data.len() / 4096,
+            Self::Transfer(_) => 3 * OF_A_HOST_FUNCTION,
+            _ => 1,
         }
     }
 }
@@ -67,7 +81,7 @@ pub(crate) struct Schedule {
     /// Only streams with something queued, so idle ones cost nothing.
     queues: BTreeMap<StreamId, VecDeque<Item>>,
     streams: u64,
-    /// The items in all queues, and those of them with a host function.
+    /// The room that the items of all queues take, and how many of them have a host function.
     queued: usize,
     queued_for_host: usize,
     /// One entry for each live hold. `None` holds the whole device.
@@ -152,7 +166,7 @@ impl Schedule {
     }
 
     pub(super) fn push(&mut self, stream: StreamId, item: Item) {
-        self.queued += 1;
+        self.queued += item.room();
         self.queued_for_host += usize::from(item.has_host_functions());
         self.queues.entry(stream).or_default().push_back(item);
         (self.last_push, self.polls) = (Instant::now(), 0);
@@ -181,7 +195,7 @@ impl Schedule {
                         Item::Replay(replay) if replay.is_finished() => {}
                         _ => break,
                     }
-                    self.queued -= 1;
+                    self.queued -= item.room();
                     self.queued_for_host -= usize::from(item.has_host_functions());
                     queue.pop_front();
                 }
@@ -213,6 +227,7 @@ impl Schedule {
             let (node, command) = replay.start(&mut self.random, can_start)?;
             return Some((Ticket { stream, node: Some(node) }, Job::Command(command)));
         }
+        self.queued -= item.room() - Item::Running.room();
         self.queued_for_host -= usize::from(item.has_host_functions());
         let job = match std::mem::replace(item, Item::Running) {
             Item::Command(command) => Job::Command(command),
@@ -230,8 +245,7 @@ impl Schedule {
         if let (Some(Item::Replay(replay)), Some(node)) = (queue.front_mut(), ticket.node) {
             return replay.finish(node, enter, budget);
         }
-        queue.pop_front();
-        self.queued -= 1;
+        self.queued -= queue.pop_front().map_or(0, |item| item.room());
         Ok(())
     }
 }

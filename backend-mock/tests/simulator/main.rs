@@ -8,6 +8,7 @@ mod foreign;
 mod kernels;
 mod memory;
 mod profiles;
+mod room;
 mod schedule;
 mod spans;
 mod storage;

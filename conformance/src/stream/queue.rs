@@ -18,6 +18,7 @@ pub(super) const CASES: &[Case] = cases![
     work_runs_though_the_host_never_waits,
     dropping_a_stream_neither_waits_for_its_work_nor_cancels_it,
     thousands_of_commands_queue_without_a_wait_of_the_users,
+    a_queue_has_room_for_900_fills_or_45_host_functions_or_3_mib_of_uploads,
 ];
 
 fn work_on_a_stream_runs_in_order(device: &impl Device) -> Outcome {
@@ -104,5 +105,25 @@ fn thousands_of_commands_queue_without_a_wait_of_the_users(device: &impl Device)
         stream.launch(&increment, one(), (&value, 1))?;
     }
     assert_eq!(stream.download(&value)?, [3000]);
+    Ok(())
+}
+
+fn a_queue_has_room_for_900_fills_or_45_host_functions_or_3_mib_of_uploads(
+    device: &impl Device,
+) -> Outcome {
+    let (stream, data) = (device.stream()?, vec![1_u8; 64 << 10]);
+    let buffer = stream.upload(&data)?;
+    let fill = || stream.fill(&buffer, 2).map(drop);
+    let calls: [(usize, &dyn Fn() -> twinhal::Result<()>); 3] = [
+        (900, &fill),
+        (45, &|| stream.call_host(|| ()).and_then(|()| fill())),
+        (48, &|| stream.upload_into(&data, &buffer)),
+    ];
+    for (count, call) in calls {
+        let stall = Stall::on(&stream)?;
+        (0..count).try_for_each(|_| call())?;
+        stall.release();
+        stream.synchronize()?;
+    }
     Ok(())
 }
