@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::class::Class;
+use super::depot::Depot;
 use super::names::{Extent, RegisterName, Symbol};
 use super::parameters::Addressed;
 use super::{ModuleScope, unsupported};
@@ -35,6 +36,7 @@ pub(super) struct Decoder<'m, 'a> {
     /// What its operands must be.
     pub class: Option<Class>,
     pub origin: Origin,
+    pub depot: Option<Depot>,
     /// Where each label is, by its number.
     labels: Vec<Pc>,
     registers: FxHashMap<(u32, u32), Slot>,
@@ -62,6 +64,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
             guard: None,
             class: None,
             origin: Origin { ptx_line: function.line, source: None },
+            depot: None,
             labels: Vec::new(),
             registers: FxHashMap::default(),
             declarations: Vec::new(),
@@ -98,6 +101,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
                 *target = self.labels[*target as usize];
             }
         }
+        self.promote_variables().expect("its steps are valid instructions");
         self.body
     }
 
@@ -178,8 +182,9 @@ impl<'m, 'a> Decoder<'m, 'a> {
     fn statement(&mut self, instruction: &'a syntax::Instruction<'a>) -> Result<()> {
         let syntax::Instruction { line, mnemonic, .. } = instruction;
         self.origin.ptx_line = *line;
+        let start = self.body.code.len();
         match self.instruction(instruction) {
-            Ok(()) => {}
+            Ok(()) => self.note_prologue(instruction, start),
             Err(Rejection::Invalid(reason)) => {
                 return Err(Error::invalid_ptx(*line, format!("`{mnemonic:.200}`: {reason}")));
             }

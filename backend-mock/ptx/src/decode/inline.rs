@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::lanes::Slot;
 use crate::program::{
-    Binding, Body, Call, Callee, IMPLICIT_COLUMNS, Instruction, LineTable, Op, Origin, Pc, Program,
-    STACK,
+    Binding, Body, Call, Callee, FRAME, IMPLICIT_COLUMNS, Instruction, LineTable, Op, Origin, Pc,
+    Program, STACK,
 };
 
 use super::compute::Operations;
@@ -48,9 +48,15 @@ fn as_wrapper(body: &Body) -> Option<Body> {
     let is_wrapper = matches!(rest, [Instruction { guard: None, op: Op::Return, .. }, ..])
         && code.iter().any(|instruction| synchronizes(&instruction.op))
         && rest.len() <= 2
-        && body.frame.bytes == 0
+        && !code.iter().any(uses_frame)
         && body.refusal.is_none();
     is_wrapper.then(|| Body { code: code.to_vec(), ..body.clone() })
+}
+
+fn uses_frame(instruction: &Instruction) -> bool {
+    let mut found = false;
+    instruction.clone().visit_slots(|slot, _, _| found |= *slot == FRAME);
+    found
 }
 
 /// Barriers stay where they are, as threads may come to one through different calls.

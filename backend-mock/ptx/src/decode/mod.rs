@@ -5,6 +5,7 @@ mod atomic;
 mod class;
 mod compute;
 mod control;
+mod depot;
 mod function;
 mod inline;
 mod instruction;

@@ -61,6 +61,7 @@ impl Turn<'_, '_, '_> {
             let mut lanes = span.lanes;
             if let Some(lane) = lanes.find(|&lane| loaded.undefined_bits(lane, span.words()) != 0) {
                 let source = Source::Memory {
+                    lane: lane as u8,
                     site: atomic.access.site,
                     space: span.space,
                     address: span.address(lane),

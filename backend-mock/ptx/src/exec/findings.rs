@@ -87,28 +87,32 @@ impl Turn<'_, '_, '_> {
     ) -> Flow {
         // If an `if` of the user's has looked at the same value, that was its first use.
         let is_first = |doubt: &mut Doubt| doubt.author == Author::User && doubt.source == source;
-        let first = self.block.doubt.take_if(is_first).map(|doubt| doubt.branch);
+        let first = self.block.doubt.take_if(is_first).map(|doubt| doubt.actor);
         self.undefined_use_by(first.unwrap_or_else(|| self.actor(action, lane)), source)
     }
 
     #[cold]
     pub(super) fn undefined_use_by(&mut self, actor: Actor, source: Source) -> Flow {
         let Actor { action, block, thread, .. } = actor;
-        let earlier = |action, pc| self.context.actor(action, block, thread, pc);
-        let unwritten = format!("this {action} depends on memory that was never written");
+        let earlier = |action, thread, pc| self.context.actor(action, block, thread, pc);
+        let unwritten = format!(
+            "this {action} depends on memory that was never written, or was given an undefined value"
+        );
         self.report(match source {
             Source::Unknown => Incident::new(FindingKind::UnwrittenUse, actor, unwritten),
-            Source::Memory { site, space, address } => {
+            Source::Memory { site, lane, space, address } => {
+                let lane = usize::from(lane);
                 let pc = self.context.kernel.sites[site as usize].pc;
                 (Incident::new(FindingKind::UnwrittenUse, actor, unwritten))
-                    .at(self.place(site, space, address, thread % WARP))
-                    .after(earlier("read", pc))
+                    .at(self.place(site, space, address, lane))
+                    .after(earlier("read", thread - thread % WARP + lane, pc))
             }
             Source::AbsentLane { pc, lane: absent } => {
                 let detail = format!(
                     "this {action} uses a value shuffled from lane {absent}, which took no part"
                 );
-                Incident::new(FindingKind::WarpMask, actor, detail).after(earlier("shuffle", pc))
+                Incident::new(FindingKind::WarpMask, actor, detail)
+                    .after(earlier("shuffle", thread, pc))
             }
         })
     }

@@ -94,7 +94,12 @@ impl Turn<'_, '_, '_> {
             self.undefined_use(
                 "printed text",
                 lane,
-                Source::Memory { site, space: span.space, address: span.address(lane) },
+                Source::Memory {
+                    site,
+                    lane: lane as u8,
+                    space: span.space,
+                    address: span.address(lane),
+                },
             )?;
         }
         Ok(value)

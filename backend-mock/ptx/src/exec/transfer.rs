@@ -5,7 +5,7 @@ use super::access::Admitted;
 use super::turn::{Next, Turn};
 use super::undefined::Doubt;
 use crate::check::bounds::Mutability;
-use crate::check::definedness::{Source, Taint};
+use crate::check::definedness::{Author, Source, Taint};
 use crate::check::races::Effect;
 use crate::lanes::{Column, LaneMask, Slot, widest};
 use crate::memory::Span;
@@ -134,7 +134,7 @@ impl Turn<'_, '_, '_> {
     /// Nor is one that a branch of the user's may have chosen.
     #[cold]
     pub(super) fn check_undefined_store(&mut self, span: &Span, words: &[Slot]) -> Flow {
-        if span.space != Space::Global {
+        if span.space == Space::Local {
             return Ok(());
         }
         let taints = words
@@ -144,11 +144,18 @@ impl Turn<'_, '_, '_> {
             (taint.lanes(span.word_mask()) & span.lanes).map(|lane| (lane, taint.sources[lane]))
         });
         match undefined.min_by_key(|(_, source)| !matches!(source, Source::AbsentLane { .. })) {
+            // Shared memory does not keep the source, so it waits here for the value to come out.
+            Some((lane, source @ Source::AbsentLane { .. })) if span.space == Space::Shared => {
+                let (actor, author) = (self.actor("write", lane), Author::Unknown);
+                self.block.doubt.get_or_insert(Doubt { actor, source, author });
+                Ok(())
+            }
+            _ if span.space == Space::Shared => Ok(()),
             Some((lane, source @ Source::AbsentLane { .. })) => {
                 self.undefined_use("write", lane, source)
             }
             Some(_) => match self.block.doubt.take() {
-                Some(Doubt { branch, source, .. }) => self.undefined_use_by(branch, source),
+                Some(Doubt { actor, source, .. }) => self.undefined_use_by(actor, source),
                 None => Ok(()),
             },
             None => Ok(()),
@@ -163,7 +170,11 @@ pub(super) fn loaded_taint(site: u32, span: &Span, bits: &Column, word: usize) -
     for lane in span.lanes.filter(|&lane| bits.0[lane] != 0) {
         let address =
             span.address(lane) + 4 * word as u64 + u64::from(bits.0[lane].trailing_zeros() / 8);
-        taint.set(lane, bits.0[lane], Source::Memory { site, space: span.space, address });
+        taint.set(
+            lane,
+            bits.0[lane],
+            Source::Memory { site, lane: lane as u8, space: span.space, address },
+        );
     }
     taint
 }

@@ -6,15 +6,16 @@ use super::Flow;
 use super::turn::{Next, Turn};
 use super::warp::Path;
 use crate::check::definedness::{Author, Choice, Code, Source, Taint};
-use crate::lanes::{LaneMask, Slot};
-use crate::program::{Access, Op};
-use crate::report::Actor;
+use crate::lanes::{Column, LaneMask, Slot};
+use crate::memory::Span;
+use crate::program::{Access, FRAME, Op, WIDEST};
+use crate::report::{Actor, Space};
 
-/// A branch on an undefined value that is a finding only if an undefined value goes on to be
-/// used, or reaches global memory.
+/// A branch on an undefined value, or a store of an absent lane's to shared memory. It is a finding
+/// only if an undefined value goes on to be used, or reaches global memory.
 #[derive(Debug)]
 pub(super) struct Doubt {
-    pub branch: Actor,
+    pub actor: Actor,
     pub source: Source,
     pub author: Author,
 }
@@ -37,16 +38,29 @@ impl Turn<'_, '_, '_> {
         };
         let author = choice.author;
         if author > self.block.doubt.as_ref().map_or(Author::Library, |doubt| doubt.author) {
-            self.block.doubt = Some(Doubt { branch: self.actor("branch", lane), source, author });
+            self.block.doubt = Some(Doubt { actor: self.actor("branch", lane), source, author });
         }
         // Neither path is run: garbage could keep a loop going, or index past a table.
         for &slot in &choice.written {
             self.warp.registers.taints.set(base, slot, Some(&taint), lanes);
         }
+        for &(offset, bytes) in &choice.stored {
+            self.spoil_frame(offset, bytes, lanes)?;
+        }
         let skipping = self.path.split_off(lanes);
         self.warp.paths.push(Path { pc: choice.join, ..skipping });
         // The way to the join may be all that closes a loop.
         Ok(Some(if self.is_late() { Next::EndTurn } else { Next::Reschedule }))
+    }
+
+    /// Makes some bytes of the running function's frame undefined.
+    fn spoil_frame(&mut self, offset: u32, bytes: u8, lanes: LaneMask) -> Flow {
+        let frame = self.read(FRAME);
+        let offsets = Column::from_fn(|lane| frame.0[lane] + offset);
+        let stored = &mut self.machine.scratch.stored;
+        (stored.undefined, stored.tainted) = ([Column::splat(u32::MAX); WIDEST], true);
+        stored.words = [Column::ZERO; WIDEST];
+        self.deposit(&Span::new(Space::Local, 0, &offsets, lanes, bytes.into()))
     }
 
     /// Keeps the origins of an argument or a result that is being stored in a frame.

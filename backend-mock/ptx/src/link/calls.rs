@@ -2,7 +2,7 @@
 //!
 //! The checks remember an earlier access only by its instruction. In a debug build that is often in
 //! an intrinsic or a helper that is called from many places, so each call gets a copy of its own, and
-//! the instruction then tells the user's line.
+//! the instruction then tells the user's line. A copy also knows which of the caller's arrays it is given.
 
 use super::{Linked, Routine};
 use crate::program::{Body, Callee, Instruction, Op, Pc, Program};
@@ -22,7 +22,8 @@ impl Linked {
                 let mut routine = self.routine_of(function).expect("all callees are linked");
                 let body = functions[routine].1;
                 let mut is_only = !std::mem::replace(&mut is_called[routine], true);
-                if !is_only && program.lines.is_debug_build && self.is_worth_copying(pc, routine) {
+                let is_of_note = program.lines.is_debug_build || !self.routines[routine].is_library;
+                if !is_only && is_of_note && self.is_worth_copying(pc, routine) {
                     (routine, is_only) = (self.routines.len(), true);
                     self.append(program, function, body.clone());
                 }

@@ -9,7 +9,7 @@ use crate::lanes::Slot;
 use crate::program::{Body, Instruction, LocalVariable, Op, Role, Uniform};
 
 /// The registers that hold the variable's generic and local addresses.
-pub(super) fn pointers(body: &Body) -> Vec<Slot> {
+fn pointers(body: &Body) -> Vec<Slot> {
     let named = body.named.iter().filter(|register| matches!(&*register.stem, "%SP" | "%SPL"));
     named.map(|register| register.slot).take(2).collect()
 }

@@ -1,5 +1,7 @@
 //! Follows values through a function's registers, without regard to the order of its instructions.
 
+use rustc_hash::FxHashMap;
+
 use super::numbering::repetitions;
 use crate::lanes::Slot;
 use crate::program::{Access, Body, Constant, Instruction, Op, Role, Use};
@@ -21,6 +23,7 @@ enum Base {
 #[derive(Debug)]
 pub(super) struct Flow {
     /// For each column, the columns that its value is computed from, and whether by a mere copy.
+    /// After the columns come the words at fixed places in the frame.
     inputs: Vec<Vec<(usize, bool)>>,
     /// For each column, the first of those that it repeats or is copied to or from, however indirectly.
     originals: Vec<usize>,
@@ -54,6 +57,7 @@ impl Flow {
                 }
             });
         }
+        follow_frame(&body.code, &mut inputs);
         for (first, repetition) in repetitions(body) {
             unite(&mut originals, first, repetition);
         }
@@ -105,6 +109,26 @@ impl Flow {
     /// Whether no instruction from `pc` on can change `address`.
     pub(super) fn is_fixed_from(&self, address: Address, pc: usize) -> bool {
         !matches!(address.base, Base::Column(column) if self.renewed_at[column] >= pc)
+    }
+}
+
+/// Adds to `inputs` the words of the frame that `code` loads and stores at fixed places.
+fn follow_frame(code: &[Instruction], inputs: &mut Vec<Vec<(usize, bool)>>) {
+    let mut places = FxHashMap::default();
+    for Instruction { op, .. } in code {
+        let (Op::Load { access, words } | Op::Store { access, words }) = op else { continue };
+        let Some(offset) = access.in_frame() else { continue };
+        for (index, word) in (0..).zip(&words[..access.words()]) {
+            let place = *places.entry((offset >> 2) + index).or_insert_with(|| {
+                inputs.push(Vec::new());
+                inputs.len() - 1
+            });
+            match op {
+                _ if word.is_constant() => {}
+                Op::Load { .. } => inputs[word.index()].push((place, true)),
+                _ => inputs[place].push((word.index(), true)),
+            }
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod provenance;
 mod purpose;
 mod registers;
 mod shared;
+mod spaces;
 
 use std::collections::BTreeSet;
 
@@ -114,7 +115,7 @@ impl Linked {
         contract::fuse_products(&mut body);
         fold::drop_unused_copies(&mut body);
         let (entry, constants) = (self.code.len() as Pc, self.constants.len());
-        self.add_sites(&mut body, entry, program.lines.is_debug_build);
+        self.add_sites(&mut body, entry, program);
         let columns = registers::allocate(&mut body);
         for instruction in &mut body.code {
             instruction.op.targets_mut().iter_mut().for_each(|target| *target += entry);
@@ -127,7 +128,8 @@ impl Linked {
         let is_users = |&Instruction { origin, .. }: &Instruction| {
             origin.source.is_some() && !program.lines.is_in_toolkit(origin)
         };
-        let is_library = program.functions[function].name.starts_with("__internal_")
+        let name = &program.functions[function].name;
+        let is_library = ["__internal_", "__nv_"].iter().any(|prefix| name.starts_with(prefix))
             || program.lines.is_debug_build && !body.code.iter().any(is_users);
         self.code.append(&mut body.code);
         self.constants.append(&mut body.constants);
@@ -142,8 +144,8 @@ impl Linked {
         });
     }
 
-    fn add_sites(&mut self, body: &mut Body, entry: Pc, is_debug_build: bool) {
-        let purposes = purpose::purposes(body, is_debug_build);
+    fn add_sites(&mut self, body: &mut Body, entry: Pc, program: &Program) {
+        let purposes = purpose::purposes(body, program);
         self.orders_subsets |= body.code.iter().any(|it| orders_subset(&it.op, &body.constants));
         for ((pc, Instruction { op, .. }), purpose) in (entry..).zip(&mut body.code).zip(purposes) {
             let listens = purpose.signals || swaps(op);

@@ -6,11 +6,13 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::depot;
 use super::flow::{Address, Flow};
 use super::fold::count_writes;
+use super::spaces::Spaces;
 use crate::lanes::Slot;
-use crate::program::{AtomicKind, Body, Instruction, Op, Role, Strength, Use, visit_bindings};
+use crate::program::{
+    AtomicKind, Body, Instruction, Op, Program, Role, Strength, Use, visit_bindings,
+};
 use crate::report::Space;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,9 +57,11 @@ pub(crate) enum Part {
 }
 
 /// The purpose of each instruction's accesses.
-pub(super) fn purposes(body: &mut Body, is_debug_build: bool) -> Vec<Purpose> {
+pub(super) fn purposes(body: &mut Body, program: &Program) -> Vec<Purpose> {
+    let is_unoptimized = program.lines.is_debug_build || program.lines.has_spilled_variables;
     let (flow, loops, writes) = (Flow::of(body), innermost_loops(&body.code), count_writes(body));
-    let mut uses = Uses::of(body, &loops);
+    let spaces = Spaces::of(body, &writes, program);
+    let mut uses = Uses::of(body, &loops, &spaces);
     let passed_on = flow.feeding(&uses.passed_on, true);
     let truths = body.code.iter().filter_map(|instruction| truth_value(&instruction.op));
     uses.conditions.extend(truths.filter_map(|(value, of)| passed_on[value.index()].then_some(of)));
@@ -83,11 +87,11 @@ pub(super) fn purposes(body: &mut Body, is_debug_build: bool) -> Vec<Purpose> {
         }
     };
     let mut purposes: Vec<_> = body.code.iter().map(purpose).collect();
-    let function = Function { body, flow: &flow, loops: &loops };
+    let function = Function { body, flow: &flow, loops: &loops, spaces: &spaces };
     function.find_merges(&writes, &mut purposes);
     function.find_flags(&uses, &mut purposes);
     function.find_updates(&mut purposes);
-    function.find_filters(&decides, is_debug_build, &mut purposes);
+    function.find_filters(&decides, is_unoptimized, &mut purposes);
     purposes
 }
 
@@ -141,16 +145,13 @@ struct Uses {
     /// Given to a warp-wide instruction, or to a load or a function that may lead to one.
     exchanged: Vec<Slot>,
     is_read: Vec<bool>,
-    /// Those that point to its local variables.
-    depot: Vec<Slot>,
     /// Whether it, its caller or a callee may have a fence.
     may_fence: bool,
 }
 
 impl Uses {
-    fn of(body: &mut Body, loops: &[Range<usize>]) -> Self {
-        let (is_read, depot) = (vec![false; body.owners.len()], depot::pointers(body));
-        let mut uses = Self { is_read, depot, ..Self::default() };
+    fn of(body: &mut Body, loops: &[Range<usize>], spaces: &Spaces) -> Self {
+        let mut uses = Self { is_read: vec![false; body.owners.len()], ..Self::default() };
         visit_bindings(&mut body.frame.results, Use::Read, &mut |slot, columns, _| {
             uses.hand_over(*slot, columns);
             uses.is_read[slot.index()] = true;
@@ -162,7 +163,7 @@ impl Uses {
                     uses.is_read[slot.index()] = true;
                 }
             });
-            uses.add(instruction, around);
+            uses.add(instruction, around, spaces);
         }
         uses
     }
@@ -174,20 +175,24 @@ impl Uses {
         }
     }
 
-    fn add(&mut self, Instruction { guard, op, .. }: &mut Instruction, around: &Range<usize>) {
+    fn add(
+        &mut self,
+        Instruction { guard, op, .. }: &mut Instruction,
+        around: &Range<usize>,
+        spaces: &Spaces,
+    ) {
         let (conditions, passed_on) = (self.conditions.len(), self.passed_on.len());
         self.conditions.extend(guard.map(|guard| guard.predicate));
         self.may_fence |= matches!(op, Op::Fence(_) | Op::Call(_));
         let mut may_end_loop = true;
         match op {
-            Op::Store { access, words } if access.space != Some(Space::Global) => {
+            Op::Store { access, words } if spaces.accessed_by(access) != Some(Space::Global) => {
+                let is_shared = spaces.accessed_by(access) == Some(Space::Shared);
                 let words = &words[..access.words()];
                 self.passed_on.extend(words);
-                self.exchanged.extend(words.iter().filter(|_| access.space != Some(Space::Shared)));
+                self.exchanged.extend(words.iter().filter(|_| !is_shared));
                 // Unoptimized code keeps some of a compare-and-swap's operands in its frame.
-                let in_frame =
-                    access.space == Some(Space::Local) || self.depot.contains(&access.base);
-                self.expected.extend(in_frame.then_some(words[0]));
+                self.expected.extend((access.space == Some(Space::Local)).then_some(words[0]));
                 may_end_loop = access.ordering.strength != Strength::Volatile;
             }
             Op::Atomic(atomic) if atomic.kind == AtomicKind::CompareAndSwap => {
@@ -217,6 +222,7 @@ struct Function<'a> {
     body: &'a Body,
     flow: &'a Flow,
     loops: &'a [Range<usize>],
+    spaces: &'a Spaces,
 }
 
 impl<'a> Function<'a> {
@@ -258,8 +264,7 @@ impl<'a> Function<'a> {
         let waits = |&(pc, op, address): &(usize, &'a Op, Address)| {
             let around = &self.loops[pc];
             // Loops over shared memory are mostly reductions and scans, so there it takes more to tell.
-            let is_shared =
-                matches!(op, Op::Load { access, .. } if access.space == Some(Space::Shared));
+            let is_shared = matches!(op, Op::Load { access, .. } if self.spaces.accessed_by(access) == Some(Space::Shared));
             let only_watches =
                 self.flow.is_fixed_from(address, around.start) && !stored.contains(&address);
             purposes[pc].signals
@@ -305,9 +310,9 @@ impl<'a> Function<'a> {
     }
 
     /// Unoptimized code computes one address in many ways, so there any atomic may be the load's.
-    fn find_filters(&self, decides: &[bool], is_debug_build: bool, purposes: &mut [Purpose]) {
+    fn find_filters(&self, decides: &[bool], is_unoptimized: bool, purposes: &mut [Purpose]) {
         let code = || self.body.code.iter().map(|instruction| &instruction.op).enumerate();
-        let word = |access| (!is_debug_build).then(|| self.flow.address(self.body, access));
+        let word = |access| (!is_unoptimized).then(|| self.flow.address(self.body, access));
         let barriers = self.places(|op| matches!(op, Op::Barrier(_)));
         let mut tests = FxHashMap::<_, Places>::default();
         for (pc, op) in code() {

@@ -147,6 +147,11 @@ impl Access {
         }
     }
 
+    /// Its offset in the running function's frame, if that is fixed.
+    pub(crate) fn in_frame(&self) -> Option<i64> {
+        (self.space == Some(Space::Local) && self.base == FRAME).then_some(self.offset)
+    }
+
     pub(crate) fn words(&self) -> usize {
         usize::from(self.bytes).div_ceil(4)
     }

@@ -34,6 +34,8 @@ pub(crate) struct LineTable {
     pub files: FxHashMap<u32, String>,
     /// Whether the module has debug information, as after `-G`.
     pub is_debug_build: bool,
+    /// Whether it keeps variables in memory for no reason, as Clang does at `-O0`.
+    pub has_spilled_variables: bool,
     entries: Vec<Entry>,
 }
 

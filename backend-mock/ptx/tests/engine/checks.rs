@@ -268,6 +268,8 @@ finds!(in_a_debug_build_the_checks_find in DEBUG {
     an_atomic_past_the_end_of_a_view(1, 1) => OutOfBounds,
     a_called_function_that_overruns_a_local_array(1, 9) => OutOfBounds,
     a_plain_read_of_what_others_still_add_to(2, 1) => Race,
+    a_volatile_tree_of_maxima(1, 128) => Race,
+    a_read_that_no_shuffle_waits_for(1, 32) => Race,
 });
 
 accepts!(in_a_debug_build_the_checks_accept in DEBUG {
@@ -278,6 +280,7 @@ accepts!(in_a_debug_build_the_checks_accept in DEBUG {
     a_plain_load_that_spares_an_atomic(2, 64) => zeros[3] == 127,
     a_plain_load_that_seeds_a_swap_loop(2, 64) => zeros[0] == 128,
     a_barrier_in_the_else_of_a_return(1, 64) => out[39] == 1,
+    threads_that_store_and_return_on_one_line(1, 64) => out[40] == 2,
     a_conversion_of_unwritten_memory_that_is_dropped(1, 32) => zeros[3] == 7,
     a_sine_of_unwritten_memory_that_is_dropped(1, 32) => zeros[3] == 7,
 });

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod depot;
 mod language;
 mod memory;
 mod parser;

@@ -189,3 +189,28 @@ fn a_kernel_is_reported_by_its_cxx_name_and_allowed_by_any_form_of_it() {
     }
     assert!(!is_quiet("ns::test<int>"));
 }
+
+#[test]
+fn the_reader_of_unwritten_memory_is_named_although_another_lane_uses_the_value() {
+    let body = "ld.u32 %r0, [%out]; shfl.sync.idx.b32 %r1, %r0, 24, 31, -1;
+        mad.wide.u32 %rd0, %r1, 4, %in; ld.u32 %r2, [%rd0];";
+    let finding = &Bench::new(&module_around("", body)).launch("test", 1, 32).findings[0];
+    let reader = finding.related.as_ref().unwrap().thread.x;
+    assert_eq!((finding.event.thread.x, reader), (0, 24), "{finding}");
+}
+
+#[test]
+fn a_value_from_an_absent_lane_is_reported_if_it_comes_out_of_shared_memory_as_a_result() {
+    let kinds = |kept: u32| {
+        let body = format!(
+            "setp.ge.u32 %p0, %t, 20; @%p0 ret; shfl.sync.down.b32 %r0, %t, 1, 31, -1;
+            mov.u32 %r1, s; mad.lo.u32 %r1, %t, 4, %r1; st.shared.u32 [%r1], %r0; bar.sync 0;
+            ld.shared.u32 %r2, [s+{}]; st.u32 [%out], %r2;",
+            4 * kept
+        );
+        let mut bench = Bench::new(&module_around(".shared .u32 s[32];", &body));
+        Vec::from_iter(bench.launch("test", 1, 32).findings.iter().map(|finding| finding.kind))
+    };
+    assert_eq!(kinds(18), []);
+    assert_eq!(kinds(19), [FindingKind::WarpMask]);
+}

@@ -1,4 +1,4 @@
-//! Shapes that compilers give to returns and to variables, written out so that no release changes them.
+//! Shapes that compilers give to returns, written out so that no release changes them.
 
 use twinhal_ptx::Checks;
 use twinhal_ptx::FindingKind::{self, BarrierDivergence};
@@ -43,15 +43,4 @@ fn lanes_that_store_and_return_before_the_first_barrier_are_reported_only_by_str
     assert_eq!(skipping(40, "", STORE, Checks::ALL), []);
     assert_eq!(skipping(40, "", STORE, Checks::STRICT), [BarrierDivergence]);
     assert_eq!(skipping(32, "", STORE, Checks::STRICT), []);
-}
-
-#[test]
-fn the_seed_of_a_swap_loop_may_be_kept_in_the_frame() {
-    let body = ".local .u32 __local_depot0; .reg .b64 %SP; cvta.local.u64 %SP, __local_depot0;
-        ld.param.u64 %rd0, [zeros]; ld.u32 %r0, [%rd0]; st.u32 [%SP], %r0;
-        LOOP: ld.u32 %r1, [%SP]; add.u32 %r2, %r1, 1; atom.cas.b32 %r3, [%rd0], %r1, %r2;
-        st.u32 [%SP], %r3; setp.ne.u32 %p0, %r3, %r1; @%p0 bra LOOP;";
-    let mut bench = Bench::new(&module_around("", body));
-    bench.run("test", 2, 64);
-    assert_eq!(bench.read(bench.zeros, 1), [128]);
 }

@@ -3,7 +3,7 @@
 //! `logf`, `sinf` and 64-bit division branch on their argument. To their user they compute, so an
 //! undefined argument should give an undefined result, which may yet be masked out. The same goes for
 //! `sum == 0 ? 1 : 1 / sum` on the unused rows of a tile, which is a branch or a select as the compiler
-//! likes. The code of such a branch changes nothing but registers until its paths meet again.
+//! likes. The code of such a branch changes nothing but variables until its paths meet again.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use crate::check::bounds::Bounds;
 use crate::lanes::Slot;
-use crate::link::Linked;
+use crate::link::{Linked, Routine};
 use crate::program::{Access, Callee, FRAME, Instruction, LineTable, Op, Pc, STACK, Use};
 use crate::report::Space;
 
@@ -19,13 +19,15 @@ use crate::report::Space;
 /// thousand.
 const LONGEST: usize = 1 << 15;
 
-/// A branch whose only effect is on some registers.
+/// A branch whose only effect is on some registers, and on fixed places in the frame.
 #[derive(Debug)]
 pub(crate) struct Choice {
     /// Where its paths meet again.
     pub join: Pc,
     /// The columns that any of them writes.
     pub written: Vec<Slot>,
+    /// The offset and the size of each store to the frame that any of them makes.
+    pub stored: Vec<(u32, u8)>,
     pub author: Author,
 }
 
@@ -63,16 +65,20 @@ impl Code<'_> {
         let instructions = || region.iter().map(|&pc| at(pc));
         let uses_library = instructions().any(|instruction| match &instruction.op {
             Op::Load { access, .. } => self.bounds.reads_library_table(access.site),
-            op => matches!(op, Op::Call(_)),
+            Op::Call(call) => {
+                matches!(call.callee, Callee::Routine(at) if self.kernel.routines[at].is_library)
+            }
+            _ => false,
         });
-        let is_library = self.kernel.routine_at(branch).is_library;
+        let routine = self.kernel.routine_at(branch);
+        let is_library = routine.is_library;
         let scratch = match is_library {
             true => Scratch::AnyGeneric,
             false if uses_library => Scratch::Local,
             false => Scratch::None,
         };
         let mut callees = BTreeSet::new();
-        if !instructions().all(|instruction| self.is_quiet(instruction, scratch, &mut callees)) {
+        if !instructions().all(|at| self.is_quiet(at, routine, scratch, &mut callees)) {
             return None;
         }
 
@@ -101,10 +107,15 @@ impl Code<'_> {
         }
         written.sort_unstable_by_key(|slot| slot.index());
         written.dedup();
-        ((is_library || !written.is_empty())
+        let store = |Instruction { op, .. }: &Instruction| match op {
+            Op::Store { access, .. } => Some((place_in(routine, access)?, access.bytes)),
+            _ => None,
+        };
+        let stored: Vec<_> = instructions().filter_map(store).collect();
+        ((is_library || !written.is_empty() || !stored.is_empty())
             && !written.contains(&STACK)
             && !written.contains(&FRAME))
-        .then_some(Choice { join, written, author })
+        .then_some(Choice { join, written, stored, author })
     }
 
     /// The first instruction that every path from `branch` reaches, and those on the way.
@@ -125,38 +136,48 @@ impl Code<'_> {
         None
     }
 
-    /// Whether leaving `instruction` out changes only registers. `callees` are the routines that
-    /// have been looked at.
+    /// Whether leaving out `instruction`, of `routine`, changes only variables. `callees` are the
+    /// routines that have been looked at.
     fn is_quiet(
         self,
         instruction: &Instruction,
+        routine: &Routine,
         scratch: Scratch,
         callees: &mut BTreeSet<usize>,
     ) -> bool {
         let is_scratch = |access: &Access| match access.space {
+            _ if place_in(routine, access).is_some() => true,
             Some(space) => space == Space::Local && scratch != Scratch::None,
+            None if scratch == Scratch::Local => {
+                self.kernel.provenance.array(access.site).is_some()
+            }
             None => scratch == Scratch::AnyGeneric,
         };
         match &instruction.op {
             Op::Compute { .. } | Op::Branch(_) | Op::Return => true,
             Op::Store { access, .. } => is_scratch(access),
             Op::Load { access, .. } => {
-                access.in_bounds
-                    || is_scratch(access)
-                    || self.bounds.reads_library_table(access.site)
+                is_scratch(access) || self.bounds.reads_library_table(access.site)
             }
             Op::Call(call) => match call.callee {
-                Callee::Routine(routine) if self.kernel.routines[routine].is_library => {
-                    let code = self.kernel.code_of(routine);
-                    !callees.insert(routine)
+                Callee::Routine(index) => {
+                    let (callee, code) = (&self.kernel.routines[index], self.kernel.code_of(index));
+                    let scratch =
+                        if callee.is_library { Scratch::AnyGeneric } else { Scratch::None };
+                    !callees.insert(index)
                         || callees.len() < 64
-                            && code
-                                .iter()
-                                .all(|inner| self.is_quiet(inner, Scratch::AnyGeneric, callees))
+                            && code.iter().all(|at| self.is_quiet(at, callee, scratch, callees))
                 }
                 _ => false,
             },
             _ => false,
         }
     }
+}
+
+/// Where `access` is in the frame of `routine`, if that is fixed, aligned and inside it.
+fn place_in(routine: &Routine, access: &Access) -> Option<u32> {
+    let (offset, bytes) = (u32::try_from(access.in_frame()?).ok()?, u32::from(access.bytes));
+    (offset.is_multiple_of(bytes) && offset.checked_add(bytes)? <= routine.frame.bytes)
+        .then_some(offset)
 }

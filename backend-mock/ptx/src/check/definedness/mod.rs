@@ -16,8 +16,8 @@ use crate::report::Space;
 pub(crate) enum Source {
     #[default]
     Unknown,
-    /// The access at `site` read unwritten memory.
-    Memory { site: u32, space: Space, address: u64 },
+    /// The access at `site` read unwritten memory in `lane`.
+    Memory { site: u32, lane: u8, space: Space, address: u64 },
     /// The shuffle at `pc` read from a lane that took no part in it.
     AbsentLane { pc: Pc, lane: u8 },
 }

@@ -106,17 +106,20 @@ impl Listing<'_> {
         })
     }
 
-    /// In unoptimized code a `return` is a jump that ends no other work.
+    /// In unoptimized code a `return` is a jump that ends no other work. nvcc gives all of a line one
+    /// position, so there it is also the end of an `if` that the barrier is not indented under.
     fn passes_a_return(&self, branch: Pc, next: Pc, barrier: Pc) -> bool {
+        let (test, met) = (self.statement(branch), self.statement(barrier));
+        let is_level = test.first().zip(met.first()).is_some_and(|(a, b)| a.column >= b.column);
         let is_return = |pc: Pc| {
             let (Instruction { guard, op, .. }, before) = (self.at(pc), self.at(pc.max(1) - 1));
             let stands_alone = match before.op {
                 Op::Branch(_) => before.guard.is_none(),
+                _ if is_level && self.statement(pc) == test => true,
                 _ => !self.lines.statement(before.origin).starts_with(&self.statement(pc)),
             };
             guard.is_none() && matches!(op, Op::Branch(_)) && stands_alone
         };
-        self.statement(branch) >= self.statement(barrier)
-            || self.onward(next).into_iter().any(is_return)
+        test >= met || self.onward(next).into_iter().any(is_return)
     }
 }

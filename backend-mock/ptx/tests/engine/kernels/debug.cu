@@ -106,3 +106,24 @@ KERNEL(turns_taken_inside_the_loop_that_waits) {
     done = true;
   }
 }
+
+KERNEL(threads_that_store_and_return_on_one_line) {
+  int t = T;
+  if (t >= 40) { out[t] = 2; return; }
+  __syncthreads();
+  out[t] = 1;
+}
+
+KERNEL(a_volatile_tree_of_maxima) {
+  __shared__ volatile int s[128];
+  s[T] = in[T];
+  __syncthreads();
+  for (int step = in[64]; step >= 32; step /= 2)
+    if (T < step && s[T + step] > s[T]) s[T] = s[T + step]; // here
+}
+
+KERNEL(a_read_that_no_shuffle_waits_for) {
+  int kept = zeros[T ^ 1];
+  zeros[T] = __shfl_xor_sync(~0u, in[T] + 1, 1); // here
+  out[T] = kept;
+}
