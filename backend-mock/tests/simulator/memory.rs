@@ -1,3 +1,5 @@
+use twinhal::backend::Command;
+use twinhal::backend::intercept::{Interceptor, Next, Reply, Request, wrap};
 use twinhal::{Device, ErrorKind, Launch, Platform, Rectangle, Result};
 use twinhal_mock::Simulator;
 
@@ -94,6 +96,32 @@ fn a_pitch_may_reach_2_gib_less_a_byte_and_no_further() -> Result<()> {
     assert_eq!(stream.download(wide.slice(longest..=longest)?)?, [2]);
     let error = stream.copy_2d(&narrow, &wide, rows(longest + 1)).unwrap_err();
     assert!(error.to_string().contains("over the limit of 2147483647"), "{error}");
+    let error = stream.copy_2d(stream.zeros::<u32>(2)?, wide.cast()?, rows(1 << 29)).unwrap_err();
+    assert!(error.to_string().contains("pitch of 2147483648 bytes"), "{error}");
+    Ok(())
+}
+
+/// A driver would refuse its pitch, which does not matter.
+#[test]
+fn a_single_row_reaches_the_backend_as_a_plain_copy() -> Result<()> {
+    struct No2d;
+
+    impl Interceptor for No2d {
+        fn intercept(&self, request: Request<'_>, next: Next<'_>) -> Result<Reply> {
+            assert!(!matches!(request, Request::Submit { command: Command::Copy2d { .. }, .. }));
+            next(request)
+        }
+    }
+
+    // SAFETY: every request is passed on unchanged.
+    let stream = unsafe { wrap(&Simulator::new().open(0)?, No2d) }.stream()?;
+    let (from, to) = (stream.upload(&[1u8, 2])?, stream.zeros(2)?);
+    stream.copy_2d(
+        &from,
+        &to,
+        Rectangle { width: 2, height: 1, from_pitch: 1 << 40, to_pitch: 2 },
+    )?;
+    assert_eq!(stream.download(&to)?, [1, 2]);
     Ok(())
 }
 
