@@ -14,7 +14,7 @@ use super::function::Decoder;
 use super::names::{Extent, Symbol};
 use crate::lanes::Slot;
 use crate::program::{
-    Access, Body, FRAME, Instruction, Op, Ordering, Pc, Role, Uniform, Use, WIDEST,
+    Access, Body, FRAME, Instruction, Op, Ordering, Pc, Role, Uniform, Use, WIDEST, retarget,
 };
 use crate::report::Space;
 use crate::syntax::{self, Operand};
@@ -90,9 +90,7 @@ impl Decoder<'_, '_> {
                 None => self.emit(instruction.op),
             }
         }
-        for target in self.body.code.iter_mut().flat_map(|at| at.op.targets_mut()) {
-            *target = places[*target as usize];
-        }
+        retarget(&mut self.body.code, &places);
         Ok(())
     }
 

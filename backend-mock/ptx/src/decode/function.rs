@@ -16,7 +16,7 @@ use crate::lanes::Slot;
 use crate::module::{Parameter, Signature};
 use crate::program::{
     Body, Constant, Guard, IMPLICIT_COLUMNS, Instruction, LocalVariable, NamedRegister, Op, Origin,
-    Pc, Uniform,
+    Pc, Uniform, retarget,
 };
 use crate::syntax::{self, SourcePosition, Statement, Storage, Variable};
 
@@ -96,11 +96,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
     fn finish(mut self) -> Body {
         self.guard = None;
         self.emit(if self.is_kernel { Op::Exit } else { Op::Return });
-        for instruction in &mut self.body.code {
-            for target in instruction.op.targets_mut() {
-                *target = self.labels[*target as usize];
-            }
-        }
+        retarget(&mut self.body.code, &self.labels);
         self.promote_variables().expect("its steps are valid instructions");
         self.body
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::lanes::Slot;
 use crate::program::{
     Binding, Body, Call, Callee, FRAME, IMPLICIT_COLUMNS, Instruction, LineTable, Op, Origin, Pc,
-    Program, STACK,
+    Program, STACK, retarget,
 };
 
 use super::compute::Operations;
@@ -90,9 +90,7 @@ impl<'a> Inliner<'a> {
             });
             self.expand(body, call, instruction.origin, wrapper, constants);
         }
-        for target in body.code.iter_mut().flat_map(|instruction| instruction.op.targets_mut()) {
-            *target = places[*target as usize];
-        }
+        retarget(&mut body.code, &places);
         calls
     }
 

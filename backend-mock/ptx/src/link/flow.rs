@@ -32,7 +32,8 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    pub(super) fn of(body: &mut Body) -> Self {
+    /// `writes` says how many places assign each column.
+    pub(super) fn of(body: &mut Body, writes: &[u32]) -> Self {
         let columns = body.owners.len();
         let mut inputs = vec![Vec::new(); columns];
         let (mut originals, mut renewed_at) = (Vec::from_iter(0..columns), vec![0; columns]);
@@ -58,7 +59,7 @@ impl Flow {
             });
         }
         follow_frame(&body.code, &mut inputs);
-        for (first, repetition) in repetitions(body) {
+        for (first, repetition) in repetitions(body, writes) {
             unite(&mut originals, first, repetition);
         }
         for column in 0..columns {

@@ -4,7 +4,9 @@
 //! kernel that is a third of the instructions.
 
 use crate::lanes::Slot;
-use crate::program::{Body, IMPLICIT_COLUMNS, Instruction, Op, Pc, Role, Use, visit_bindings};
+use crate::program::{
+    Body, IMPLICIT_COLUMNS, Instruction, Op, Pc, Role, Use, retarget, visit_bindings,
+};
 
 /// How many places write each register column. The caller counts as one, for a parameter.
 pub(super) fn count_writes(body: &mut Body) -> Vec<u32> {
@@ -92,12 +94,6 @@ pub(super) fn remove(code: &mut Vec<Instruction>, dropped: &[bool]) {
     };
     let places: Vec<Pc> = dropped.iter().map(renumber).collect();
     let mut dropped = dropped.iter();
-    code.retain_mut(|instruction| {
-        instruction
-            .op
-            .targets_mut()
-            .iter_mut()
-            .for_each(|target| *target = places[*target as usize]);
-        dropped.next() == Some(&false)
-    });
+    code.retain(|_| dropped.next() == Some(&false));
+    retarget(code, &places);
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::program::{Instruction, Op, Pc};
+use crate::program::{Instruction, Op, Pc, retarget};
 
 /// Also drops the code that cannot be reached. What is in order already stays as it is.
 pub(super) fn put_in_order(code: &mut Vec<Instruction>) {
@@ -28,9 +28,7 @@ pub(super) fn put_in_order(code: &mut Vec<Instruction>) {
             });
         }
     }
-    for target in ordered.iter_mut().flat_map(|instruction| instruction.op.targets_mut()) {
-        *target = places[*target as usize];
-    }
+    retarget(&mut ordered, &places);
     *code = ordered;
 }
 

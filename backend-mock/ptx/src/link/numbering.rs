@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::fold::count_writes;
 use crate::isa::Operation;
 use crate::lanes::Slot;
 use crate::program::{Body, Constant, Instruction, Op, Role, Special, Strength};
@@ -26,8 +25,7 @@ enum Expression {
 }
 
 /// Pairs of columns of which the second repeats how the first was computed or loaded.
-pub(super) fn repetitions(body: &mut Body) -> Vec<(usize, usize)> {
-    let writes = count_writes(body);
+pub(super) fn repetitions(body: &Body, writes: &[u32]) -> Vec<(usize, usize)> {
     let mut values: Vec<_> = (0..writes.len()).map(Value::Column).collect();
     let (mut firsts, mut pairs) = (FxHashMap::default(), Vec::new());
     for Instruction { op, .. } in body.code.iter().filter(|at| at.guard.is_none()) {

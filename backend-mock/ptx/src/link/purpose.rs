@@ -59,7 +59,8 @@ pub(crate) enum Part {
 /// The purpose of each instruction's accesses.
 pub(super) fn purposes(body: &mut Body, program: &Program) -> Vec<Purpose> {
     let is_unoptimized = program.lines.is_debug_build || program.lines.has_spilled_variables;
-    let (flow, loops, writes) = (Flow::of(body), innermost_loops(&body.code), count_writes(body));
+    let writes = count_writes(body);
+    let (flow, loops) = (Flow::of(body, &writes), innermost_loops(&body.code));
     let spaces = Spaces::of(body, &writes, program);
     let mut uses = Uses::of(body, &loops, &spaces);
     let passed_on = flow.feeding(&uses.passed_on, true);

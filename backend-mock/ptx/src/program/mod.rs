@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use instruction::*;
-pub(crate) use operands::{Use, visit_bindings};
+pub(crate) use operands::{Use, retarget, visit_bindings};
 pub(crate) use source::{LineTable, Origin, Statement};
 
 use crate::error::Error;

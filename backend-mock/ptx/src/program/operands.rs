@@ -144,6 +144,13 @@ impl Op {
     }
 }
 
+/// Points every branch of `code` at the entry of `places` that its target is the index of.
+pub(crate) fn retarget(code: &mut [Instruction], places: &[Pc]) {
+    for target in code.iter_mut().flat_map(|instruction| instruction.op.targets_mut()) {
+        *target = places[*target as usize];
+    }
+}
+
 impl Instruction {
     /// The instructions that can run next, if this one is at `pc`.
     pub(crate) fn successors(&self, pc: Pc) -> impl Iterator<Item = Pc> {
