@@ -15,7 +15,7 @@ use twinhal_mock::Simulator;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
-const PTX: &str = include_str!("../../../examples/benches/simulator/kernels.ptx");
+const PTX: &str = include_str!("../../../backend-mock/ptx/benches/simulator/kernels.ptx");
 const ROUNDS: usize = 9;
 
 /// A title, a kernel, the length of its problem, and how often it is launched.

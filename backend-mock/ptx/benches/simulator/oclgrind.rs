@@ -5,17 +5,15 @@ use std::process::Command;
 use std::time::Instant;
 use std::{fs, io};
 
-use twinhal::Dim3;
-
 use crate::workload::{Parameter, Workload};
 
 /// The seconds that the launch takes. Those of a launch of one block, which is nearly all starting,
 /// compiling and reading the data, are taken off.
 pub(crate) fn seconds(workload: &Workload, checked: bool) -> io::Result<f64> {
-    Ok(run(workload, workload.launch.grid, checked)? - run(workload, 1.into(), checked)?)
+    Ok(run(workload, workload.grid, checked)? - run(workload, [1, 1], checked)?)
 }
 
-fn run(workload: &Workload, grid: Dim3, checked: bool) -> io::Result<f64> {
+fn run(workload: &Workload, grid: [u32; 2], checked: bool) -> io::Result<f64> {
     let directory = tempfile::tempdir()?;
     fs::write(directory.path().join("kernels.cl"), include_str!("kernels.cl"))?;
     fs::write(directory.path().join("launch.sim"), description(workload, grid))?;
@@ -29,17 +27,17 @@ fn run(workload: &Workload, grid: Dim3, checked: bool) -> io::Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
-fn description(workload: &Workload, grid: Dim3) -> String {
-    let Dim3 { x, y, .. } = workload.launch.block;
+fn description(workload: &Workload, grid: [u32; 2]) -> String {
+    let [x, y] = workload.block;
     let mut text =
-        format!("kernels.cl\n{}\n{} {} 1\n{x} {y} 1\n", workload.kernel, grid.x * x, grid.y * y);
+        format!("kernels.cl\n{}\n{} {} 1\n{x} {y} 1\n", workload.kernel, grid[0] * x, grid[1] * y);
     for parameter in &workload.parameters {
         _ = match parameter {
             // Its speed does not depend on the values.
             Parameter::Input(data) | Parameter::Updated(data) => {
-                writeln!(text, "<size={} fill=1>", data.len() * 4)
+                writeln!(text, "<size={} fill=1>", data.len())
             }
-            Parameter::Output(len) => writeln!(text, "<size={} noinit>", len * 4),
+            Parameter::Output(bytes) => writeln!(text, "<size={bytes} noinit>"),
             Parameter::Float(value) => writeln!(text, "<size=4> {value}"),
             Parameter::Int(value) => writeln!(text, "<size=4> {value}"),
         };
