@@ -81,7 +81,7 @@ fn apply_in_order(
     lsu.stage(active, &atomic.operands[0][..words]);
     std::mem::swap(&mut lsu.buffers.stored, &mut lsu.buffers.operand);
     lsu.stage(active, &atomic.operands[1][..words]);
-    let Buffers { loaded, stored, operand } = &mut *lsu.buffers;
+    let Buffers { loaded, stored, operand, .. } = &mut *lsu.buffers;
     for lane in span.lanes {
         let same_address = LaneMask::from_fn(|other| span.offsets.0[other] == span.offsets.0[lane]);
         let earlier = same_address & span.lanes & LaneMask::below(lane);

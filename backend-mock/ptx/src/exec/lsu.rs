@@ -18,6 +18,7 @@ pub(super) struct Buffers {
     pub stored: Payload,
     /// An atomic update's first operand.
     pub operand: Payload,
+    pub matrices: Option<Box<crate::tensor::Workspace>>,
 }
 
 #[derive(Debug)]

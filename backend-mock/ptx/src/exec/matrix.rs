@@ -1,5 +1,7 @@
 //! Tensor-core instructions, which the whole warp runs together.
 
+use smallvec::SmallVec;
+
 use super::active::Next;
 use super::address::{Addresses, Target};
 use super::lsu::LoadStoreUnit;
@@ -10,6 +12,7 @@ use crate::lanes::{LaneMask, Slot, VectorRegister, WARP, widest};
 use crate::memory::Source;
 use crate::report::{FindingKind, RawFinding};
 use crate::shadow::Taint;
+use crate::tensor::Workspace;
 
 pub(super) fn run(
     active: &mut ActiveLanes<'_>,
@@ -25,9 +28,14 @@ pub(super) fn run(
         observer.warp_event(active, &WarpEvent::PartialMatrix(lanes))?;
     }
     match matrix {
-        Matrix::Compute { operation, results, arguments } => {
-            compute(active, operation, results, arguments, lanes)
-        }
+        Matrix::Compute { operation, results, arguments } => compute(
+            active,
+            lsu.buffers.matrices.get_or_insert_default(),
+            operation,
+            results,
+            arguments,
+            lanes,
+        ),
         Matrix::Transfer { layout, access, fragment, stride } => {
             let event = WarpEvent::MatrixTransfer;
             observer.warp_event(active, &event)?;
@@ -38,37 +46,37 @@ pub(super) fn run(
     Ok(Next::Advance)
 }
 
+#[inline(never)]
 fn compute(
     active: &mut ActiveLanes<'_>,
+    workspace: &mut Workspace,
     operation: &MatrixOp,
     results: &[Slot],
     arguments: &[Slot],
     lanes: LaneMask,
 ) {
     let handler = active.context.kernel.handlers.matrix(active.path.pc);
-    let inputs: Vec<_> = arguments.iter().map(|&slot| *active.read(slot)).collect();
-    let mut outputs = vec![VectorRegister::ZERO; results.len()];
-    (handler.run)(&inputs, &mut outputs);
-
+    let values: SmallVec<[_; 32]> = arguments.iter().map(|&slot| active.read(slot)).collect();
     let taints = arguments.iter().map(|&slot| active.taint(slot));
     let first = |taint: &Taint| taint.sources[taint.lanes(u32::MAX).lowest()];
-    let source =
-        Source::foremost(taints.clone().flatten().map(first)).map(|source| match operation {
+    let source = active.is_tainted().then(|| Source::foremost(taints.clone().flatten().map(first)));
+    let undefined = source.flatten().map(|source| {
+        let masks = taints.map(|taint| taint.map_or(&VectorRegister::ZERO, |taint| &taint.bits));
+        let source = match operation {
             MatrixOp::Multiply(_) => source.computed(),
             MatrixOp::Transpose => source.rearranged(),
-        });
-    let mut undefined = Vec::new();
-    if source.is_some() {
-        let masks = taints.map(|taint| taint.map_or(VectorRegister::ZERO, |taint| taint.bits));
-        let inputs: Vec<_> = masks.chain(inputs).collect();
-        undefined.resize(results.len(), VectorRegister::ZERO);
-        (handler.propagate)(&inputs, &mut undefined);
-    }
-    let base = active.path.activation.base;
-    for (index, &slot) in results.iter().enumerate() {
-        let taint = source.map(|source| Taint { bits: undefined[index], sources: [source; WARP] });
-        active.warp.registers.write(base, slot, &outputs[index], taint.as_ref(), lanes);
-    }
+        };
+        let masks = handler.propagate(&Vec::from_iter(masks), &values, workspace);
+        Vec::from_iter(masks.iter().map(|&bits| Taint { bits, sources: [source; WARP] }))
+    });
+    let (outputs, base) = (handler.run(&values, workspace), active.path.activation.base);
+    drop(values);
+    widest!({
+        for (index, (&slot, output)) in results.iter().zip(outputs).enumerate() {
+            let taint = undefined.as_ref().map(|taints| &taints[index]);
+            active.warp.registers.write(base, slot, output, taint, lanes);
+        }
+    });
 }
 
 #[inline(never)]

@@ -1,236 +1,221 @@
 //! How an H100 sums the products of each element type.
 
 use std::array;
+use std::sync::LazyLock;
 
-use super::product::Arithmetic;
+use super::tile::Tile;
+use crate::ir::Summation;
+use crate::isa::Type;
+use crate::lanes::widest;
 use crate::numeric::convert::Integer;
-use crate::numeric::dot::{Accumulator, Factor, ROW_LENGTH, Row, accumulate};
+use crate::numeric::dot::{self, Accumulator, Multiplicands, ROW_LENGTH};
 use crate::numeric::{F16, Float, Format, Half, Rounding};
 
 const NEAREST: Rounding = Rounding::NearestEven;
 
-/// Runs `work` on the accumulators, as numbers of type `F`.
-#[inline(always)]
-fn as_numbers<F: Float>(sums: &mut Row<u64>, work: impl FnOnce(&mut Row<F>)) {
-    let mut numbers = [F::from_raw(0); ROW_LENGTH];
-    for n in 0..ROW_LENGTH {
-        numbers[n] = F::from_raw(sums[n]);
+/// How many products a tensor core sums at once.
+const BATCH: usize = 16;
+
+/// Where it has `accumulators`, they are the formats of `C` and `D`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Arithmetic {
+    /// `f16`, `bf16` and `tf32`, which the tensor cores take as they are, a `batch` of products at a time.
+    Native { elements: Format, accumulators: [Format; 2], batch: usize },
+    /// `e4m3` and `e5m2`, which are widened to `f16`. The lower halves of the registers make one batch
+    /// and the upper halves another, and `C` comes last, in an ordinary addition.
+    Widened { elements: [Format; 2], accumulator: Format },
+    /// `mma.m8n8k4` on `f16`, which runs on the ordinary single-precision units.
+    Emulated { accumulators: [Format; 2] },
+    /// `f64`: a chain of fused multiply-adds.
+    Double(Rounding),
+    /// Integers of 8 or 4 bits.
+    Integers { elements: [Integer; 2], saturate: bool },
+    /// Single bits, taken a word at a time: the count of the ones that `xor`, or else `and`, leaves.
+    Bits { xor: bool },
+}
+
+/// Storage that one product after another uses.
+#[derive(Debug, Default)]
+pub(super) struct Workspace {
+    dot: dot::Workspace,
+    products: Vec<u32>,
+}
+
+impl Arithmetic {
+    /// For the types of `D`, `A`, `B` and `C`.
+    pub(super) fn new(summation: Summation, [d, a, b, c]: [Type; 4]) -> Self {
+        let format = |ty: Type| ty.format().expect("decoding has checked the types");
+        match summation {
+            Summation::Float => {
+                Self::Native { elements: format(a), accumulators: [c, d].map(format), batch: BATCH }
+            }
+            Summation::Float8 => {
+                Self::Widened { elements: [a, b].map(format), accumulator: format(d) }
+            }
+            Summation::Double(rounding) => Self::Double(rounding),
+            Summation::Integer { saturate } => {
+                Self::Integers { elements: [a, b].map(Type::integer), saturate }
+            }
+            Summation::PopulationCount { xor } => Self::Bits { xor },
+        }
     }
-    work(&mut numbers);
-    for n in 0..ROW_LENGTH {
-        sums[n] = numbers[n].raw();
+
+    /// Adds the product of `A` and `B` to the sums.
+    pub(super) fn multiply(self, tile: Tile<'_>, workspace: &mut Workspace) {
+        match self {
+            Self::Native { elements, accumulators: [Format::F16, Format::F16], batch } => {
+                in_batches::<F16>(tile, elements, batch, &mut workspace.dot);
+            }
+            Self::Native { elements, accumulators, batch } => {
+                in_single(tile, accumulators, |tile| {
+                    in_batches::<f32>(tile, elements, batch, &mut workspace.dot);
+                })
+            }
+            Self::Widened { elements, accumulator: Format::F16 } => {
+                widened::<F16>(tile, elements, workspace);
+            }
+            Self::Widened { elements, .. } => widened::<f32>(tile, elements, workspace),
+            Self::Emulated { accumulators } => in_single(tile, accumulators, |tile| {
+                // Starting from -0 keeps the sign of a first product that is zero.
+                emulated(tile, if accumulators[1] == Format::F16 { -0.0 } else { 0.0 });
+            }),
+            Self::Double(NEAREST) => widest!({ double(tile, NEAREST) }),
+            Self::Double(rounding) => double(tile, rounding),
+            Self::Integers { elements, saturate } => {
+                integers(tile, elements, saturate, &mut workspace.products)
+            }
+            Self::Bits { xor } => bits(tile, xor),
+        }
+    }
+
+    /// The same on masks of undefined bits. A sum is undefined if anything that goes into it is.
+    pub(super) fn propagate(self, tile: Tile<'_>) {
+        fn any<const WORDS: usize>(tile: Tile<'_>) {
+            let has = |mask: [u32; WORDS]| mask != [0; WORDS];
+            tile.fold(
+                has,
+                |a, b, any| any | has(a) | has(b),
+                |any, _| [u32::from(any).wrapping_neg(); WORDS],
+            );
+        }
+        if let Self::Double(_) = self { any::<2>(tile) } else { any::<1>(tile) }
     }
 }
 
-/// Runs `work` on single-precision accumulators, converted from format `c` and back to `d`.
 #[inline(always)]
-fn in_single(sums: &mut Row<u64>, [c, d]: [Format; 2], work: impl FnOnce(&mut Row<f32>)) {
+fn map(words: &mut [u32], function: impl Fn(u32) -> u32) {
+    words.iter_mut().for_each(|word| *word = function(*word));
+}
+
+/// Runs `work` on single-precision sums, converted from format `c` and back to `d`.
+fn in_single(tile: Tile<'_>, [c, d]: [Format; 2], work: impl FnOnce(Tile<'_>)) {
     if c == Format::F16 {
-        *sums = sums.map(|bits| F16::from_raw(bits).widen().raw());
+        map(tile.sums, |bits| F16(bits as u16).widen().to_bits());
     }
-    as_numbers(sums, work);
+    work(Tile { sums: &mut *tile.sums, ..tile });
     if d == Format::F16 {
-        *sums = sums.map(|bits| F16::nearest(f32::from_raw(bits)).raw());
+        map(tile.sums, |bits| F16::nearest(f32::from_bits(bits)).0.into());
     }
 }
 
-/// Takes each sum through `step(a, b, sum)` for every term, in order.
-#[inline(always)]
-fn fold<T: Copy, S: Copy>(sums: &mut Row<S>, a: &[T], b: &[Row<T>], step: impl Fn(T, T, S) -> S) {
-    for (&a, b) in a.iter().zip(b) {
-        for n in 0..ROW_LENGTH {
-            sums[n] = step(a, b[n], sums[n]);
+fn in_batches<F: Accumulator>(
+    tile: Tile<'_>,
+    elements: Format,
+    batch: usize,
+    workspace: &mut dot::Workspace,
+) {
+    widest!({
+        let Tile { depth, a, b, sums } = tile;
+        if elements == Format::TF32 {
+            map(a, |bits| bits >> (32 - Format::TF32.width()));
+            map(b, |bits| bits >> (32 - Format::TF32.width()));
+        }
+        let mut multiplicands = Multiplicands::new([a, b], elements, depth, workspace);
+        for start in (0..depth).step_by(batch) {
+            multiplicands.accumulate::<F>(sums, start..depth.min(start + batch));
+        }
+    });
+}
+
+fn widened<F: Accumulator>(tile: Tile<'_>, elements: [Format; 2], workspace: &mut Workspace) {
+    /// What each byte stands for, in `e4m3` and in `e5m2`.
+    static HALVES: LazyLock<[[u16; 256]; 2]> = LazyLock::new(|| {
+        let widen = |from: Format, byte| from.convert(byte as u64, Format::F16, NEAREST) as u16;
+        [Format::E4M3, Format::E5M2].map(|from| array::from_fn(|byte| widen(from, byte)))
+    });
+    let (Tile { depth, a, b, sums }, Workspace { dot, products }) = (tile, workspace);
+    for (words, format, width) in [(&mut *a, elements[0], 1), (&mut *b, elements[1], ROW_LENGTH)] {
+        let halves = &HALVES[usize::from(format == Format::E5M2)];
+        for line in words.chunks_exact_mut(depth * width) {
+            // The pairs that are lower halves go first.
+            products.clear();
+            for first in [0, 1] {
+                let pairs = line.chunks_exact(2 * width).skip(first).step_by(2).flatten();
+                products.extend(pairs.map(|&bits| u32::from(halves[usize::from(bits as u8)])));
+            }
+            line.copy_from_slice(products);
         }
     }
-}
-
-/// `f16`, `bf16` and `tf32`, which the tensor cores take as they are.
-pub(super) struct Native {
-    pub elements: Format,
-    /// The formats of `C` and `D`.
-    pub accumulators: [Format; 2],
-    /// How many products are summed at once.
-    pub batch: usize,
-}
-
-impl Native {
-    #[inline(always)]
-    fn in_batches(&self, a: &[Factor], b: &[Row<Factor>], sums: &mut Row<impl Accumulator>) {
-        for (a, b) in a.chunks(self.batch).zip(b.chunks(self.batch)) {
-            accumulate(sums, a.iter().zip(b));
-        }
+    products.clear();
+    products.resize(sums.len(), 0);
+    in_batches::<F>(Tile { depth, a, b, sums: products }, Format::F16, depth / 2, dot);
+    for (sum, &products) in sums.iter_mut().zip(&*products) {
+        *sum = F::from_raw(products.into()).plus(F::from_raw((*sum).into()), NEAREST).raw() as u32;
     }
 }
 
-impl Arithmetic for Native {
-    type Element = Factor;
-
-    #[inline(always)]
-    fn element(&self, _: usize, bits: u64) -> Factor {
-        let ignored = if self.elements == Format::TF32 { 32 - Format::TF32.width() } else { 0 };
-        Factor::new(bits as u32 >> ignored, self.elements)
-    }
-
-    #[inline(always)]
-    fn accumulate(&self, a: &[Factor], b: &[Row<Factor>], sums: &mut Row<u64>) {
-        if self.accumulators == [Format::F16; 2] {
-            as_numbers::<F16>(
-                sums,
-                #[inline(always)]
-                |sums| self.in_batches(a, b, sums),
-            );
-        } else {
-            in_single(
-                sums,
-                self.accumulators,
-                #[inline(always)]
-                |sums| self.in_batches(a, b, sums),
-            );
-        }
-    }
-}
-
-/// `e4m3` and `e5m2`, which are widened to `f16`. The lower halves of the registers make one batch
-/// and the upper halves another, and `C` comes last, in an ordinary addition.
-pub(super) struct Widened {
-    /// For `A` and for `B`, what each byte stands for.
-    values: [[Factor; 256]; 2],
-    accumulator: Format,
-}
-
-impl Widened {
-    pub(super) fn new(elements: [Format; 2], accumulator: Format) -> Self {
-        let widen = |from: Format, byte| {
-            Factor::new(from.convert(byte, Format::F16, NEAREST) as u32, Format::F16)
-        };
-        Self {
-            values: elements.map(|from| array::from_fn(|byte| widen(from, byte as u64))),
-            accumulator,
-        }
-    }
-
-    #[inline(always)]
-    fn in_halves<F: Accumulator>(a: &[Factor], b: &[Row<Factor>], sums: &mut Row<F>) {
-        let mut products = [F::from_raw(0); ROW_LENGTH];
-        for half in [0, 2] {
-            let places = (0..a.len() / 2).map(|term| term / 2 * 4 + half + term % 2);
-            accumulate(&mut products, places.map(|k| (&a[k], &b[k])));
-        }
-        for n in 0..ROW_LENGTH {
-            sums[n] = products[n].plus(sums[n], NEAREST);
-        }
-    }
-}
-
-impl Arithmetic for Widened {
-    type Element = Factor;
-
-    #[inline(always)]
-    fn element(&self, side: usize, bits: u64) -> Factor {
-        self.values[side][usize::from(bits as u8)]
-    }
-
-    #[inline(always)]
-    fn accumulate(&self, a: &[Factor], b: &[Row<Factor>], sums: &mut Row<u64>) {
-        match self.accumulator {
-            Format::F16 => as_numbers::<F16>(
-                sums,
-                #[inline(always)]
-                |sums| Self::in_halves(a, b, sums),
-            ),
-            _ => as_numbers::<f32>(
-                sums,
-                #[inline(always)]
-                |sums| Self::in_halves(a, b, sums),
-            ),
-        }
-    }
-}
-
-/// `mma.m8n8k4` on `f16`, which runs on the ordinary single-precision units. It holds the formats
-/// of `C` and `D`.
-pub(super) struct Emulated(pub [Format; 2]);
-
-impl Arithmetic for Emulated {
-    type Element = f32;
-
-    fn element(&self, _: usize, bits: u64) -> f32 {
-        F16::from_raw(bits).widen()
-    }
-
-    fn accumulate(&self, a: &[f32], b: &[Row<f32>], sums: &mut Row<u64>) {
-        // Starting from -0 keeps the sign of a first product that is zero.
-        let mut products = [if self.0[1] == Format::F16 { -0.0 } else { 0.0 }; ROW_LENGTH];
-        fold(&mut products, a, b, |a, b, sum| a.fused(b, sum, NEAREST));
-        in_single(sums, self.0, |sums| {
-            *sums = array::from_fn(|n| products[n].plus(sums[n], NEAREST))
-        });
-    }
-}
-
-/// `f64`: a chain of fused multiply-adds.
-pub(super) struct Double(pub Rounding);
-
-impl Arithmetic for Double {
-    type Element = f64;
-
-    fn element(&self, _: usize, bits: u64) -> f64 {
-        f64::from_bits(bits)
-    }
-
-    #[inline(always)]
-    fn accumulate(&self, a: &[f64], b: &[Row<f64>], sums: &mut Row<u64>) {
-        fold(
-            sums,
-            a,
-            b,
+fn emulated(tile: Tile<'_>, zero: f32) {
+    widest!({
+        map(tile.a, |bits| F16(bits as u16).widen().to_bits());
+        map(tile.b, |bits| F16(bits as u16).widen().to_bits());
+        tile.fold(
+            |_| zero,
             #[inline(always)]
-            |a, b, sum| a.fused(b, f64::from_bits(sum), self.0).to_bits(),
+            |[a], [b], sum| f32::from_bits(a).fused(f32::from_bits(b), sum, NEAREST),
+            |products, [c]| [products.plus(f32::from_bits(c), NEAREST).to_bits()],
         );
-    }
+    });
 }
 
-/// Integers of 8 or 4 bits.
-pub(super) struct Integers {
-    pub elements: [Integer; 2],
-    pub saturate: bool,
+#[inline(always)]
+fn double(tile: Tile<'_>, rounding: Rounding) {
+    let number = |[low, high]: [u32; 2]| f64::from_bits(u64::from(high) << 32 | u64::from(low));
+    tile.fold(
+        number,
+        #[inline(always)]
+        |a, b, sum| number(a).fused(number(b), sum, rounding),
+        |sum, _| [sum.to_bits() as u32, (sum.to_bits() >> 32) as u32],
+    );
 }
 
-impl Arithmetic for Integers {
-    type Element = i32;
-
-    #[inline(always)]
-    fn element(&self, side: usize, bits: u64) -> i32 {
-        self.elements[side].extend(bits as u32) as i32
-    }
-
-    #[inline(always)]
-    fn accumulate(&self, a: &[i32], b: &[Row<i32>], sums: &mut Row<u64>) {
-        let mut products = [0_i32; ROW_LENGTH];
-        fold(&mut products, a, b, |a, b, sum| a.wrapping_mul(b).wrapping_add(sum));
-        for (sum, products) in sums.iter_mut().zip(products) {
-            let c = *sum as i32;
-            *sum = if self.saturate { c.saturating_add(products) } else { c.wrapping_add(products) }
-                as u64;
+fn integers(tile: Tile<'_>, [left, right]: [Integer; 2], saturate: bool, products: &mut Vec<u32>) {
+    widest!({
+        let Tile { depth, a, b, sums } = tile;
+        map(a, |bits| left.extend(bits));
+        map(b, |bits| right.extend(bits));
+        products.clear();
+        products.resize(sums.len(), 0);
+        for start in (0..depth).step_by(BATCH) {
+            dot::combine::<_, _, BATCH>(
+                [a, b],
+                [depth, start],
+                products,
+                #[inline(always)]
+                |a, b, n, sum| {
+                    (0..BATCH).fold(sum, |sum, k| a[k].wrapping_mul(b[k][n]).wrapping_add(sum))
+                },
+            );
         }
-    }
+        for (sum, &products) in sums.iter_mut().zip(&*products) {
+            let saturated = (*sum as i32).saturating_add(products as i32) as u32;
+            *sum = if saturate { saturated } else { sum.wrapping_add(products) };
+        }
+    });
 }
 
-/// Single bits, taken a word at a time: the count of the ones that `xor`, or else `and`, leaves.
-pub(super) struct Bits {
-    pub xor: bool,
-}
-
-impl Arithmetic for Bits {
-    type Element = u32;
-
-    fn element(&self, _: usize, bits: u64) -> u32 {
-        bits as u32
-    }
-
-    fn accumulate(&self, a: &[u32], b: &[Row<u32>], sums: &mut Row<u64>) {
-        fold(sums, a, b, |a, b, sum| {
-            sum + u64::from(if self.xor { a ^ b } else { a & b }.count_ones())
-        });
-    }
+fn bits(tile: Tile<'_>, xor: bool) {
+    widest!({
+        let ones = |a: u32, b: u32| if xor { a ^ b } else { a & b }.count_ones();
+        tile.fold(|[c]| c, |[a], [b], sum| sum.wrapping_add(ones(a, b)), |sum, _| [sum]);
+    });
 }

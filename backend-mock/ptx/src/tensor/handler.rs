@@ -1,33 +1,50 @@
 //! A tensor-core computation in the form that the interpreter runs.
 
-use std::fmt;
-
+use super::fragment::Fragment;
+use super::product::{Product, Workspace};
 use super::{multiply, transfer};
 use crate::ir::MatrixOp;
 use crate::lanes::VectorRegister;
 
-/// Fills the registers of the result from those of the arguments.
-type WarpFunction = Box<dyn Fn(&[VectorRegister], &mut [VectorRegister]) + Send + Sync>;
-
-/// The arguments' registers are laid end to end, in the order of the text.
-pub(crate) struct MatrixHandler {
-    pub run: WarpFunction,
-    /// Like `run`, on masks of undefined bits, which are followed by the arguments themselves. It is
-    /// called only if some argument has any.
-    pub propagate: WarpFunction,
+/// Its methods take the arguments' registers end to end, in the order of the text, and give the result's.
+#[derive(Debug)]
+pub(crate) enum MatrixHandler {
+    Product(Box<Product>),
+    Transposition([Fragment; 2]),
 }
 
 impl MatrixHandler {
     pub(crate) fn new(op: MatrixOp) -> Self {
         match op {
-            MatrixOp::Multiply(op) => multiply::handler(op),
-            MatrixOp::Transpose => transfer::transposition(),
+            MatrixOp::Multiply(op) => Self::Product(Box::new(multiply::product(op))),
+            MatrixOp::Transpose => Self::Transposition(transfer::transposition()),
         }
     }
-}
 
-impl fmt::Debug for MatrixHandler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MatrixHandler").finish_non_exhaustive()
+    pub(crate) fn run<'a>(
+        &self,
+        arguments: &[&VectorRegister],
+        workspace: &'a mut Workspace,
+    ) -> &'a [VectorRegister] {
+        match self {
+            Self::Product(product) => product.run(arguments, workspace),
+            Self::Transposition([from, to]) => {
+                from.gather(arguments, &mut workspace.sums);
+                to.scatter(&workspace.sums, &mut workspace.results);
+            }
+        }
+        &workspace.results
+    }
+
+    /// Like [`run`](Self::run), on the `masks` of the arguments' undefined bits.
+    pub(crate) fn propagate<'a>(
+        &self,
+        masks: &[&VectorRegister],
+        arguments: &[&VectorRegister],
+        workspace: &'a mut Workspace,
+    ) -> &'a [VectorRegister] {
+        let Self::Product(product) = self else { return self.run(masks, workspace) };
+        product.propagate(masks, arguments, workspace);
+        &workspace.results
     }
 }

@@ -2,7 +2,6 @@
 
 use crate::ir::Shape;
 use crate::isa::{Mnemonic, Rejection, Type};
-use crate::lanes::{VectorRegister, WARP};
 
 /// How a matrix is stored, as whether it is row by row.
 pub(super) const ORDERS: &[(&str, bool)] = &[("row", true), ("col", false)];
@@ -131,6 +130,11 @@ impl Layout {
         1 << self.element_steps.len()
     }
 
+    /// How many of them come before any that is [repeated](Self::repeated).
+    pub(super) fn distinct_elements(&self) -> u32 {
+        1 << self.element_steps.iter().take_while(|step| step.outer + step.inner > 0).count()
+    }
+
     pub(super) fn words(&self) -> usize {
         (self.elements() * self.element_bits / 32) as usize
     }
@@ -145,83 +149,5 @@ impl Layout {
                 inner: sum.inner + step.inner,
             },
         )
-    }
-
-    pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
-        (0..self.elements())
-            .flat_map(move |element| (0..WARP).map(move |lane| self.position(lane, element)))
-    }
-
-    /// Works out, once, where each element goes in an array, given the index of each position.
-    pub(super) fn fragment(&self, index_of: impl Fn(Position) -> u32) -> Fragment {
-        let index = |lane, element| index_of(self.position(lane, element)) as u16;
-        let indices: Vec<[u16; WARP]> = (0..self.elements())
-            .map(|element| std::array::from_fn(|lane| index(lane, element)))
-            .collect();
-        let size = indices.as_flattened().iter().max().map_or(0, |&last| usize::from(last) + 1);
-        Fragment { element_bits: self.element_bits as usize, words: self.words(), indices, size }
-    }
-}
-
-/// Moves a matrix between registers and an array.
-#[derive(Debug)]
-pub(super) struct Fragment {
-    element_bits: usize,
-    pub words: usize,
-    /// For each element of each lane, its index in the array.
-    indices: Vec<[u16; WARP]>,
-    size: usize,
-}
-
-impl Fragment {
-    /// The matrix in `registers`. Of repeated elements the first counts.
-    #[inline(always)]
-    pub(super) fn gather<T: Copy + Default>(
-        &self,
-        registers: &[VectorRegister],
-        decode: impl Fn(u64) -> T,
-    ) -> Vec<T> {
-        let mut matrix = vec![T::default(); self.size];
-        let mask = u64::MAX >> (64 - self.element_bits);
-        for (element, indices) in self.indices.iter().enumerate().rev() {
-            let start = element * self.element_bits;
-            let low = &registers[start / 32];
-            let high = if self.element_bits == 64 {
-                &registers[start / 32 + 1]
-            } else {
-                &VectorRegister::ZERO
-            };
-            let mut values = [T::default(); WARP];
-            for (lane, value) in values.iter_mut().enumerate() {
-                *value = decode(
-                    (u64::from(high.0[lane]) << 32 | u64::from(low.0[lane] >> (start % 32))) & mask,
-                );
-            }
-            for (&index, value) in indices.iter().zip(values) {
-                matrix[usize::from(index)] = value;
-            }
-        }
-        matrix
-    }
-
-    /// Fills `registers` with the elements that `value` gives for each index.
-    #[inline(always)]
-    pub(super) fn scatter(
-        &self,
-        registers: &mut [VectorRegister],
-        mut value: impl FnMut(usize) -> u64,
-    ) {
-        registers.fill(VectorRegister::ZERO);
-        let mask = u64::MAX >> (64 - self.element_bits);
-        for (element, indices) in self.indices.iter().enumerate() {
-            let start = element * self.element_bits;
-            for (lane, &index) in indices.iter().enumerate() {
-                let bits = value(index.into()) & mask;
-                registers[start / 32].0[lane] |= (bits as u32) << (start % 32);
-                if self.element_bits == 64 {
-                    registers[start / 32 + 1].0[lane] = (bits >> 32) as u32;
-                }
-            }
-        }
     }
 }

@@ -3,15 +3,21 @@
 //!
 //! What the ISA leaves open (the layouts of `wmma`, the order and rounding of sums) is as on an
 //! H100.
+//!
+//! A [`product`] gathers each [`fragment`] into a [`tile`], by its [`layout`]. The [`arithmetic`] knows only
+//! tiles, of any size, so it does not matter to it whether they come from registers or from memory.
 
 mod arithmetic;
+mod fragment;
 mod handler;
 mod layout;
 mod multiply;
 mod product;
+mod tile;
 mod transfer;
 
 pub(crate) use handler::MatrixHandler;
+pub(crate) use product::Workspace;
 
 use crate::ir::MatrixOp;
 use crate::isa::{MatrixTransfer, Mnemonic, Rejection};

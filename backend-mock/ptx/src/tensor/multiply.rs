@@ -1,15 +1,11 @@
 //! `mma` and `wmma.mma`: which forms exist, and the layouts and arithmetic of each.
 
-use super::MatrixHandler;
-use super::arithmetic::{Bits, Double, Emulated, Integers, Native, Widened};
+use super::arithmetic::Arithmetic;
 use super::layout::{Layout, ORDERS};
 use super::product::Product;
 use crate::ir::{MatrixMultiply, MultiplyForm, Shape, Summation};
 use crate::isa::Type::{self, B1, Bf16, E4m3, E5m2, F16, F32, F64, S4, S8, S32, Tf32, U4, U8};
 use crate::isa::{Mnemonic, ROUNDINGS, Rejection};
-
-/// How many products a tensor core sums at once.
-const BATCH: usize = 16;
 
 pub(super) fn mma(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixMultiply, Rejection> {
     let sparse = mnemonic.take("sp") || mnemonic.take("sp::ordered_metadata");
@@ -105,23 +101,21 @@ fn layouts(op: MatrixMultiply) -> ([Layout; 4], [u32; 2]) {
     ([d, a, b, c], lengths)
 }
 
-pub(super) fn handler(op: MatrixMultiply) -> MatrixHandler {
+pub(super) fn product(op: MatrixMultiply) -> Product {
     let (layouts, lengths) = layouts(op);
-    let (product, [d, a, b, c]) = (Product::new(layouts, lengths), op.types);
-    let format = |ty: Type| ty.format().expect("decoding has checked the types");
-    match (op.summation, op.form) {
-        (Summation::Float, MultiplyForm::QuadPairs { .. }) => {
-            product.with(Emulated([c, d].map(format)))
+    let (arithmetic, [_, a, ..]) = (Arithmetic::new(op.summation, op.types), op.types);
+    match (op.form, arithmetic) {
+        (MultiplyForm::QuadPairs { .. }, Arithmetic::Native { accumulators, .. }) => {
+            Product::new(layouts, lengths, Some(8), Arithmetic::Emulated { accumulators })
         }
-        (Summation::Float, form) => {
-            let batch = if form == MultiplyForm::Wmma && a == Tf32 { 4 } else { BATCH };
-            product.with(Native { elements: format(a), accumulators: [c, d].map(format), batch })
+        (MultiplyForm::Wmma, Arithmetic::Native { elements, accumulators, .. }) if a == Tf32 => {
+            Product::new(
+                layouts,
+                lengths,
+                None,
+                Arithmetic::Native { elements, accumulators, batch: 4 },
+            )
         }
-        (Summation::Float8, _) => product.with(Widened::new([a, b].map(format), format(d))),
-        (Summation::Double(rounding), _) => product.with(Double(rounding)),
-        (Summation::Integer { saturate }, _) => {
-            product.with(Integers { elements: [a, b].map(Type::integer), saturate })
-        }
-        (Summation::PopulationCount { xor }, _) => product.with(Bits { xor }),
+        _ => Product::new(layouts, lengths, None, arithmetic),
     }
 }

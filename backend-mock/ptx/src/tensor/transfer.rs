@@ -2,11 +2,10 @@
 
 use std::array;
 
-use super::MatrixHandler;
+use super::fragment::Fragment;
 use super::layout::{Layout, ORDERS, Position};
 use crate::ir::{MatrixOp, Shape};
 use crate::isa::{ElementPlace, MatrixTransfer, Mnemonic, Rejection, Type};
-use crate::lanes::VectorRegister;
 
 /// The size of a row of an 8 × 8 matrix of 16-bit elements, and the most that any row must be
 /// aligned to.
@@ -53,15 +52,9 @@ pub(super) fn movmatrix(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixOp, Rejecti
     Ok(MatrixOp::Transpose)
 }
 
-pub(super) fn transposition() -> MatrixHandler {
-    let function = || {
-        let fragment = square().fragment(|at| at.outer * 8 + at.inner);
-        Box::new(move |arguments: &[VectorRegister], results: &mut [VectorRegister]| {
-            let matrix = fragment.gather(arguments, |bits| bits);
-            fragment.scatter(results, |index| matrix[index % 8 * 8 + index / 8]);
-        })
-    };
-    MatrixHandler { run: function(), propagate: function() }
+/// Where `movmatrix` puts its argument in a tile, and where it takes its result from.
+pub(super) fn transposition() -> [Fragment; 2] {
+    [[8, 1], [1, 8]].map(|[x, y]| Fragment::new(&square(), |at| at.outer * x + at.inner * y))
 }
 
 /// `wmma.load` and `wmma.store`.
