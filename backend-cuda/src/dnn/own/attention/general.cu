@@ -21,6 +21,12 @@ struct General {
     }                                                                                                       \
     INLINE void name(const General& general, const Job& job, const Problem& p)
 
+// On tensor cores the two parts of an infinite `f32` add up to a NaN. A sum of products does so here
+// too, so that the result does not depend on which kernel a shape gets.
+INLINE void spoil_infinity(const Job& job, float& sum) {
+    if (job.types[QUERIES] == F32) sum += sum - sum;
+}
+
 // The matrices of one head, which is counted across the batch.
 struct Head : Sequence {
     const Job& job;
@@ -52,6 +58,7 @@ struct Head : Sequence {
 
     // Makes a score of the `product` of a query with a key that it sees, and returns its derivative.
     INLINE float score(float& product, unsigned query, unsigned key) const {
+        spoil_infinity(job, product);
         product = __fmul_rn(product, p.scale);
         const float slope = p.cap != 0 ? soft_cap(product, p.cap, 1 / p.cap) : 1;
         if (p.bias) product += bias(bias_offset(head, query, key));
@@ -174,7 +181,7 @@ GENERAL_KERNEL(attention, 3) {
     softmax.conclude(high);
     EACH(i, OWN) {
         const float normalizer = softmax.normalizer(i);
-        EACH(j, OWN) softmax.sums[i][j] *= normalizer;
+        EACH(j, OWN) spoil_infinity(job, softmax.sums[i][j] *= normalizer);
     }
     tile.put(job, shared, softmax.sums);
 }
@@ -242,6 +249,7 @@ template <Role role> INLINE void attention_gradient(const General& general, cons
         }
     }
     high.add_to(totals);
+    EACH(i, OWN) EACH(j, OWN) spoil_infinity(job, totals[i][j]);
     tile.put(job, shared, totals);
 }
 
@@ -289,5 +297,6 @@ GENERAL_KERNEL(attention_thin) {
     });
     if (column >= p.value_dim) return;
     if (weights != 0) total[0] /= weights;
+    spoil_infinity(job, total[0]);
     finish(job, Point(job.outer, row * p.value_dim + column), total);
 }

@@ -53,13 +53,14 @@ template <class T, int S> INLINE void mma(float (&sums)[S], const unsigned (&a)[
     EACH(i, S) sums[i] = d[i];
 }
 
-// Words of an operand. Each `f32` is rounded to TF32, and `low` has what that loses.
+// Words of an operand. Each `f32` is rounded to TF32, and `low` has what that loses. The product adds
+// about half of TF32's last place, and cannot overflow since it is rounded towards zero.
 template <class T, int W> struct Words {
     unsigned high[W], low[W];
 
     INLINE Words(const unsigned (&words)[W]) {
         EACH(i, W) {
-            high[i] = IS_SINGLE<T> ? words[i] + 0x1000 & ~0x1fffu : words[i];
+            high[i] = IS_SINGLE<T> ? __float_as_uint(__fmul_rz(__uint_as_float(words[i]), 1 + 0x3p-13f)) & ~0x1fffu : words[i];
             low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(high[i]));
         }
     }

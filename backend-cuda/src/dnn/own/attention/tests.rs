@@ -130,6 +130,29 @@ fn every_kernel_takes_a_window_a_cap_a_bias_and_lengths_out_of_range() -> Result
     Ok(())
 }
 
+/// With a scale so small that the scores are near 1, and then with values of which some are infinite.
+#[test]
+fn the_largest_f32_stays_finite_and_an_infinity_is_a_nan_in_every_kernel() -> Result<()> {
+    for (dim, queries, kernel) in [
+        (4, 40, "flash_T_64"),
+        (4, 2, "decode_T_64"),
+        (3, 40, "attention"),
+        (3, 2, "attention_thin"),
+    ] {
+        check((F32, &[kernel]), &[&[1, 1, queries, dim], &[1, 1, 6, dim]], |g, t| {
+            let [largest, infinite] =
+                [f32::MAX, f32::INFINITY].map(|it| g.select(g.greater(t[1], 0.9)?, it, t[1]));
+            let (infinite, how) = (infinite?, Attention::default());
+            Ok(vec![
+                g.attention(g.mul(t[0], 1e-30)?, largest?, t[1], &how.clone().scale(1e-8))?,
+                g.attention(t[0], infinite, t[1], &how)?,
+                g.attention(t[0], t[1], infinite, &how)?,
+            ])
+        })?;
+    }
+    Ok(())
+}
+
 /// The cache has 11 pages, and only the second sequence has the twelfth.
 #[test]
 fn a_page_that_does_not_exist_reads_as_nan() -> Result<()> {
