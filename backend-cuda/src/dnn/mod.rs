@@ -30,7 +30,7 @@ mod trial;
 use std::sync::Arc;
 
 use twinhal::backend::Handle;
-use twinhal::backend::dnn::{DnnBackend, DnnRun, Engine, Fusion, Region, Step};
+use twinhal::backend::dnn::{DnnBackend, DnnRun, Engine, Fusion, Location, Region, Step};
 use twinhal::dnn::Options;
 use twinhal::{Error, ErrorKind, Result};
 
@@ -104,13 +104,26 @@ impl DnnBackend for Dnn {
     }
 
     fn link(&self, steps: &[Step]) -> Result<Handle> {
-        let link = |step: &Step| match step.launch {
-            Some(index) => Ok(Linked::Launch(index)),
-            None => {
-                Ok(Linked::Engine(Arc::clone(step.engine.handle.get()?), Box::new(step.clone())))
+        let (mut linked, mut next_weights) = (Vec::new(), None);
+        for step in steps.iter().rev() {
+            if let Some(index) = step.launch {
+                linked.push(Linked::Launch(index));
+                continue;
             }
-        };
-        Ok(Handle::new(Program(steps.iter().map(link).collect::<Result<_>>()?)))
+            let runner: &Arc<Runner> = step.engine.handle.get()?;
+            linked.push(Linked::Engine(
+                Arc::clone(runner),
+                step.clone().into(),
+                next_weights.clone(),
+            ));
+            if let Runner::Own(kernels) = &**runner
+                && let Some((input, bytes)) = kernels.streamed_weights()
+            {
+                next_weights = Some((step.inputs[input].clone(), bytes));
+            }
+        }
+        linked.reverse();
+        Ok(Handle::new(Program(linked)))
     }
 }
 
@@ -119,7 +132,8 @@ struct Program(Vec<Linked>);
 
 #[derive(Debug)]
 enum Linked {
-    Engine(Arc<Runner>, Box<Step>),
+    /// With the place and the bytes of the weights that the next thin product reads.
+    Engine(Arc<Runner>, Box<Step>, Option<(Location, u64)>),
     /// An index into the launches of a run.
     Launch(usize),
 }
@@ -128,8 +142,8 @@ enum Linked {
 /// As for [`CudaStream::enqueue`].
 pub(crate) unsafe fn enqueue(stream: &CudaStream, run: &DnnRun<'_>) -> Result<()> {
     for linked in &run.program.get::<Program>()?.0 {
-        let (runner, step) = match linked {
-            Linked::Engine(runner, step) => (runner, step),
+        let (runner, step, next_weights) = match linked {
+            Linked::Engine(runner, step, next_weights) => (runner, step, next_weights),
             &Linked::Launch(index) => {
                 // SAFETY: the launch is valid, and its operands lie in those of the run.
                 unsafe { KernelCall::of(&run.launches[index].launch)?.launch(stream) }?;
@@ -141,11 +155,12 @@ pub(crate) unsafe fn enqueue(stream: &CudaStream, run: &DnnRun<'_>) -> Result<()
         let workspace = run.address(&step.workspace);
         let constants =
             step.inputs.iter().rfold(0, |all, input| all << 1 | u32::from(input.is_constant));
+        let next_weights =
+            next_weights.as_ref().map_or([0; 2], |(at, bytes)| [run.address(at), *bytes]);
+        let at =
+            Addresses { constants, next_weights, ..Addresses::new(&inputs, &outputs, workspace) };
         // SAFETY: the safe layer has placed each tensor, and the caller vouches for the memory.
-        unsafe {
-            runner
-                .run(stream, Addresses { inputs: &inputs, outputs: &outputs, constants, workspace })
-        }?;
+        unsafe { runner.run(stream, at) }?;
     }
     Ok(())
 }
@@ -158,6 +173,15 @@ struct Addresses<'a> {
     /// A bit for each of the first inputs that no run of the program, or any work beside it, writes.
     constants: u32,
     workspace: u64,
+    /// The address and the bytes of what a later step will stream, which this one may prefetch.
+    next_weights: [u64; 2],
+}
+
+impl<'a> Addresses<'a> {
+    /// Those of a region that runs alone.
+    fn new(inputs: &'a [u64], outputs: &'a [u64], workspace: u64) -> Self {
+        Self { inputs, outputs, constants: 0, workspace, next_weights: [0; 2] }
+    }
 }
 
 /// What can compute a region, or a stage of it.

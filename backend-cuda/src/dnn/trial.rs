@@ -84,7 +84,7 @@ impl Trial {
 
     fn enqueue(&self, plan: &impl Runnable, stream: &CudaStream) -> Result<()> {
         let (inputs, outputs) = self.tensors.split_at(self.inputs);
-        let at = Addresses { inputs, outputs, constants: 0, workspace: self.workspace.start };
+        let at = Addresses::new(inputs, outputs, self.workspace.start);
         // SAFETY: each allocation has its tensor's size, and only this trial's stream uses it.
         unsafe { plan.run(stream, at) }
     }

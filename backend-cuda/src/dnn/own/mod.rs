@@ -184,6 +184,11 @@ impl OwnKernels {
         Ok(Self { calls: list.into_iter().map(find).collect::<Result<_>>()?, workspace_bytes })
     }
 
+    /// For a thin product, the input that has its weights, and their bytes.
+    pub(super) fn streamed_weights(&self) -> Option<(usize, u64)> {
+        self.calls.iter().find_map(|(_, call)| call.binding.as_ref()).map(thin::Binding::matrix)
+    }
+
     pub(super) fn name(&self) -> String {
         Vec::from_iter(self.calls.iter().map(|(_, call)| &call.kernel[..])).join(", ")
     }

@@ -135,8 +135,7 @@ pub(super) fn agree_on(
         let workspace = stream.alloc::<u8>(calls.workspace_bytes as usize)?;
         let [from, to] =
             [&inputs, &outputs].map(|all| Vec::from_iter(all.iter().map(|it| it.address())));
-        let at =
-            Addresses { inputs: &from, outputs: &to, constants: 0, workspace: workspace.address() };
+        let at = Addresses::new(&from, &to, workspace.address());
         let writes = outputs.into_iter().chain([workspace.view()]).map(Operand::write);
         let operands = Vec::from_iter(writes.chain(inputs.into_iter().map(Operand::read)));
         for call in &calls.list {

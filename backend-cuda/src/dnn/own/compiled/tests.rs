@@ -96,7 +96,7 @@ fn agrees(
     };
     let [inputs, outputs] =
         [&steps[0].inputs, &steps[0].outputs].map(|all| Vec::from_iter(all.iter().map(address)));
-    let at = Addresses { inputs: &inputs, outputs: &outputs, constants: 0, workspace: 0 };
+    let at = Addresses::new(&inputs, &outputs, 0);
     let arguments =
         Vec::from_iter(generated.pointers.iter().map(|it| Argument::value(it.address(at))));
     let operands = Vec::from_iter(found.iter().map(|buffer| Operand::write(buffer.view())));

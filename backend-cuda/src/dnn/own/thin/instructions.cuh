@@ -17,6 +17,11 @@ INLINE void copy_word_async(unsigned to, const void* from, bool exists) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" :: "r"(to), "l"(from), "r"(exists ? 4 : 0) : "memory");
 }
 
+// Only from sm_90 on. The address and the bytes are multiples of 16.
+INLINE void prefetch_into_l2(const void* from, unsigned bytes) {
+    asm volatile("// sm_90: cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
+}
+
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> INLINE void wait_for_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory"); }
 

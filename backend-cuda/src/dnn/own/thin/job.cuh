@@ -13,6 +13,9 @@ enum Input : unsigned { LEFT, WEIGHTS, SCALES };
 struct Thin {
     // Of it: the tensors, the epilogue, `rows` and `columns`, and the `kind` and epsilon of a normalization.
     Job job;
+    // Those of the next thin product in the plan, which may be none.
+    const char* next_weights;
+    size_t next_bytes;
     // Whether the weights, their scales and those of the normalization may be read before the
     // previous kernel has finished.
     unsigned has_constant_weights;

@@ -38,6 +38,15 @@ struct Element {
     }
 };
 
+// Memory would be idle until the next kernel's first request. More than it can deliver by then, or
+// a prefetch before this warp's last step, delays what is needed sooner.
+INLINE void prefetch_next_weights(const Thin& p) {
+    enum { BYTES_PER_WARP = 3 << 10 };
+    const unsigned start = (threadIdx.x / WARP * gridDim.x + blockIdx.x) * BYTES_PER_WARP;
+    if (threadIdx.x % WARP == 0 && blockIdx.y == 0 && start + BYTES_PER_WARP <= p.next_bytes)
+        prefetch_into_l2(p.next_weights + start, BYTES_PER_WARP);
+}
+
 template <class T, int R, Format format> INLINE void thin_product(const Thin& p) {
     if (!p.has_constant_weights) wait_for_previous();
     request_norm_weights(p);
@@ -56,6 +65,7 @@ template <class T, int R, Format format> INLINE void thin_product(const Thin& p)
         if (first > 0) __syncthreads();
         else if (p.staged_pitch) receive_left<T>(p);
         multiply_batch<T, R>(pipeline, first, min(p.batch, p.rounds - first));
+        if (first + p.batch >= p.rounds) prefetch_next_weights(p);
         __syncthreads();
         element.finish();
     }

@@ -48,13 +48,20 @@ pub(super) struct Binding {
     inputs: Vec<Address>,
     /// A bit for each of the step's inputs that the kernel reads early, if all are constant.
     weights: u32,
+    /// The bytes that the matrix of weights spans.
+    matrix_bytes: u64,
 }
 
 impl Binding {
+    pub(super) fn matrix(&self) -> (usize, u64) {
+        (self.inputs[1].input, self.matrix_bytes)
+    }
+
     pub(super) fn apply(&self, parameter: &mut [u8], at: Addresses<'_>) {
         let inputs = Vec::from_iter(self.inputs.iter().map(|it| at.inputs[it.input] + it.offset));
         let flag = u32::from(self.weights & !at.constants == 0).to_ne_bytes();
         for (start, bytes) in [
+            (offset_of!(Thin, next_weights), bytemuck::bytes_of(&at.next_weights)),
             (0, bytemuck::cast_slice(&inputs)),
             (offset_of!(Thin, has_constant_weights), &flag[..]),
         ] {
@@ -121,7 +128,8 @@ fn call(Joined { region, mut addresses, partner, norm }: Joined, gpu: &DeviceInf
     let name = format!("thin_{format}_{}_{}", data_type.name(), rows.min(BAND).next_multiple_of(8));
     let weights = addresses[1..anchor.inputs].iter().chain(norm_weights);
     let weights = weights.fold(0, |all, address| all | 1 << address.input);
-    let binding = Some(Binding { inputs: addresses, weights });
+    let matrix_bytes = (region.inputs[1].span() * region.inputs[1].data_type().size()) as u64;
+    let binding = Some(Binding { inputs: addresses, weights, matrix_bytes });
     Some(Call { binding, ..Call::new(family, &name, launch, &thin) })
 }
 

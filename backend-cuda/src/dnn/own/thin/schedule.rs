@@ -23,6 +23,7 @@ const ROW_PADDING: usize = 64;
 #[repr(C)]
 pub(super) struct Thin {
     pub(super) job: Job,
+    pub(super) next_weights: [u64; 2],
     pub(super) has_constant_weights: u32,
     pub(super) terms: u32,
     pub(super) left_pitch: u32,
