@@ -3,54 +3,94 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use super::value_flow::Reach;
 use super::volatile::volatile_accesses;
 use super::{
-    AddressSpaces, Cfg, Dependences, Observation, SymbolicAddress, ValueNumbers, VolatileAccess,
-    definition_counts,
+    Cfg, KernelAnalyses, Purpose, SymbolicAddress, ValueNumbers, VolatileAccess, definition_counts,
 };
-use crate::ir::{Access, Body, Op, Pc, Program};
+use crate::ir::{Access, Body, Op, Pc, Program, Strength, Use, visit_bindings};
+use crate::isa::Space;
+use crate::lanes::Slot;
 
-/// The function's registers must not have been allocated, or they would stand for several values.
 #[derive(Debug)]
 pub(crate) struct Analyses<'a> {
+    pub kernel: &'a KernelAnalyses<'a>,
+    routine: usize,
     pub program: &'a Program,
     pub body: &'a Body,
     pub cfg: &'a Cfg,
     pub definition_counts: Vec<u32>,
-    pub dependences: Dependences,
-    pub spaces: AddressSpaces,
-    pub observation: Observation,
+    is_read: Vec<bool>,
     pub volatile: Vec<VolatileAccess<'a>>,
     /// Few functions need these.
     value_numbers: OnceCell<ValueNumbers>,
 }
 
 impl<'a> Analyses<'a> {
-    pub(crate) fn new(program: &'a Program, body: &'a Body, cfg: &'a Cfg) -> Self {
-        Self::with_spaces(program, body, cfg, AddressSpaces::new(body, program))
-    }
-
-    /// For a function of whose pointers the rest of its kernel tells more.
-    pub(crate) fn with_spaces(
-        program: &'a Program,
-        body: &'a Body,
-        cfg: &'a Cfg,
-        spaces: AddressSpaces,
-    ) -> Self {
-        let (definition_counts, dependences) = (definition_counts(body), Dependences::new(body));
+    pub(crate) fn new(kernel: &'a KernelAnalyses<'a>, routine: usize) -> Self {
+        let (body, cfg) = kernel.routines[routine];
+        let mut is_read = vec![false; body.register_count()];
+        visit_bindings(&body.frame.results, Use::Read, |slot, words, _| {
+            is_read[slot.registers(words)].fill(true);
+        });
+        for instruction in &body.code {
+            instruction.visit_registers(|register, usage| is_read[register] |= usage == Use::Read);
+        }
         let mut analyses = Self {
-            program,
+            kernel,
+            routine,
+            program: kernel.program,
             body,
             cfg,
-            observation: Observation::new(body, &dependences, &spaces),
-            definition_counts,
-            dependences,
-            spaces,
+            definition_counts: definition_counts(body),
+            is_read,
             volatile: Vec::new(),
             value_numbers: OnceCell::new(),
         };
         analyses.volatile = volatile_accesses(&analyses);
         analyses
+    }
+
+    /// Whether what `op` loads can serve `purpose` in its own thread.
+    pub(crate) fn serves(&self, op: &Op, purpose: Purpose) -> bool {
+        self.reach(op, purpose) == Reach::Directly
+    }
+
+    /// The same, or in a thread that it is published to.
+    pub(super) fn serves_block(&self, op: &Op, purpose: Purpose) -> bool {
+        self.reach(op, purpose) != Reach::Never
+    }
+
+    fn reach(&self, op: &Op, purpose: Purpose) -> Reach {
+        let reaches =
+            op.loaded().iter().map(|&word| self.kernel.reach(self.routine, word, purpose));
+        reaches.max().unwrap_or(Reach::Never)
+    }
+
+    /// Whether the result of `op` can change what a thread does next. That of a volatile load can if it may
+    /// decide a branch, that of any other load always, and that of an atomic if it is used.
+    pub(crate) fn is_observed(&self, op: &Op) -> bool {
+        match op {
+            Op::Load { access, .. } if access.ordering.strength == Strength::Volatile => {
+                self.serves_block(op, Purpose::Condition)
+            }
+            Op::Load { .. } => true,
+            _ => op.loaded().iter().any(|word| self.is_read[word.index()]),
+        }
+    }
+
+    /// Whether `result` is computed from one of `sources` in a few steps.
+    pub(crate) fn is_derived(&self, result: Slot, sources: &[Slot]) -> bool {
+        self.kernel.flow.is_derived(self.routine, result, sources)
+    }
+
+    pub(super) fn only_accesses_shared(&self, access: &Access) -> bool {
+        let is_inferred = || self.kernel.shared_bases[self.routine].contains(&access.base);
+        access.space.map_or_else(is_inferred, |space| space == Space::Shared)
+    }
+
+    pub(super) fn is_called_in_loop(&self) -> bool {
+        self.kernel.is_called_in_loop[self.routine]
     }
 
     pub(super) fn value_numbers(&self) -> &ValueNumbers {

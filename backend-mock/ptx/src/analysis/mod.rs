@@ -1,28 +1,26 @@
 //! What can be known of code before it runs. No analysis changes it.
 
-mod address_spaces;
 mod cfg;
-mod dependence;
 mod function;
 mod live_intervals;
 mod liveness;
 mod local_arrays;
 mod observation;
+mod points_to;
 mod provenance;
+mod targets;
 mod unassigned;
 mod uniformity;
+mod value_flow;
 mod value_numbering;
 mod volatile;
 mod wide_division;
 
-pub(crate) use address_spaces::AddressSpaces;
 pub(crate) use cfg::{Block, Cfg, Loop};
-use dependence::Dependences;
 pub(crate) use function::{Analyses, SortedPcs};
 pub(crate) use live_intervals::{Interval, live_intervals};
 pub(crate) use liveness::Liveness;
-use observation::Observation;
-pub(crate) use observation::{escaping, published_by};
+pub(crate) use observation::{KernelAnalyses, Purpose};
 pub(crate) use provenance::{Action, Derivations, Object, Provenance, Referent, Root, Step};
 pub(crate) use unassigned::unassigned_registers;
 pub(crate) use uniformity::Uniformity;

@@ -1,100 +1,133 @@
-//! Which accesses a thread *observes*: those whose result can change what it, or another, does next.
+//! What the values of a kernel can be used for, in whichever function or thread they end up.
 
-use super::{AddressSpaces, Dependences};
-use crate::ir::{AtomicOperator, Body, Instruction, Op, Role, Strength, Use, visit_bindings};
-use crate::isa::Space;
+use std::cell::OnceCell;
+
+use super::Cfg;
+use super::points_to::{Callees, PointsTo};
+use super::value_flow::{Crossing, Reach, ValueFlow};
+use crate::ir::{AtomicOperator, Body, Callee, Instruction, Op, Pc, Program};
 use crate::lanes::Slot;
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Purpose {
+    /// It decides what an instruction does, rather than what it computes.
+    Condition,
+    /// It decides whether some loop goes on.
+    LoopCondition,
+    /// It is an operand of a warp-wide instruction, or the address of a load that may lead to one.
+    Exchange,
+    /// It is what a compare-and-swap expects.
+    Guess,
+}
+
+/// The analyses that look at all the routines of a kernel together.
 #[derive(Debug)]
-pub(crate) struct Observation {
-    /// The registers whose values can reach a condition.
-    decides: Vec<bool>,
-    /// Those whose values can be published as they are.
-    is_published: Vec<bool>,
-    is_read: Vec<bool>,
+pub(crate) struct KernelAnalyses<'a> {
+    pub(super) program: &'a Program,
+    pub(super) routines: &'a [(&'a Body, &'a Cfg)],
+    pub(super) flow: ValueFlow,
+    /// For each routine, the bases of its generic accesses that go to shared memory alone.
+    pub(super) shared_bases: Vec<Vec<Slot>>,
+    /// For each routine, whether some call on the way to it is in a loop.
+    pub(super) is_called_in_loop: Vec<bool>,
+    pub has_fence: bool,
+    /// By purpose and routine.
+    slices: [OnceCell<Vec<Vec<Reach>>>; 4],
 }
 
-impl Observation {
-    pub(super) fn new(body: &Body, dependences: &Dependences, spaces: &AddressSpaces) -> Self {
-        let (mut conditions, mut published) = (escaping(body), Vec::new());
-        let mut is_read = vec![false; body.register_count()];
-        visit_bindings(&body.frame.results, Use::Read, |slot, words, _| {
-            is_read[slot.registers(words)].fill(true);
-        });
-        for instruction in &body.code {
-            instruction.visit_registers(|register, usage| is_read[register] |= usage == Use::Read);
-            visit_conditions(instruction, |slot| conditions.push(slot));
-            published.extend(published_by(&instruction.op, spaces));
+impl<'a> KernelAnalyses<'a> {
+    /// The kernel is the first of `routines`. Their registers must not have been allocated, or they would
+    /// stand for several values. `callees` gives the routines that the call at some place of one can enter.
+    pub(crate) fn new(
+        program: &'a Program,
+        routines: &'a [(&'a Body, &'a Cfg)],
+        callees: Callees<'_>,
+    ) -> Self {
+        let bodies = Vec::from_iter(routines.iter().map(|routine| routine.0));
+        let pointers = PointsTo::new(program, &bodies, callees);
+        let mut code = bodies.iter().flat_map(|body| &body.code);
+        Self {
+            program,
+            routines,
+            flow: ValueFlow::new(&pointers),
+            shared_bases: pointers.shared_bases(),
+            is_called_in_loop: called_in_loops(routines, callees),
+            has_fence: code.any(|instruction| matches!(instruction.op, Op::Fence(_))),
+            slices: Default::default(),
         }
-        let is_published = dependences.copied_to(&published);
-        // A predicate that is published as 0 or 1 is a condition in whichever thread reads it.
-        let booleans = body.code.iter().filter_map(|instruction| as_boolean(&instruction.op));
-        conditions
-            .extend(booleans.filter_map(|(value, of)| is_published[value.index()].then_some(of)));
-        Self { decides: dependences.slice(&conditions), is_published, is_read }
     }
 
-    /// Whether the value in `register` can decide a branch.
-    pub(crate) fn decides(&self, register: Slot) -> bool {
-        self.decides[register.index()]
+    /// How the value in a register of `routine` can come to serve `purpose`.
+    pub(super) fn reach(&self, routine: usize, register: Slot, purpose: Purpose) -> Reach {
+        let crossing = match purpose {
+            Purpose::Condition => Crossing::Always,
+            // What passes through volatile shared memory is mostly the data of a reduction or a scan.
+            Purpose::LoopCondition => Crossing::UnlessVolatile,
+            Purpose::Exchange | Purpose::Guess => Crossing::Never,
+        };
+        let slice = || self.flow.slice(|routine| sinks(self.routines[routine], purpose), crossing);
+        self.slices[purpose as usize].get_or_init(slice)[routine][register.index()]
     }
+}
 
-    /// A volatile load is observed if its value can decide a branch, here or in a thread that it is
-    /// published to. Any other load is. An atomic is if its result is used.
-    pub(crate) fn is_observed(&self, op: &Op) -> bool {
-        let any = |of: &[bool]| op.loaded().iter().any(|word| of[word.index()]);
-        match op {
-            Op::Load { access, .. } if access.ordering.strength == Strength::Volatile => {
-                any(&self.decides) || any(&self.is_published)
+fn called_in_loops(routines: &[(&Body, &Cfg)], callees: Callees<'_>) -> Vec<bool> {
+    let mut is_in_loop = vec![false; routines.len()];
+    let mut pending = Vec::from_iter(0..routines.len());
+    while let Some(caller) = pending.pop() {
+        let ((body, cfg), repeats) = (routines[caller], is_in_loop[caller]);
+        let calls = (0..body.code.len() as Pc).filter_map(|pc| Some((pc, callees(caller, pc)?)));
+        let repeated =
+            calls.filter(|(pc, _)| repeats || cfg.loop_at(*pc).is_some()).flat_map(|it| it.1);
+        pending
+            .extend(repeated.filter(|&callee| !std::mem::replace(&mut is_in_loop[callee], true)));
+    }
+    is_in_loop
+}
+
+/// The operands of a function that serve `purpose`.
+fn sinks((body, cfg): (&Body, &Cfg), purpose: Purpose) -> Vec<Slot> {
+    let mut sinks = Vec::new();
+    for (pc, instruction @ Instruction { op, .. }) in (0..).zip(&body.code) {
+        match (purpose, op) {
+            (Purpose::Condition, _) => add_conditions(instruction, &mut sinks),
+            (Purpose::LoopCondition, _) if may_end_loop(cfg, pc, op) => {
+                add_conditions(instruction, &mut sinks)
             }
-            Op::Load { .. } => true,
-            _ => any(&self.is_read),
+            (Purpose::Exchange, Op::Collective(collective)) => sinks.extend(&collective.arguments),
+            (Purpose::Exchange, Op::Matrix(_)) => add_values(op, &mut sinks),
+            (Purpose::Exchange, Op::Load { access, .. }) => sinks.push(access.base),
+            (Purpose::Guess, _) => sinks.extend(guess(op)),
+            _ => {}
         }
+    }
+    sinks
+}
+
+fn add_conditions(Instruction { guard, op, .. }: &Instruction, sinks: &mut Vec<Slot>) {
+    sinks.extend(guard.iter().map(|guard| guard.predicate).chain(guess(op)));
+    if let Op::BranchIndexed { .. } | Op::Barrier(_) = op {
+        add_values(op, sinks);
+    } else if let Some(Callee::Indirect(pointer)) = op.callee() {
+        sinks.push(pointer);
     }
 }
 
-/// The words that pass between `body` and other functions, which may do anything with them.
-pub(crate) fn escaping(body: &Body) -> Vec<Slot> {
-    let mut slots = Vec::new();
-    let mut add = |slot: &Slot, words, _| slots.extend((0..words).map(|word| slot.plus(word)));
-    visit_bindings(&body.frame.results, Use::Read, &mut add);
-    let calls = body.code.iter().filter(|instruction| matches!(instruction.op, Op::Call(_)));
-    calls.for_each(|call| call.op.visit_values(&mut add));
-    slots
+fn add_values(op: &Op, sinks: &mut Vec<Slot>) {
+    op.visit_values(|slot, words, _| sinks.extend((0..words).map(|word| slot.plus(word))));
 }
 
-/// Visits the operands that decide what `instruction` does, rather than what it computes.
-pub(super) fn visit_conditions(
-    Instruction { guard, op, .. }: &Instruction,
-    mut visit: impl FnMut(Slot),
-) {
-    guard.iter().for_each(|guard| visit(guard.predicate));
+fn guess(op: &Op) -> Option<Slot> {
+    let Op::Atomic(atomic) = op else { return None };
+    (atomic.operator == AtomicOperator::CompareAndSwap).then_some(atomic.operands[0][0])
+}
+
+fn may_end_loop(cfg: &Cfg, pc: Pc, op: &Op) -> bool {
+    let Some(around) = cfg.loop_at(pc) else { return false };
+    let ends_iteration =
+        |&next: &usize| next == around.header || !cfg.loops().contains(around, next);
     match op {
-        Op::Atomic(atomic) if atomic.operator == AtomicOperator::CompareAndSwap => {
-            visit(atomic.operands[0][0]);
-        }
-        Op::BranchIndexed { .. } | Op::Barrier(_) | Op::Call(_) => {
-            op.visit_values(|slot, words, _| (0..words).for_each(|word| visit(slot.plus(word))));
-        }
-        _ => {}
+        Op::Branch(_) => cfg.successors(cfg.block_at(pc)).iter().any(ends_iteration),
+        Op::BranchIndexed { .. } | Op::Barrier(_) | Op::Call(_) | Op::Exit | Op::Return => true,
+        _ => guess(op).is_some(),
     }
-}
-
-/// The words that `op` stores where the block's other threads, or another function, may branch on
-/// them. That is anywhere but in global memory.
-pub(crate) fn published_by<'a>(op: &'a Op, spaces: &AddressSpaces) -> &'a [Slot] {
-    match op {
-        Op::Store { access, words } if !spaces.only_accesses(access, Space::Global) => {
-            &words[..access.words()]
-        }
-        _ => &[],
-    }
-}
-
-/// The result and the predicate of an instruction that turns one into a number.
-fn as_boolean(op: &Op) -> Option<(Slot, Slot)> {
-    let Op::Compute { operation, operands } = op else { return None };
-    let [yes, no, predicate, ..] = operands.arguments;
-    (yes.is_constant() && no.is_constant() && operation.role() == Role::Select)
-        .then_some((operands.results[0], predicate))
 }

@@ -6,11 +6,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::observation::{published_by, visit_conditions};
-use super::{Analyses, Loop, SymbolicAddress};
-use crate::ir::{Access, AtomicOperator, Instruction, Op, Pc, Strength};
-use crate::isa::Space;
-use crate::lanes::Slot;
+use super::{Analyses, Loop, Purpose, SymbolicAddress};
+use crate::ir::{Access, Op, Pc, Strength};
 
 /// A volatile load or store.
 #[derive(Debug)]
@@ -69,19 +66,22 @@ pub(super) fn volatile_accesses<'a>(function: &Analyses<'a>) -> Vec<VolatileAcce
 }
 
 fn find_spin_loops(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
-    let ends_loop = function.dependences.slice(&loop_conditions(function));
     for access in &mut *accesses {
-        access.ends_loop = access.op.loaded().iter().any(|word| ends_loop[word.index()]);
+        access.ends_loop = function.serves_block(access.op, Purpose::LoopCondition);
     }
     let stored: FxHashSet<_> =
         accesses.iter().filter(|it| it.is_store()).map(|it| it.address).collect();
     let spins = |load: &VolatileAccess<'_>, is_shared: bool| {
-        let Some(around) = function.cfg.loop_at(load.pc) else { return false };
+        let around = function.cfg.loop_at(load.pc);
         // Loops over shared memory are mostly reductions and scans, so there it takes more to tell.
-        let is_shared = is_shared || function.spaces.only_accesses(load.access, Space::Shared);
+        let is_shared = is_shared || function.only_accesses_shared(load.access);
         let only_watches = !stored.contains(&load.address)
-            && function.value_numbers().is_invariant_from(load.address, around.span.start);
-        function.observation.is_observed(load.op) && (!is_shared || only_watches || load.ends_loop)
+            && around.is_none_or(|it| {
+                function.value_numbers().is_invariant_from(load.address, it.span.start)
+            });
+        (around.is_some() || function.is_called_in_loop())
+            && function.is_observed(load.op)
+            && (!is_shared || only_watches || load.ends_loop)
     };
     let [polled, polled_in_shared]: [FxHashSet<_>; 2] = [false, true].map(|is_shared| {
         accesses.iter().filter(|it| spins(it, is_shared)).map(|it| it.address).collect()
@@ -90,35 +90,6 @@ fn find_spin_loops(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>])
         access.is_polled = polled.contains(&access.address);
         access.is_polled_in_shared = polled_in_shared.contains(&access.address);
     }
-}
-
-/// The values that can decide whether some loop goes on.
-fn loop_conditions(function: &Analyses<'_>) -> Vec<Slot> {
-    let (cfg, mut conditions) = (function.cfg, Vec::new());
-    for block in cfg.blocks() {
-        let Some(around) = cfg.loops().innermost(block) else { continue };
-        let ends_iteration =
-            |&next: &usize| next == around.header || !cfg.loops().contains(around, next);
-        for instruction @ Instruction { op, .. } in cfg.code(block, &function.body.code) {
-            let published = published_by(op, &function.spaces);
-            let may_end_loop = match op {
-                Op::Branch(_) => cfg.successors(block).iter().any(ends_iteration),
-                Op::Store { access, .. } => {
-                    !published.is_empty() && access.ordering.strength != Strength::Volatile
-                }
-                Op::Atomic(atomic) => atomic.operator == AtomicOperator::CompareAndSwap,
-                Op::BranchIndexed { .. } | Op::Barrier(_) | Op::Call(_) | Op::Exit | Op::Return => {
-                    true
-                }
-                _ => false,
-            };
-            if may_end_loop {
-                visit_conditions(instruction, |slot| conditions.push(slot));
-                conditions.extend(published);
-            }
-        }
-    }
-    conditions
 }
 
 fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
@@ -137,7 +108,7 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
                 || fences.first_in(accesses[load].pc..pc).is_some()
         };
         if !cfg.loop_at(accesses[load].pc).is_some_and(has_waited)
-            && function.dependences.is_derived(words[0], accesses[load].op.loaded())
+            && function.is_derived(words[0], accesses[load].op.loaded())
         {
             (accesses[load].is_update, accesses[index].is_update) = (true, true);
         }

@@ -4,16 +4,18 @@
 //! an intrinsic or a helper that is called from many places, so each call gets a clone of its own, and
 //! the instruction then tells the user's line. A clone also knows which of the caller's arrays it is given.
 
-use super::{Linked, optimize};
-use crate::analysis::{AddressSpaces, Analyses, Cfg};
+use std::ops::Range;
+
+use super::Linked;
+use crate::analysis::Cfg;
 use crate::ir::{Body, Callee, Instruction, Op, Pc, Program, Routine};
 
 /// Calls share their routines once the code is this long, as recursion would make it in the end.
 const MAX_CODE_WITH_CLONES: usize = 1 << 16;
 
 impl Linked {
-    /// `functions` are those of the routines so far.
-    pub(super) fn resolve_calls(&mut self, program: &Program, functions: &[(usize, &Body)]) {
+    /// `originals` are the functions of the routines so far.
+    pub(super) fn resolve_calls(&mut self, program: &Program, originals: &[(Body, Cfg)]) {
         let mut is_called = vec![false; self.originals];
         let mut pc = 0;
         while let Some(Instruction { op, .. }) = self.code.get(pc) {
@@ -21,13 +23,13 @@ impl Linked {
                 && let Callee::Direct(function) = call.callee
             {
                 let mut routine = self.routine_of(function).expect("all callees are linked");
-                let body = functions[routine].1;
+                let original = &originals[routine];
                 let mut is_only_call = !std::mem::replace(&mut is_called[routine], true);
                 let shows_in_reports =
                     program.lines.is_debug_build || !self.routines[routine].is_library;
                 if !is_only_call && shows_in_reports && self.is_worth_cloning(pc, routine) {
                     (routine, is_only_call) = (self.routines.len(), true);
-                    self.append(program, function, body);
+                    self.append(program, function, original);
                 }
                 self.provenance.connect(pc as Pc, routine);
                 self.routines[routine].only_call = is_only_call.then_some(pc as Pc);
@@ -43,44 +45,12 @@ impl Linked {
         }
     }
 
-    /// Has the rules look again at each routine with generic accesses, now that its pointers can be
-    /// followed through the whole kernel.
-    pub(super) fn annotate_generic_accesses(
-        &mut self,
-        program: &Program,
-        functions: &[(usize, &Body)],
-    ) {
-        let is_generic =
-            |code: &[Instruction]| code.iter().any(|it| AddressSpaces::are_needed_by(&it.op));
-        if !is_generic(&self.code) {
-            return;
-        }
-        let originals = Vec::from_iter(functions.iter().map(|it| optimize(program, it.1.clone())));
-        let original =
-            |routine: &Routine| &originals[self.routine_of(routine.function).unwrap_or(0)];
-        let bodies = Vec::from_iter(self.routines.iter().map(original));
-        let callees = |routine: usize, pc: Pc| match self.code
-            [(self.routines[routine].entry + pc) as usize]
-            .op
-            .callee()?
-        {
+    /// The routines that the instruction at `pc` of `routine` can enter, if it is a call.
+    pub(super) fn entered(&self, routine: usize, pc: Pc) -> Option<Range<usize>> {
+        match self.code[(self.routines[routine].entry + pc) as usize].op.callee()? {
             Callee::Routine(callee) => Some(callee..callee + 1),
             Callee::Indirect(_) => Some(1..self.originals),
             _ => None,
-        };
-        let spaces = AddressSpaces::of_kernel(program, &bodies, &callees);
-        for ((body, spaces), &Routine { entry, end, .. }) in
-            bodies.into_iter().zip(spaces).zip(&self.routines)
-        {
-            if is_generic(&body.code) {
-                let cfg = Cfg::new(&body.code);
-                let annotations =
-                    self.rules.annotate(&Analyses::with_spaces(program, body, &cfg, spaces));
-                let first = self.sites.partition_point(|site| site.pc < entry);
-                for site in self.sites[first..].iter_mut().take_while(|site| site.pc < end) {
-                    site.annotations = annotations[(site.pc - entry) as usize];
-                }
-            }
         }
     }
 

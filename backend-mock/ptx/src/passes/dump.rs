@@ -3,10 +3,10 @@
 use std::fmt::{self, Debug, Write};
 
 use super::{Linked, optimize};
-use crate::analysis::{Analyses, Block, Cfg, Uniformity};
-use crate::ir::{Body, ConstantValue, Instruction, Op, Program, Use};
+use crate::analysis::{Block, Cfg, Uniformity};
+use crate::ir::{Body, ConstantValue, Instruction, Op, Pc, Program, Use};
 use crate::lanes::Slot;
-use crate::rules::{Annotations, Atomicity, Awaited, Rules};
+use crate::rules::{Annotations, Atomicity, Awaited};
 
 impl Linked {
     /// Each function once, as it is before its registers are allocated.
@@ -16,16 +16,23 @@ impl Linked {
             let body =
                 optimize(program, function.body.clone().expect("linking has found its body"));
             writeln!(out, "function {}", function.name)?;
-            write_body(out, program, &body, self.rules)?;
+            let annotations = |pc| {
+                let site = self.sites.binary_search_by_key(&(routine.entry + pc), |site| site.pc);
+                site.map(|site| self.sites[site].annotations).unwrap_or_default()
+            };
+            write_body(out, &body, annotations)?;
         }
         Ok(())
     }
 }
 
-fn write_body(out: &mut impl Write, program: &Program, body: &Body, rules: Rules) -> fmt::Result {
+fn write_body(
+    out: &mut impl Write,
+    body: &Body,
+    annotations: impl Fn(Pc) -> Annotations,
+) -> fmt::Result {
     let cfg = Cfg::new(&body.code);
     let uniformity = Uniformity::new(body, &cfg);
-    let annotations = rules.annotate(&Analyses::new(program, body, &cfg));
     for block in cfg.blocks() {
         write_block_heading(out, &cfg, block)?;
         for (pc, instruction) in cfg.pcs(block).zip(cfg.code(block, &body.code)) {
@@ -33,7 +40,7 @@ fn write_body(out: &mut impl Write, program: &Program, body: &Body, rules: Rules
             write_instruction(out, body, instruction)?;
             let kind = if uniformity.is_uniform(pc) { "uniform" } else { "divergent" };
             write!(out, "  // line {}, {kind}", instruction.origin.ptx_line)?;
-            write_annotations(out, &instruction.op, annotations[pc as usize])?;
+            write_annotations(out, &instruction.op, annotations(pc))?;
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use super::reachability::{Reachable, reachable};
 use super::shared_layout::SharedLayout;
 use super::stack_layout::StackLayout;
 use super::{Synchronization, optimize, register_allocation};
-use crate::analysis::{Analyses, Cfg, Provenance};
+use crate::analysis::{Analyses, Cfg, KernelAnalyses, Provenance};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{
     AtomicOperator, Body, Callee, Constant, ConstantValue, Instruction, MbarrierAction, Op, Pc,
@@ -92,18 +92,20 @@ impl Linked {
         let (shared, variables): (Vec<_>, _) = variables
             .into_iter()
             .partition(|&index| program.variables[index].space == Space::Shared);
-        let mut code = functions.iter().flat_map(|(_, body)| &body.code);
-        let rules =
-            Rules { disabled: disabled_rule, has_compare_and_swap: code.any(|it| swaps(&it.op)) };
         let indices = Vec::from_iter(functions.iter().map(|&(index, _)| index));
         let mut linked = Self {
             variables,
-            rules,
+            rules: Rules { disabled: disabled_rule },
             shared: SharedLayout::new(program, &indices, &shared, resources),
             ..Self::default()
         };
+        let mut originals = Vec::new();
         for &(function, body) in &functions {
-            linked.append(program, function, body);
+            let body = optimize(program, body.clone());
+            let cfg = Cfg::new(&body.code);
+            let original = (body, cfg);
+            linked.append(program, function, &original);
+            originals.push(original);
             if linked.code.len() > MAX_INSTRUCTIONS {
                 let message = format!("the kernel has more than {MAX_INSTRUCTIONS} instructions");
                 return Err(
@@ -112,8 +114,8 @@ impl Linked {
             }
         }
         linked.originals = functions.len();
-        linked.resolve_calls(program, &functions);
-        linked.annotate_generic_accesses(program, &functions);
+        linked.resolve_calls(program, &originals);
+        linked.analyze_routines(program, &originals);
         linked.shared_sites.clone_from(&linked.sites);
         for Site { annotations, .. } in &mut linked.shared_sites {
             annotations.atomicity = annotations.atomicity_in_shared;
@@ -143,18 +145,13 @@ impl Linked {
         Listing { program, code, routines, provenance, rules: *rules, cache: listing_cache }
     }
 
-    pub(super) fn append(&mut self, program: &Program, function: usize, body: &Body) {
-        let mut body = optimize(program, body.clone());
-        let cfg = Cfg::new(&body.code);
+    pub(super) fn append(&mut self, program: &Program, function: usize, (body, cfg): &(Body, Cfg)) {
         let (entry, constants) = (self.code.len() as Pc, self.constants.len());
-        let mut next_site = self.sites.len() as u32;
-        self.analyze(&Analyses::new(program, &body, &cfg), entry);
-        let registers = register_allocation::allocate(&mut body, &cfg);
+        self.provenance.add(body, entry);
+        let mut body = body.clone();
+        let registers = register_allocation::allocate(&mut body, cfg);
         for instruction in &mut body.code {
             instruction.op.targets_mut().iter_mut().for_each(|target| *target += entry);
-            instruction.op.visit_accesses_mut(|access| {
-                (access.site, next_site) = (next_site, next_site + 1);
-            });
             instruction.visit_operands_mut(|slot, _, _| {
                 if slot.is_constant() {
                     *slot = Slot::constant(constants + slot.index());
@@ -182,6 +179,23 @@ impl Linked {
         });
     }
 
+    /// `originals` are the functions of the routines before the clones, with their registers not yet allocated.
+    fn analyze_routines(&mut self, program: &Program, originals: &[(Body, Cfg)]) {
+        let original =
+            |routine: &Routine| &originals[self.routine_of(routine.function).unwrap_or(0)];
+        let routines =
+            Vec::from_iter(self.routines.iter().map(original).map(|(body, cfg)| (body, cfg)));
+        let kernel =
+            KernelAnalyses::new(program, &routines, &|routine, pc| self.entered(routine, pc));
+        let mut sites = 0..;
+        for instruction in &mut self.code {
+            instruction.op.visit_accesses_mut(|access| access.site = sites.next().unwrap_or(0));
+        }
+        for routine in 0..routines.len() {
+            self.analyze(&Analyses::new(&kernel, routine), self.routines[routine].entry);
+        }
+    }
+
     /// Adds the sites of a function that starts at `entry`, and notes how it can synchronize.
     fn analyze(&mut self, function: &Analyses<'_>, entry: Pc) {
         let mut waking = function.volatile.iter().filter(|access| access.may_wake()).peekable();
@@ -193,7 +207,7 @@ impl Linked {
             self.uses_heap |= matches!(op.callee(), Some(Callee::Malloc | Callee::Free));
             op.visit_accesses(|access| {
                 let (strength, is_observed) =
-                    (access.ordering.strength, function.observation.is_observed(op));
+                    (access.ordering.strength, function.is_observed(op));
                 let may_wake = matches!(strength, Strength::Atomic(_))
                     || waking.next_if(|store| store.pc == pc).is_some();
                 let is_strong = strength.scope().is_some();
@@ -219,7 +233,6 @@ impl Linked {
             });
         }
         self.communicates |= self.uses_heap;
-        self.provenance.add(function.body, entry);
     }
 }
 
@@ -246,6 +259,6 @@ fn overtakes(function: &Analyses<'_>, pc: Pc) -> bool {
     let mut before = before.take(MAX_DISTANCE).map(|instruction| &instruction.op);
     before.find(|op| !matches!(op, Op::Compute { .. })).is_some_and(|op| {
         matches!(op, Op::Load { access, .. } if op.is_strong() && !access.ordering.acquires)
-            && !function.dependences.is_derived(access.base, op.loaded())
+            && !function.is_derived(access.base, op.loaded())
     })
 }

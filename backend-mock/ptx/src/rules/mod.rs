@@ -32,6 +32,7 @@ type Annotate = fn(&Analyses<'_>, &mut [Annotations]);
 /// not matter.
 const ACCESS_RULES: &[(&str, Annotate)] = &[
     ("broadcast_load", races::broadcast_load::annotate),
+    ("compare_and_swap_seed", races::compare_and_swap_seed::annotate),
     ("constant_flag", races::constant_flag::annotate),
     ("fenced_flag", races::fenced_flag::annotate),
     ("flag_reset", races::flag_reset::annotate),
@@ -49,8 +50,6 @@ const ACCESS_RULES: &[(&str, Annotate)] = &[
 pub(crate) struct Rules {
     /// The tests turn one off, to show that its idiom needs it.
     pub disabled: Option<&'static str>,
-    /// Whether any function of the kernel has a compare-and-swap.
-    pub has_compare_and_swap: bool,
 }
 
 impl Rules {
@@ -63,9 +62,6 @@ impl Rules {
         let mut annotations = Annotations::without_rules(function);
         for (_, annotate) in ACCESS_RULES.iter().filter(|(name, _)| self.is_on(name)) {
             annotate(function, &mut annotations);
-        }
-        if self.has_compare_and_swap && self.is_on("compare_and_swap_seed") {
-            races::compare_and_swap_seed::annotate(function, &mut annotations);
         }
         annotations
     }

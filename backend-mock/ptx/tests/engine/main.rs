@@ -21,4 +21,5 @@ mod shapes;
 mod suspension;
 mod undefined;
 mod uniformity;
+mod value_flow;
 mod versions;

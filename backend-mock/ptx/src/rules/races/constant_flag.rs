@@ -12,7 +12,7 @@ use crate::rules::{Annotations, Atomicity};
 
 pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Annotations]) {
     for access in &function.volatile {
-        if access.stores_constant() || function.observation.is_observed(access.op) {
+        if access.stores_constant() || function.is_observed(access.op) {
             annotations[access.pc as usize].relax(Atomicity::Flag);
         }
     }

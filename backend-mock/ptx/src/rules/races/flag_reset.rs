@@ -15,7 +15,6 @@ pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Ann
     let mut updates = function.volatile.iter().filter(|access| access.is_update).peekable();
     for ((pc, op), annotations) in function.ops().zip(annotations) {
         let is_update = updates.next_if(|update| update.pc == pc).is_some();
-        annotations.follows_writes =
-            !is_update && op.is_strong() && function.observation.is_observed(op);
+        annotations.follows_writes = !is_update && op.is_strong() && function.is_observed(op);
     }
 }

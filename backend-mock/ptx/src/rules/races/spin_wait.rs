@@ -20,8 +20,7 @@ pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Ann
         {
             if access.is_store() && is_polled {
                 *atomicity = Atomicity::Flag.max(*atomicity);
-            } else if function.observation.is_observed(access.op) && (is_polled || access.ends_loop)
-            {
+            } else if function.is_observed(access.op) && (is_polled || access.ends_loop) {
                 *atomicity = Atomicity::Relaxed;
             }
         }

@@ -10,7 +10,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{Analyses, SortedPcs};
+use crate::analysis::{Analyses, Purpose, SortedPcs};
 use crate::ir::{AtomicOperator, Op, Pc};
 use crate::rules::{Annotations, Atomicity};
 
@@ -43,8 +43,8 @@ pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Ann
             })
     };
     for (pc, op) in function.ops() {
-        if let Op::Load { access, words } = op
-            && function.observation.decides(words[0])
+        if let Op::Load { access, .. } = op
+            && function.serves(op, Purpose::Condition)
             && atomics.get(&word(access)).is_some_and(|atomics| leads_to(atomics, pc))
         {
             annotations[pc as usize].relax(Atomicity::Sample);

@@ -1,6 +1,6 @@
-//! Address-space inference: tells which state spaces a generic address can be in.
+//! Tells which shared variables and local arrays an address can be in.
 //!
-//! Unoptimized code makes every access through a generic address. This is a *points-to analysis*
+//! This is a *points-to analysis*
 //! (Andersen, "Program Analysis and Specialization for the C Programming Language", 1994), which
 //! follows pointers through registers, calls, frames and shared memory without regard to the order of
 //! instructions. It tells the calls of a function apart, and so the fields of an object at fixed offsets.
@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
+use super::local_arrays;
+use super::targets::{Object, Targets};
 use crate::ir::{
-    Access, Binding, BitOp, Body, Call, Callee, ConstantValue, FRAME, Item, Op, Opcode, Operands,
-    Operation, Pc, Program, Role, STACK,
+    Access, Binding, BitOp, Body, Call, Callee, ConstantValue, FRAME, FrameLayout, Item, Op,
+    Opcode, Operands, Operation, Pc, Program, Role, STACK,
 };
 use crate::isa::Space;
 use crate::lanes::{Slot, ValueType};
@@ -23,137 +24,8 @@ const MAX_PASSES: usize = 64;
 /// Calls share a context once the contexts have so many instructions, or are nested so deeply.
 const MAX_INSTRUCTIONS: usize = 1 << 16;
 const MAX_DEPTH: usize = 32;
-/// A pointer to more objects than this is taken to point anywhere.
-const MAX_OBJECTS: usize = 16;
 
-/// Where the generic accesses of one function can go.
-#[derive(Debug, Default)]
-pub(crate) struct AddressSpaces {
-    by_base: FxHashMap<Slot, Targets>,
-}
-
-impl AddressSpaces {
-    /// What a function shows by itself, whatever its callers, its callees and memory give it.
-    pub(super) fn new(body: &Body, program: &Program) -> Self {
-        let mut inference = Inference::new(program, std::slice::from_ref(&body), &|_, _| None);
-        inference.anywhere = Targets::unknown();
-        inference.solve().pop().unwrap_or_default()
-    }
-
-    /// Those of each of a kernel's `routines`, of which it is the first. `callees` gives the routines
-    /// that the call at some place of one can enter.
-    pub(crate) fn of_kernel(
-        program: &Program,
-        routines: &[&Body],
-        callees: Callees<'_>,
-    ) -> Vec<Self> {
-        Inference::new(program, routines, callees).solve()
-    }
-
-    /// Whether `op` makes an access whose space has to be inferred.
-    pub(crate) fn are_needed_by(op: &Op) -> bool {
-        generic_base(op).is_some()
-    }
-
-    /// Whether a load or a store can go to `space`.
-    pub(crate) fn may_access(&self, access: &Access, space: Space) -> bool {
-        if let Some(named) = access.space {
-            return named == space;
-        }
-        let known = self.by_base.get(&access.base).filter(|it| !it.unknown && !it.is_empty());
-        known.is_none_or(|targets| match space {
-            Space::Global => targets.global,
-            _ => targets.places.iter().any(|(object, _)| object.space() == space),
-        })
-    }
-
-    pub(crate) fn only_accesses(&self, access: &Access, space: Space) -> bool {
-        let spaces = [Space::Global, Space::Shared, Space::Local];
-        spaces.into_iter().all(|it| self.may_access(access, it) == (it == space))
-    }
-}
-
-fn generic_base(op: &Op) -> Option<Slot> {
-    let (Op::Load { access, .. } | Op::Store { access, .. }) = op else { return None };
-    access.space.is_none().then_some(access.base)
-}
-
-type Callees<'a> = &'a dyn Fn(usize, Pc) -> Option<Range<usize>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Object {
-    /// A shared variable, by its index. Those of dynamic size are all at one address, and have none.
-    Shared(Option<u32>),
-    /// The frame of the context with this index.
-    Frame(u32),
-}
-
-impl Object {
-    fn space(self) -> Space {
-        if let Self::Shared(_) = self { Space::Shared } else { Space::Local }
-    }
-}
-
-/// What a word can point to, as the first of a pointer.
-#[derive(Clone, Debug, Default)]
-struct Targets {
-    global: bool,
-    unknown: bool,
-    /// Each object with the offset in it, if there is only one.
-    places: SmallVec<[(Object, Option<i32>); 1]>,
-}
-
-impl Targets {
-    fn global() -> Self {
-        Self { global: true, ..Self::default() }
-    }
-
-    fn unknown() -> Self {
-        Self { unknown: true, ..Self::default() }
-    }
-
-    fn at(object: Object, offset: Option<i32>) -> Self {
-        Self { places: [(object, offset)].into(), ..Self::default() }
-    }
-
-    fn is_empty(&self) -> bool {
-        !self.global && !self.may_be_on_chip()
-    }
-
-    fn may_be_on_chip(&self) -> bool {
-        self.unknown || !self.places.is_empty()
-    }
-
-    fn plus(mut self, distance: Option<i32>) -> Self {
-        for (_, offset) in &mut self.places {
-            *offset = offset.zip(distance).map(|(a, b)| a.wrapping_add(b));
-        }
-        self
-    }
-
-    /// Says whether that has added anything.
-    fn add(&mut self, other: &Self) -> bool {
-        let (flags, mut has_grown) = ((self.global, self.unknown), false);
-        for &(object, offset) in &other.places {
-            match self.places.iter().position(|place| place.0 == object) {
-                Some(at) if self.places[at].1 == offset => {}
-                Some(at) => has_grown |= self.places[at].1.take().is_some(),
-                None if self.places.len() == MAX_OBJECTS => self.unknown = true,
-                None => {
-                    self.places.push((object, offset));
-                    has_grown = true;
-                }
-            }
-        }
-        (self.global, self.unknown) = (self.global || other.global, self.unknown || other.unknown);
-        has_grown || flags != (self.global, self.unknown)
-    }
-
-    fn or(mut self, other: &Self) -> Self {
-        self.add(other);
-        self
-    }
-}
+pub(super) type Callees<'a> = &'a dyn Fn(usize, Pc) -> Option<Range<usize>>;
 
 /// The pointers that are stored in one object.
 #[derive(Debug, Default)]
@@ -172,9 +44,13 @@ struct Context {
     callees: FxHashMap<Pc, usize>,
 }
 
-struct Inference<'a> {
+pub(super) struct PointsTo<'a> {
     program: &'a Program,
-    routines: &'a [&'a Body],
+    pub routines: &'a [&'a Body],
+    /// For each routine, the offsets of the local array whose address each of some instructions takes.
+    arrays: Vec<BTreeMap<Pc, Range<u32>>>,
+    /// For each routine, where each of those arrays ends, by its start.
+    ends: Vec<BTreeMap<u32, u32>>,
     callees: Callees<'a>,
     /// The first are those that the calls of each routine share, which are followed once one is made.
     contexts: Vec<Context>,
@@ -183,43 +59,89 @@ struct Inference<'a> {
     /// What has been stored through unknown pointers.
     anywhere: Targets,
     has_grown: bool,
+    pub has_settled: bool,
 }
 
-impl<'a> Inference<'a> {
-    fn new(program: &'a Program, routines: &'a [&'a Body], callees: Callees<'a>) -> Self {
-        let (memory, anywhere, instructions, has_grown) = Default::default();
+impl<'a> PointsTo<'a> {
+    pub(super) fn new(
+        program: &'a Program,
+        routines: &'a [&'a Body],
+        callees: Callees<'a>,
+    ) -> Self {
+        let (memory, anywhere, instructions, has_grown, has_settled) = Default::default();
         let contexts = (0..routines.len()).map(Context::new).collect();
-        Self { program, routines, callees, contexts, instructions, memory, anywhere, has_grown }
+        let arrays_of = |body| {
+            local_arrays::arrays(body).into_iter().map(|(pc, array)| (pc as Pc, array.range))
+        };
+        let arrays =
+            Vec::from_iter(routines.iter().map(|body| BTreeMap::from_iter(arrays_of(body))));
+        let ends =
+            arrays.iter().map(|all| all.values().map(|it| (it.start, it.end)).collect()).collect();
+        let mut own = Self {
+            program,
+            routines,
+            arrays,
+            ends,
+            callees,
+            contexts,
+            instructions,
+            memory,
+            anywhere,
+            has_grown,
+            has_settled,
+        };
+        own.open(0);
+        for parameter in &routines[0].frame.parameters {
+            (0..parameter.words())
+                .for_each(|word| own.bind(0, *parameter, word, &Targets::global()));
+        }
+        own.has_settled = !(0..MAX_PASSES).all(|_| own.pass());
+        own
     }
 
-    fn solve(mut self) -> Vec<AddressSpaces> {
-        let mut spaces = Vec::from_iter(self.routines.iter().map(|_| AddressSpaces::default()));
-        let bases = |body: &'a Body| body.code.iter().filter_map(|it| generic_base(&it.op));
-        if self.routines.iter().all(|body| bases(body).next().is_none()) {
-            return spaces;
-        }
-        self.open(0);
-        for parameter in &self.routines[0].frame.parameters {
-            (0..parameter.words())
-                .for_each(|word| self.bind(0, *parameter, word, &Targets::unknown()));
-        }
-        if (0..MAX_PASSES).all(|_| self.pass()) {
-            return spaces;
-        }
-        for (index, context) in self.contexts.iter().enumerate().filter(|it| it.1.is_open()) {
-            for base in bases(self.routines[context.routine]) {
-                let mut targets = self.get(index, base);
-                // One of each space will do, however many contexts there are.
-                for (object, _) in &mut targets.places {
-                    *object = match object {
-                        Object::Shared(_) => Object::Shared(None),
-                        Object::Frame(_) => Object::Frame(0),
-                    };
-                }
-                spaces[context.routine].by_base.entry(base).or_default().add(&targets);
+    /// The routine of each context that a call can enter.
+    pub(super) fn contexts(&self) -> impl Iterator<Item = Option<usize>> {
+        self.contexts.iter().map(|context| context.is_open().then_some(context.routine))
+    }
+
+    /// The contexts that a call in `context` can enter, with their frames.
+    pub(super) fn entered(
+        &self,
+        context: usize,
+        pc: Pc,
+        call: &Call,
+    ) -> impl Iterator<Item = (usize, &'a FrameLayout)> {
+        let Context { routine, callees, .. } = &self.contexts[context];
+        let contexts = (self.callees)(*routine, pc)
+            .into_iter()
+            .flatten()
+            .map(move |it| callees.get(&pc).copied().unwrap_or(it));
+        let open = contexts.filter(|&callee| self.contexts[callee].is_open());
+        open.map(|callee| (callee, &self.body(callee).frame))
+            .filter(|(_, frame)| frame.parameters.len() == call.arguments.len())
+    }
+
+    /// For each routine, the bases of its generic accesses that go to shared memory alone.
+    pub(super) fn shared_bases(&self) -> Vec<Vec<Slot>> {
+        let mut is_shared = BTreeMap::new();
+        for (context, routine) in self.contexts().enumerate() {
+            let Some(routine) = routine.filter(|_| self.has_settled) else { continue };
+            for base in self.routines[routine].code.iter().filter_map(|it| generic_base(&it.op)) {
+                let Targets { global, unknown, places } = self.get(context, base);
+                let (_, all) = is_shared
+                    .entry((routine, base.is_constant(), base.index()))
+                    .or_insert((base, true));
+                *all &= !global
+                    && !unknown
+                    && !places.is_empty()
+                    && places.iter().all(|it| it.0.space() == Space::Shared);
             }
         }
-        spaces
+        let mut bases = vec![Vec::new(); self.routines.len()];
+        is_shared
+            .into_iter()
+            .for_each(|((routine, ..), (base, all))| bases[routine].extend(all.then_some(base)));
+        bases
     }
 
     /// Says whether it has found anything new.
@@ -238,7 +160,7 @@ impl<'a> Inference<'a> {
 
     fn open(&mut self, context: usize) {
         if !self.contexts[context].is_open() {
-            let (body, frame) = (self.body(context), Object::Frame(context as u32));
+            let (body, frame) = (self.body(context), frame(context));
             self.instructions += body.code.len();
             self.contexts[context].registers.resize(body.register_count(), Targets::default());
             self.set(context, FRAME, &Targets::at(frame, Some(0)));
@@ -276,7 +198,10 @@ impl<'a> Inference<'a> {
         for (pc, instruction) in (0..).zip(&self.body(context).code) {
             match &instruction.op {
                 Op::Compute { operation, operands } => {
-                    let targets = self.computed(context, operation, operands);
+                    let targets = match self.arrays[self.contexts[context].routine].get(&pc) {
+                        Some(array) => self.locate(in_frame(context, array.start, 0)),
+                        None => self.computed(context, operation, operands),
+                    };
                     self.set(context, operands.results[0], &targets);
                 }
                 Op::Load { access, words } => self.load(context, access, &words[..access.words()]),
@@ -327,14 +252,35 @@ impl<'a> Inference<'a> {
     }
 
     /// The address of one word of `access`.
-    fn address(&self, context: usize, access: &Access, word: usize) -> Targets {
+    pub(super) fn address(&self, context: usize, access: &Access, word: usize) -> Targets {
         match access.space {
             None | Some(Space::Shared | Space::Local) => {
                 let offset = (access.offset as i32).wrapping_add(4 * word as i32);
-                self.get(context, access.base).plus(Some(offset))
+                self.locate(self.get(context, access.base).plus(Some(offset)))
             }
             _ => Targets::global(),
         }
+    }
+
+    /// Finds the array that each fixed place in a frame is in. An index into no array may reach them all.
+    pub(super) fn locate(&self, mut address: Targets) -> Targets {
+        let mut others = Vec::new();
+        for (object, offset) in &mut address.places {
+            let Object::Frame { context, array } = object else { continue };
+            let ends = &self.ends[self.contexts[*context as usize].routine];
+            if let Some(offset) = offset.map(|offset| offset as u32) {
+                *array =
+                    ends.range(..=offset).next_back().filter(|it| offset < *it.1).map(|it| *it.0);
+            } else if array.is_none() {
+                others.extend(
+                    ends.keys().map(|&start| {
+                        (Object::Frame { context: *context, array: Some(start) }, None)
+                    }),
+                );
+            }
+        }
+        address.places.extend(others);
+        address
     }
 
     fn load(&mut self, context: usize, access: &Access, words: &[Slot]) {
@@ -416,7 +362,9 @@ impl<'a> Inference<'a> {
             for word in 0..source.words().min(target.words()) {
                 let targets = match source {
                     Binding::Register { slot, .. } => self.get(from.0, slot.plus(word)),
-                    Binding::Frame { offset, .. } => self.read(&in_frame(from.0, offset, word)),
+                    Binding::Frame { offset, .. } => {
+                        self.read(&self.locate(in_frame(from.0, offset, word)))
+                    }
                 };
                 self.bind(to.0, target, word, &targets);
             }
@@ -426,13 +374,24 @@ impl<'a> Inference<'a> {
     fn bind(&mut self, context: usize, binding: Binding, word: usize, targets: &Targets) {
         match binding {
             Binding::Register { slot, .. } => self.set(context, slot.plus(word), targets),
-            Binding::Frame { offset, .. } => self.write(&in_frame(context, offset, word), targets),
+            Binding::Frame { offset, .. } => {
+                self.write(&self.locate(in_frame(context, offset, word)), targets)
+            }
         }
     }
 }
 
-fn in_frame(context: usize, offset: u32, word: usize) -> Targets {
-    Targets::at(Object::Frame(context as u32), Some((offset as usize + 4 * word) as i32))
+fn generic_base(op: &Op) -> Option<Slot> {
+    let (Op::Load { access, .. } | Op::Store { access, .. }) = op else { return None };
+    access.space.is_none().then_some(access.base)
+}
+
+fn frame(context: usize) -> Object {
+    Object::Frame { context: context as u32, array: None }
+}
+
+pub(super) fn in_frame(context: usize, offset: u32, word: usize) -> Targets {
+    Targets::at(frame(context), Some((offset as usize + 4 * word) as i32))
 }
 
 impl Context {
