@@ -61,7 +61,7 @@ fn kind_of(error: &twinhal_ptx::Error) -> ErrorKind {
     use twinhal_ptx::ErrorKind as Engine;
     match error.kind() {
         Engine::InvalidPtx => ErrorKind::InvalidModule,
-        Engine::Unsupported => ErrorKind::Unsupported,
+        Engine::Unsupported | Engine::Unresolved => ErrorKind::Unsupported,
         Engine::NotFound => ErrorKind::NotFound,
         Engine::InvalidLaunch => ErrorKind::InvalidLaunch,
         Engine::OutOfMemory => ErrorKind::OutOfMemory,

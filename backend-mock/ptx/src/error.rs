@@ -13,6 +13,8 @@ pub enum ErrorKind {
     InvalidPtx,
     /// The kernel is valid but uses something that is not simulated.
     Unsupported,
+    /// The kernel uses a function or a variable that its module only declares.
+    Unresolved,
     /// The module has no such kernel.
     NotFound,
     /// The launch does not fit the kernel or the device.

@@ -76,4 +76,4 @@ pub use memory::Memory;
 pub use module::{Kernel, Module};
 pub use report::{Event, Finding, FindingKind, Place, Register};
 pub use schedule::Status;
-pub use syntax::link;
+pub use syntax::{exports, link};

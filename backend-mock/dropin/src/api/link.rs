@@ -1,6 +1,11 @@
 //! The driver's linker. What it gives in place of a cubin is PTX, which loads as well.
 
+use std::collections::HashSet;
+use std::fmt::Display;
+
 use parking_lot::Mutex;
+use twinhal_base::binary::Format;
+use twinhal_ptx::{ErrorKind, Module};
 
 use super::entry::{EntryPoint, functions};
 use super::logs::Logs;
@@ -18,6 +23,9 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuLinkDestroy" => destroy,
 };
 
+/// What a linker with no inputs makes.
+const EMPTY_UNIT: &str = ".version 4.0\n.target sm_50\n.address_size 64\n";
+
 /// A `CUlinkState`.
 #[derive(Debug)]
 struct Linker(Mutex<State>);
@@ -25,9 +33,19 @@ struct Linker(Mutex<State>);
 #[derive(Debug)]
 struct State {
     logs: Logs,
-    inputs: Vec<Vec<u8>>,
+    units: Vec<String>,
+    exports: HashSet<String>,
+    has_failed: bool,
     /// The program is lent it until it destroys the linker.
     output: Option<String>,
+}
+
+impl State {
+    fn fail(&mut self, reason: impl Display) -> Status {
+        self.has_failed = true;
+        self.logs.write(&reason.to_string());
+        Status::UNKNOWN
+    }
 }
 
 impl Object for Linker {
@@ -45,43 +63,69 @@ fn create(
     linker: Out<Handle<Linker>>,
 ) -> Result<()> {
     let logs = call.context().and(Logs::new(count, options, values))?;
-    linker.set_with(|| {
-        Ok(Handle::create(|_| Linker(State { logs, inputs: Vec::new(), output: None }.into())))
-    })
+    let (units, exports) = (vec![EMPTY_UNIT.into()], HashSet::new());
+    let state = State { logs, units, exports, has_failed: false, output: None };
+    linker.set_with(|| Ok(Handle::create(|_| Linker(state.into()))))
 }
 
 /// The parameters after these are a name for messages, and options.
-fn add_data(_: &Call, linker: Handle<Linker>, kind: u32, data: In<u8>, bytes: usize) -> Result<()> {
-    add(linker, kind, data.slice(bytes)?.to_vec())
+fn add_data(
+    call: &Call,
+    linker: Handle<Linker>,
+    kind: u32,
+    data: In<u8>,
+    bytes: usize,
+) -> Result<()> {
+    add(call, linker, kind, data.slice(bytes)?)
 }
 
-fn add_file(_: &Call, linker: Handle<Linker>, kind: u32, path: Text) -> Result<()> {
-    add(linker, kind, read(path)?)
+fn add_file(call: &Call, linker: Handle<Linker>, kind: u32, path: Text) -> Result<()> {
+    add(call, linker, kind, &read(path)?)
 }
 
-fn add(linker: Handle<Linker>, kind: u32, input: Vec<u8>) -> Result<()> {
+fn add(call: &Call, linker: Handle<Linker>, kind: u32, input: &[u8]) -> Result<()> {
     match kind {
-        0..=2 => linker.get().map(|linker| linker.0.lock().inputs.push(input)),
-        3..=5 => Err(unsupported("linking an object, an archive or LTO IR at run time")),
-        _ => Err(Status::INVALID_VALUE),
+        0 => ensure(Format::of(input) == Some(Format::Cubin), Status::INVALID_IMAGE)?,
+        1 | 2 => {}
+        3..=5 => return Err(unsupported("linking an object, an archive or LTO IR at run time")),
+        _ => return Err(Status::INVALID_VALUE),
     }
+    let (architecture, linker) = (call.system()?.properties().architecture, linker.get()?);
+    let state = &mut *linker.0.lock();
+    for unit in Image(input).units(architecture)? {
+        Module::parse(&unit).inspect_err(|error| state.logs.write(&error.to_string()))?;
+        let exports = twinhal_ptx::exports(&unit)?;
+        if let Some(name) = exports.into_iter().find(|&it| !state.exports.insert(it.into())) {
+            return Err(state.fail(format_args!("`{name:.60}` is defined more than once")));
+        }
+        state.units.push(unit);
+    }
+    Ok(())
 }
 
 fn complete(
-    call: &Call,
+    _: &Call,
     linker: Handle<Linker>,
     start: Out<*const u8>,
     bytes: Out<usize>,
 ) -> Result<()> {
-    let (architecture, linker) = (call.system()?.properties().architecture, linker.get()?);
-    let State { logs, inputs, output } = &mut *linker.0.lock();
-    ensure(!inputs.is_empty() && output.is_none(), Status::INVALID_VALUE)?;
-    let (inputs, mut refusal) = (Vec::from_iter(inputs.iter().map(|it| Image(it))), String::new());
-    let linked = Image::link(&inputs, architecture, |reason| refusal = reason);
-    logs.write(&refusal);
-    let output = output.insert(linked? + "\0");
+    let linker = linker.get()?;
+    let state = &mut *linker.0.lock();
+    ensure(!state.has_failed, Status::UNKNOWN)?;
+    ensure(state.output.is_none(), Status::INVALID_VALUE)?;
+    let linked = link(&state.units).map_err(|error| state.fail(error))?;
+    state.logs.write("");
+    let output = state.output.insert(linked + "\0");
     bytes.offer(output.len());
     start.set(output.as_ptr())
+}
+
+/// Fails if a kernel needs a symbol that no unit has.
+fn link(units: &[String]) -> twinhal_ptx::Result<String> {
+    let linked = twinhal_ptx::link(units)?;
+    let module = Module::parse(&linked)?;
+    let mut errors = module.kernels().filter_map(|kernel| module.kernel(&kernel.name).err());
+    errors.find(|error| error.kind() == ErrorKind::Unresolved).map_or(Ok(linked), Err)
 }
 
 fn destroy(_: &Call, linker: Handle<Linker>) -> Result<()> {

@@ -64,9 +64,13 @@ impl Image<'_> {
     pub(crate) fn ptx(self, objects: &[Image<'_>], architecture: u32) -> Result<String> {
         let Contents { mut units, cubin } = self.contents(architecture)?;
         if !objects.is_empty() {
-            units = units_of(objects, architecture)?;
+            let each = objects.iter().map(|object| object.units(architecture));
+            units = each.collect::<Result<Vec<_>>>()?.concat();
         }
-        let mut ptx = link(units, architecture, drop)?;
+        let mut ptx = match units.len() {
+            0 | 1 => units.pop().ok_or_else(|| machine_code(architecture))?,
+            _ => twinhal_ptx::link(&units)?,
+        };
         // The registers and frames are those of the cubin that a GPU would run.
         if let Some(cubin) = cubin {
             let resources = Cubin::parse(&cubin).and_then(|it| it.resources()).map_err(invalid)?;
@@ -75,13 +79,10 @@ impl Image<'_> {
         Ok(ptx)
     }
 
-    /// The PTX of several `objects` as one module. If they do not fit together, `log` is told why.
-    pub(crate) fn link(
-        objects: &[Self],
-        architecture: u32,
-        log: impl FnOnce(String),
-    ) -> Result<String> {
-        link(units_of(objects, architecture)?, architecture, log)
+    /// The PTX of each of its translation units.
+    pub(crate) fn units(self, architecture: u32) -> Result<Vec<String>> {
+        let units = self.contents(architecture)?.units;
+        if units.is_empty() { Err(machine_code(architecture)) } else { Ok(units) }
     }
 
     fn contents(self, architecture: u32) -> Result<Contents> {
@@ -133,25 +134,6 @@ struct Contents {
     /// The PTX of each translation unit.
     units: Vec<String>,
     cubin: Option<Vec<u8>>,
-}
-
-fn units_of(objects: &[Image<'_>], architecture: u32) -> Result<Vec<String>> {
-    let mut all = Vec::new();
-    for object in objects {
-        match object.contents(architecture)?.units {
-            units if units.is_empty() => return Err(machine_code(architecture)),
-            units => all.extend(units),
-        }
-    }
-    Ok(all)
-}
-
-fn link(mut units: Vec<String>, architecture: u32, log: impl FnOnce(String)) -> Result<String> {
-    if units.len() < 2 {
-        return units.pop().ok_or_else(|| machine_code(architecture));
-    }
-    let linked = twinhal_ptx::link(&Vec::from_iter(units.iter().map(String::as_str)));
-    Ok(linked.inspect_err(|error| log(error.to_string()))?)
 }
 
 fn cubin_runs(built_for: u32, architecture: u32) -> bool {

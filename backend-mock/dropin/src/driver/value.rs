@@ -60,6 +60,10 @@ impl ValueOperation {
 }
 
 impl ValueBatch {
+    pub(super) fn kinds(&self) -> impl Iterator<Item = u32> {
+        self.operations.iter().map(|operation| operation.kind)
+    }
+
     pub(crate) fn checked(
         call: &Call,
         context: &Arc<Context>,

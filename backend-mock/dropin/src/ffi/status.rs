@@ -22,6 +22,8 @@ impl Status {
     pub(crate) const OUT_OF_MEMORY: Self = Self::new(2);
     pub(crate) const NOT_INITIALIZED: Self = Self::new(3);
     pub(crate) const INVALID_CONFIGURATION: Self = Self { driver: 1, runtime: 9 };
+    /// Only cuBLAS has it.
+    pub(crate) const MAPPING_ERROR: Self = Self::new(11);
     pub(crate) const INVALID_PITCH: Self = Self { driver: 1, runtime: 12 };
     pub(crate) const INVALID_SYMBOL: Self = Self { driver: 500, runtime: 13 };
     pub(crate) const INVALID_DIRECTION: Self = Self { driver: 1, runtime: 21 };
@@ -66,6 +68,7 @@ impl Status {
     pub(crate) const CAPTURED_EVENT: Self = Self::new(907);
     pub(crate) const CAPTURE_WRONG_THREAD: Self = Self::new(908);
     pub(crate) const GRAPH_EXEC_UPDATE_FAILURE: Self = Self::new(910);
+    pub(crate) const UNKNOWN: Self = Self::new(999);
 
     const fn new(code: u32) -> Self {
         Self { driver: code, runtime: code }
@@ -78,6 +81,7 @@ impl Status {
             (Api::Blas, Self::NOT_INITIALIZED | Self::INVALID_HANDLE) => 1,
             (Api::Blas, Self::OUT_OF_MEMORY) => 3,
             (Api::Blas, Self::INVALID_VALUE) => 7,
+            (Api::Blas, Self::MAPPING_ERROR) => 11,
             (Api::Blas, Self::NOT_SUPPORTED) => 15,
             (Api::Blas, _) => 13,
             (Api::Random, Self::NOT_INITIALIZED | Self::INVALID_HANDLE) => 101,

@@ -9,7 +9,7 @@ use super::class::Class;
 use super::parameters::{Addressed, PackedVector};
 use super::symbols::{Extent, RegisterName, Symbol};
 use super::{ModuleScope, locals, unsupported};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{
     Body, ConstantValue, Guard, IMPLICIT_REGISTERS, Instruction, LocalVariable, NamedRegister, Op,
     Origin, Parameter, Pc, Signature, retarget,
@@ -216,7 +216,13 @@ impl<'m, 'a> Decoder<'m, 'a> {
             }
         };
         let lines = &self.module.program.lines;
-        let refusal = || lines.refusal(self.origin, &format!("`{mnemonic:.200}`: {reason}"));
+        let refusal = || {
+            lines.refusal(
+                ErrorKind::Unsupported,
+                self.origin,
+                &format!("`{mnemonic:.200}`: {reason}"),
+            )
+        };
         self.body.refusal.get_or_insert_with(refusal);
         Ok(())
     }

@@ -84,11 +84,11 @@ impl LineTable {
     }
 
     /// Says that the code at `origin` is not simulated.
-    pub(crate) fn refusal(&self, origin: Origin, reason: &str) -> Error {
+    pub(crate) fn refusal(&self, kind: ErrorKind, origin: Origin, reason: &str) -> Error {
         let location = self.locate([origin]);
         let source = location.file.map(|file| format!(" ({file}:{})", location.line));
         let message = format!("{reason}{}", source.unwrap_or_default());
-        Error::new(ErrorKind::Unsupported, message).at(origin.ptx_line)
+        Error::new(kind, message).at(origin.ptx_line)
     }
 
     fn inlining(&self, origin: Origin) -> impl Iterator<Item = Entry> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use twinhal_base::demangle;
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::ir::{Body, Callee, ConstantValue, Function, Instruction, Item, Op, Origin, Program};
 use crate::isa::Space;
 
@@ -25,7 +25,7 @@ pub(super) fn reachable(program: &Program, kernel: usize) -> Result<Reachable<'_
     while let Some((item, origin)) = pending.pop() {
         let missing = |name| {
             let reason = format!("`{:.200}` is not defined in this module", demangle::name(name));
-            program.lines.refusal(origin, &reason)
+            program.lines.refusal(ErrorKind::Unresolved, origin, &reason)
         };
         match item {
             Item::Variable(index) if variables.insert(index) => {
@@ -38,9 +38,11 @@ pub(super) fn reachable(program: &Program, kernel: usize) -> Result<Reachable<'_
             Item::Function(index) if !std::mem::replace(&mut seen[index], true) => {
                 let function = &program.functions[index];
                 if function.signature.is_some() && index != kernel {
-                    return Err(program
-                        .lines
-                        .refusal(origin, "launching from the device is not simulated"));
+                    return Err(program.lines.refusal(
+                        ErrorKind::Unsupported,
+                        origin,
+                        "launching from the device is not simulated",
+                    ));
                 }
                 let body = function.body.as_ref().ok_or_else(|| missing(&function.name))?;
                 body.refusal.clone().map_or(Ok(()), Err)?;

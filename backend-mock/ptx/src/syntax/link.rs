@@ -42,8 +42,8 @@ struct Unit<'a> {
 
 /// One module with the functions and variables of all `units`. Each `.extern` becomes the `.visible` or
 /// `.weak` of its name, if there is one, and a private name that another unit also has gets a suffix.
-pub fn link(units: &[&str]) -> Result<String> {
-    let units = units.iter().map(|text| Unit::parse(text)).collect::<Result<Vec<_>>>()?;
+pub fn link(units: &[impl AsRef<str>]) -> Result<String> {
+    let units = units.iter().map(|text| Unit::parse(text.as_ref())).collect::<Result<Vec<_>>>()?;
     let headers = units.iter().map(|unit| &unit.header);
     let version = headers.clone().map(|it| it.version).max();
     let target = headers.clone().max_by_key(|it| (it.architecture, it.target)).map(|it| it.target);
@@ -79,6 +79,13 @@ pub fn link(units: &[&str]) -> Result<String> {
     Ok(format!(
         ".version {version}\n.target {target}{debug}\n.address_size 64\n{declarations}{variables}{functions}"
     ))
+}
+
+/// The symbols that `unit` defines, and that no unit which is linked with it may define too.
+pub fn exports(unit: &str) -> Result<Vec<&str>> {
+    let items = Unit::parse(unit)?.items.into_iter();
+    let exported = items.filter(|item| item.is_public && item.strength == Strength::Strong);
+    Ok(exported.flat_map(|item| item.names).collect())
 }
 
 /// A symbol, and for a private one its unit.

@@ -13,7 +13,7 @@ mod module;
 
 use std::borrow::Cow;
 
-pub use link::link;
+pub use link::{exports, link};
 pub(crate) use module::parse;
 
 use crate::isa::{Dim3, Type, Version};

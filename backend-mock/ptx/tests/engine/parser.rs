@@ -67,7 +67,8 @@ fn what_is_not_simulated_fails_only_the_kernels_that_reach_it() {
     ] {
         let module = Module::parse(&module_around(declarations, body)).unwrap();
         let error = module.kernel("test").unwrap_err();
-        assert_eq!((error.kind(), error.line()), (ErrorKind::Unsupported, Some(10)), "{error}");
+        let kind = if name == "elsewhere" { ErrorKind::Unresolved } else { ErrorKind::Unsupported };
+        assert_eq!((error.kind(), error.line()), (kind, Some(10)), "{error}");
         assert!(error.message().contains(name), "{error}");
         assert_eq!(module.kernel("usable").unwrap().signature().name, "usable");
         assert_eq!(module.kernel("absent").unwrap_err().kind(), ErrorKind::NotFound);

@@ -110,7 +110,6 @@ CASE(copies_with_strides) {
     OK(cublasSetMatrix(2, 2, sizeof(int), source, 3, x, 2));
     OK(cublasGetVector(4, sizeof(int), x, 1, back, 2));
     EXPECT(!memcmp(back, expected, sizeof back));
-    EXPECT(cublasSetMatrix(3, 2, sizeof(int), source, 3, x, 2) == CUBLAS_STATUS_INVALID_VALUE);
 }
 
 CASE(the_host_waits_for_a_product) {

@@ -76,9 +76,12 @@ fn nvcc(name: &str) -> String {
 }
 
 /// Builds one of the programs that have cases, and gives their names.
-fn build(shell: &Shell, name: &str) -> Vec<String> {
-    exec(shell, &format!("-- {} -arch=sm_90 -lcuda", nvcc(name))).succeeds();
-    exec(shell, &format!("-- ./{name}")).succeeds().lines().map(str::to_owned).collect()
+fn build(shell: &Shell, name: &str) -> Outcome<Vec<String>> {
+    let headers =
+        require("nvcc", env::var("TWINHAL_HEADERS").map_err(missing))?.replace(':', " -I");
+    let flags = format!("-arch=sm_90 -I{headers} -lcuda -lcublas -lcublasLt -lcurand");
+    exec(shell, &format!("-- {} {flags}", nvcc(name))).succeeds();
+    Ok(exec(shell, &format!("-- ./{name}")).succeeds().lines().map(str::to_owned).collect())
 }
 
 fn the_status_is_the_commands_own(_: &impl Platform) -> Outcome {
@@ -92,25 +95,29 @@ fn the_status_is_the_commands_own(_: &impl Platform) -> Outcome {
 }
 
 fn calls_return_what_they_do_on_an_h100(_: &impl Platform) -> Outcome {
-    let (shell, mut printed) = (project()?, String::new());
-    for case in build(&shell, "statuses") {
-        let output = exec(&shell, &format!("-- ./statuses {case}"));
-        // The program's own status is 0 even after a fault.
-        let has_finding = case.starts_with("fault_") || case == "allocation";
-        assert_eq!(output.status, i32::from(has_finding), "{output:#?}");
-        assert_eq!(case == "allocation", output.stderr.contains("double free"), "{output:#?}");
-        printed += &format!("== {case}\n{}exit 0\n", output.stdout);
+    let shell = project()?;
+    for program in ["statuses", "graph_statuses", "library_statuses"] {
+        let mut printed = String::new();
+        for case in build(&shell, program)? {
+            let output = exec(&shell, &format!("-- ./{program} {case}"));
+            // The program's own status is 0 even after a fault.
+            let has_finding = case.starts_with("fault_") || case == "allocation";
+            assert_eq!(output.status, i32::from(has_finding), "{output:#?}");
+            assert_eq!(case == "allocation", output.stderr.contains("double free"), "{output:#?}");
+            printed += &format!("== {case}\n{}exit 0\n", output.stdout);
+        }
+        let recorded = shell.text(&format!("{program}.txt"));
+        let differences =
+            Vec::from_iter(printed.lines().zip(recorded.lines()).filter(|(a, b)| a != b));
+        assert!(differences.is_empty(), "the simulator's and the H100's: {differences:#?}");
+        assert_eq!(printed, recorded);
     }
-    let recorded = shell.text("statuses.txt");
-    let differences = Vec::from_iter(printed.lines().zip(recorded.lines()).filter(|(a, b)| a != b));
-    assert!(differences.is_empty(), "the simulator's and the H100's: {differences:#?}");
-    assert_eq!(printed, recorded);
     Ok(())
 }
 
 fn correct_programs_have_no_finding_under_any_seed(_: &impl Platform) -> Outcome {
     let shell = project()?;
-    let failures = Vec::from_iter(build(&shell, "programs").into_iter().filter_map(|case| {
+    let failures = Vec::from_iter(build(&shell, "programs")?.into_iter().filter_map(|case| {
         let mut outputs =
             (0..3).map(|seed| exec(&shell, &format!("--seed {seed} -- ./programs {case}")));
         outputs
@@ -126,7 +133,7 @@ fn each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean(_: &impl Pla
     let (shell, mut failures) = (project()?, Vec::new());
     let source = shell.text("bugs.cu");
     let lines = Vec::from_iter(source.lines().zip(1..));
-    let cases = build(&shell, "bugs");
+    let cases = build(&shell, "bugs")?;
     for (case, seed) in cases.iter().flat_map(|case| [(case, 0), (case, 1)]) {
         let start =
             lines.iter().position(|(line, _)| line.starts_with(&format!("CASE({case})"))).unwrap();
@@ -167,11 +174,7 @@ fn thrust_sorts_and_scans(_: &impl Platform) -> Outcome {
 
 fn cublas_and_curand_give_their_results_in_stream_order(_: &impl Platform) -> Outcome {
     let shell = project()?;
-    let headers =
-        require("nvcc", env::var("TWINHAL_HEADERS").map_err(missing))?.replace(':', " -I");
-    let flags = format!("-arch=sm_90 -I{headers} -lcuda -lcublas -lcublasLt -lcurand");
-    exec(&shell, &format!("-- {} {flags}", nvcc("libraries"))).succeeds();
-    for case in exec(&shell, "./libraries").succeeds().lines() {
+    for case in build(&shell, "libraries")? {
         exec(&shell, &format!("--devices 2 ./libraries {case} fixed")).succeeds();
     }
     exec(&shell, "./libraries a_product_is_on_its_handles_stream")
@@ -265,7 +268,7 @@ fn a_call_that_is_not_implemented_fails_the_run_from_any_child(_: &impl Platform
 
 fn correct_programs_for_two_devices_have_no_finding(_: &impl Platform) -> Outcome {
     let shell = project()?;
-    for case in build(&shell, "devices") {
+    for case in build(&shell, "devices")? {
         exec(&shell, &format!("--devices 2 ./devices {case} fixed")).succeeds();
     }
     exec(&shell, "--devices 2 ./devices devices_take_turns_with_a_managed_variable")

@@ -398,7 +398,7 @@ CASE(the_driver_links_ptx) {
         OK(cuLinkCreate(2, options, values, &linker));
         for (char *ptx : {caller, callee}) OK(cuLinkAddData(linker, CU_JIT_INPUT_PTX, ptx, strlen(ptx) + 1, "", 0, 0, 0));
         if (is_twice) {
-            OK(cuLinkAddData(linker, CU_JIT_INPUT_PTX, callee, sizeof callee, "", 0, 0, 0));
+            EXPECT(cuLinkAddData(linker, CU_JIT_INPUT_PTX, callee, sizeof callee, "", 0, 0, 0));
             EXPECT(cuLinkComplete(linker, &image, nullptr) && strstr(log, "`step` is defined more than once"));
         } else {
             OK(cuLinkComplete(linker, &image, nullptr));
@@ -582,7 +582,7 @@ CASE(an_update_keeps_what_a_node_is_built_for) {
     cudaStream_t a = stream();
     auto copy = [&](int *from) { return captured(a, [&] { OK(cudaMemcpyAsync(x, from, 4, cudaMemcpyDefault, a)); }); };
     auto clear = [&](int *to, int rows) { return captured(a, [&] { OK(cudaMemset2DAsync(to, 64, 0, 8, rows, a)); }); };
-    EXPECT(updates(copy(y), copy(y + 1)) && !updates(copy(host), copy(y)));
+    EXPECT(updates(copy(y), copy(y + 1)) && updates(copy(host), copy(y)));
     EXPECT(updates(clear(x, 2), clear(y, 2)) && !updates(clear(x, 2), clear(x, 3)));
     cudaGraph_t cooperative = captured(a, [&] { OK(cudaLaunchCooperativeKernel(reverse, 4, 32, arguments, 0, a)); });
     EXPECT(!updates(cooperative, captured(a, [&] { bump<<<1, 1, 0, a>>>(x); })));

@@ -1,13 +1,11 @@
-// Prints what calls return. `statuses.txt` is what it printed on an H100.
+// What the driver's and the runtime's calls return.
 #include <sys/wait.h>
 
 #include <cassert>
+#include <string>
 #include <thread>
 
-#include "cases.h"
-
-#define SHOW(...) printf("%s = %ld\n", #__VA_ARGS__, (long)(__VA_ARGS__))
-#define LAUNCHED(...) (__VA_ARGS__, cudaGetLastError())
+#include "statuses.h"
 
 __device__ int variable[4];
 __global__ void load(int *from) { variable[0] = *from; }
@@ -216,6 +214,77 @@ CASE(modules) {
     SHOW(cuLaunchKernel(nullptr, 1, 1, 1, 1, 1, 1, 0, 0, nullptr, nullptr));
 }
 
+CASE(linker) {
+    CUlinkState linker;
+    CUmodule module;
+    void *image;
+    size_t bytes;
+    const char *head = ".version 8.0\n.target sm_70\n.address_size 64\n";
+    auto add = [&](const char *body, CUjitInputType type = CU_JIT_INPUT_PTX) {
+        std::string text = std::string(head) + body;
+        return cuLinkAddData(linker, type, text.data(), text.size() + 1, "part", 0, nullptr, nullptr);
+    };
+    const char *caller = ".extern .func f(); .visible .entry k() { call f; }", *callee = ".visible .func f() {}";
+    OK(cuInit(0)), SHOW(cuLinkCreate(0, nullptr, nullptr, &linker)), OK(cudaFree(0));
+    auto start = [&] { OK(cuLinkCreate(0, nullptr, nullptr, &linker)); };
+    start(), SHOW(cuLinkComplete(linker, &image, &bytes));
+    start(), SHOW(add(".entry k() { frob; }")), SHOW(add(callee, (CUjitInputType)99));
+    start(), SHOW(add(callee, CU_JIT_INPUT_CUBIN));
+    start(), SHOW(add(callee, CU_JIT_INPUT_FATBINARY));
+    start(), SHOW(cuLinkAddFile(linker, CU_JIT_INPUT_PTX, "/no/such/file", 0, nullptr, nullptr));
+    start(), SHOW(add(caller)), SHOW(cuLinkComplete(linker, &image, &bytes));
+    start(), SHOW(add(callee)), SHOW(add(callee)), SHOW(cuLinkComplete(linker, &image, &bytes));
+    start(), SHOW(add(caller)), SHOW(add(callee)), SHOW(cuLinkComplete(linker, &image, &bytes));
+    SHOW(cuModuleLoadData(&module, image)), SHOW(cuLinkDestroy(linker)), SHOW(cuLinkDestroy(nullptr));
+}
+
+CASE(batches) {
+    cudaStream_t a = stream();
+    cudaStreamCaptureStatus status;
+    cudaGraph_t graph;
+    void *to[] = {zeros(4), zeros(4)}, *from[] = {zeros(4), pinned(4)}, *moved[] = {managed(4)};
+    size_t sizes[] = {16, 16}, none[] = {0, 0}, large[] = {16, 1 << 30}, starts[] = {0, 1};
+    cudaMemcpyAttributes how[] = {{cudaMemcpySrcAccessOrderStream}, {cudaMemcpySrcAccessOrderAny}}, invalid = {};
+    cudaMemLocation gpu = {cudaMemLocationTypeDevice, 0};
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 2, how, starts, 2, a)), OK(cudaStreamSynchronize(a));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 2, how, starts, 1, 0));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 0, how, starts, 1, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 2, how, starts, 0, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 2, how, starts + 1, 1, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 1, how, starts, 2, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 2, how, none, 2, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, none, 2, how, starts, 1, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, large, 2, how, starts, 1, a));
+    SHOW(cudaMemcpyBatchAsync(to, from, sizes, 2, &invalid, starts, 1, a));
+    SHOW(cudaMemPrefetchBatchAsync(moved, sizes, 1, &gpu, starts, 1, 0, a));
+    SHOW(cudaMemPrefetchBatchAsync(moved, sizes, 1, &gpu, starts, 1, 0, 0));
+    SHOW(cudaMemPrefetchBatchAsync(to, sizes, 1, &gpu, starts, 1, 0, a)), OK(cudaDeviceSynchronize());
+    DURING(Global, cudaMemcpyBatchAsync(to, from, sizes, 2, how, starts, 1, a));
+    DURING(Global, cudaMemPrefetchBatchAsync(moved, sizes, 1, &gpu, starts, 1, 0, a));
+}
+
+CASE(managed_memory) {
+    cudaStream_t a = stream();
+    cudaStreamCaptureStatus status;
+    cudaGraph_t graph;
+    int *x = managed(4096), *y = device(4), value;
+    cudaMemLocation gpu = {cudaMemLocationTypeDevice, 0}, absent = {cudaMemLocationTypeDevice, 99};
+    SHOW(cudaMemPrefetchAsync(x, 0, gpu, 0)), SHOW(cudaMemPrefetchAsync(x, 1 << 24, gpu, 0));
+    SHOW(cudaMemPrefetchAsync(x, 4, absent, 0)), SHOW(cudaMemPrefetchAsync(x, 4, gpu, 1));
+    SHOW(cudaMemAdvise(y, 4, cudaMemAdviseSetReadMostly, gpu)), SHOW(cudaMemAdvise(x, 4, (cudaMemoryAdvise)9, gpu));
+    SHOW(cudaMemAdvise(x, 4, cudaMemAdviseSetReadMostly, absent));
+    SHOW(cudaMemAdvise(x, 4, cudaMemAdviseSetPreferredLocation, absent));
+    SHOW(cudaMemAdvise(x, 4, cudaMemAdviseSetPreferredLocation, gpu));
+    for (int attribute = 1; attribute <= 5; attribute++)
+        for (size_t bytes : {4, 16384})
+            SHOW(cudaMemRangeGetAttribute(&value, 4, (cudaMemRangeAttribute)attribute, x, bytes)), SHOW(value);
+    SHOW(cudaStreamAttachMemAsync(a, x, 4)), SHOW(cudaStreamAttachMemAsync(a, x + 1)), SHOW(cudaStreamAttachMemAsync(a, y));
+    SHOW(cudaStreamAttachMemAsync(0, x)), SHOW(cudaStreamAttachMemAsync(a, x, 0, 3)), SHOW(cudaStreamAttachMemAsync(a, x));
+    DURING(Global, cudaMemPrefetchAsync(x, 4, gpu, 0, a));
+    DURING(Global, cudaStreamAttachMemAsync(a, x));
+    DURING(Global, cudaMemAdvise(x, 4, cudaMemAdviseSetReadMostly, gpu));
+}
+
 CASE(streams_and_events) {
     cudaStream_t a;
     cudaEvent_t fresh = event(), untimed = event(cudaEventDisableTiming), done = event(), other;
@@ -237,12 +306,6 @@ CASE(streams_and_events) {
     OK(cudaLaunchHostFunc(a, [](void *x) { SHOW(cudaMalloc(&x, 4)); }, nullptr));
     SHOW(cudaStreamSynchronize(a));
 }
-
-// What `call` gives during a capture on `a`, and what becomes of the capture.
-#define DURING(mode, ...) \
-    OK(cudaStreamBeginCapture(a, cudaStreamCaptureMode##mode)), SHOW(__VA_ARGS__); \
-    cudaStreamIsCapturing(a, &status), printf("  status %d,", status); \
-    printf(" end %d\n", cudaStreamEndCapture(a, &graph)), cudaGetLastError()
 
 CASE(capture) {
     cudaStream_t a = stream(cudaStreamDefault), b = stream();
@@ -296,31 +359,6 @@ CASE(capture) {
     DURING(ThreadLocal, elsewhere([&] { return cudaMalloc(&y, 4); }));
     DURING(Global, elsewhere([&] { return cudaStreamEndCapture(a, &graph); }));
     SHOW(cudaEventQuery(inside)), SHOW(cudaStreamWaitEvent(b, inside));
-}
-
-CASE(graphs) {
-    cudaGraph_t graph, other;
-    cudaGraphNode_t nodes[3], node;
-    cudaGraphExec_t executable;
-    cudaGraphExecUpdateResultInfo result;
-    size_t count = 3;
-    OK(cudaGraphCreate(&graph, 0)), OK(cudaGraphAddEmptyNode(nodes, graph, nullptr, 0));
-    OK(cudaGraphInstantiate(&executable, graph)), OK(cudaGraphAddEmptyNode(nodes + 1, graph, nodes, 1));
-    SHOW(cudaGraphExecUpdate(executable, graph, &result)), SHOW(result.result);
-    SHOW(cudaGraphNodeSetEnabled(executable, nodes[0], 0));
-    SHOW(cudaGraphAddDependencies(graph, nodes, nodes + 1, nullptr, 1));
-    SHOW(cudaGraphRemoveDependencies(graph, nodes + 1, nodes, nullptr, 1));
-    SHOW(cudaGraphGetNodes(graph, nodes, &count)), SHOW(count), SHOW(nodes[2]);
-    SHOW(cudaGraphAddDependencies(graph, nodes + 1, nodes, nullptr, 1));
-    SHOW(cudaGraphInstantiate(&executable, graph));
-    cudaMemAllocNodeParams allocation = {{cudaMemAllocationTypePinned, {}, {cudaMemLocationTypeDevice}}};
-    allocation.bytesize = 4;
-    OK(cudaGraphCreate(&graph, 0)), SHOW(cudaGraphAddEmptyNode(&node, graph, nodes, 1));
-    OK(cudaGraphAddMemAllocNode(&node, graph, nullptr, 0, &allocation));
-    SHOW(cudaGraphClone(&other, graph));
-    OK(cudaGraphInstantiate(&executable, graph));
-    SHOW(cudaGraphLaunch(executable, 0)), SHOW(cudaGraphLaunch(executable, 0));
-    SHOW(cudaFreeAsync(allocation.dptr, 0)), SHOW(cudaGraphLaunch(executable, 0));
 }
 
 static void show_the_loss() {

@@ -6,7 +6,7 @@ use super::{Compute, element, factor, size, transposes, vector};
 use crate::api::entry::{EntryPoint, functions};
 use crate::driver::memory::Region;
 use crate::ffi::{Call, Handle, In, Result, Status, ensure, unsupported};
-use crate::math::{Element, Gemm, Matrix};
+use crate::math::{Element, Factor, Gemm, Matrix};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cublasHgemm" => typed::<HALF, 64>,
@@ -91,7 +91,10 @@ fn product(
     pointers: Option<[usize; 2]>,
 ) -> Result<Gemm> {
     compute.check([a, b, c].map(|matrix| matrix.element))?;
-    let [alpha, beta] = factors.map(|it| factor(it, compute.scale, settings.has_device_pointers));
+    let [alpha, beta] = factors.map(|it| match c.shape.contains(&0) {
+        true => Ok(Factor::Value(0.0)),
+        false => factor(it, compute.scale, settings.has_device_pointers),
+    });
     let (matrices, factors, tf32) =
         ([a, b, c, c], [alpha?, beta?], compute.tf32 || settings.allows_tf32());
     Ok(Gemm { name: call.name, matrices, factors, bias: None, activation: None, tf32, pointers })
@@ -226,7 +229,6 @@ fn matrix_vector<const TYPE: u32>(
     call: &Call, blas: Handle<Blas>, operation: u32, m: i32, n: i32, alpha: In<u8>, a: u64, pitch: i32,
     x: u64, x_stride: i32, beta: In<u8>, y: u64, y_stride: i32,
 ) -> Result<()> {
-    ensure(x_stride != 0 && y_stride != 0, Status::INVALID_VALUE)?;
     let (scale, mut shape): (Element, _) = (element(TYPE)?, [1, size(m)?, size(n)?]);
     if transposes(operation)? {
         shape.swap(1, 2);

@@ -17,7 +17,7 @@ use crate::math::{Activation, Element, Factor, Gemm, Matrix};
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cublasLtMatrixLayoutCreate" => create_layout,
     "cublasLtMatmulDescCreate" => create_operation,
-    "cublasLtMatmulPreferenceCreate" => |_: &Call, out| Descriptor::create(out, []),
+    "cublasLtMatmulPreferenceCreate" => |_: &Call, out| Descriptor::create(out, PREFERENCE_SIZES, []),
     "cublasLtMatrixLayoutDestroy" | "cublasLtMatmulDescDestroy" | "cublasLtMatmulPreferenceDestroy" => destroy,
     "cublasLtMatrixLayoutSetAttribute" | "cublasLtMatmulDescSetAttribute" | "cublasLtMatmulPreferenceSetAttribute" => set,
     "cublasLtMatrixLayoutGetAttribute" | "cublasLtMatmulDescGetAttribute" | "cublasLtMatmulPreferenceGetAttribute" => get,
@@ -27,9 +27,21 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cublasLtLoggerSetLevel" | "cublasLtLoggerSetMask" | "cublasLtLoggerOpenFile" => |_: &Call| Ok::<_, Status>(()),
 };
 
-/// A layout, an operation or a preference: its attributes by their numbers. Any other is 0.
+/// A layout, an operation or a preference.
 #[derive(Debug)]
-struct Descriptor(Mutex<BTreeMap<u32, u64>>);
+struct Descriptor {
+    /// The bytes of each attribute, or 0 for a number that names none.
+    sizes: &'static [u8],
+    /// Any other is 0.
+    attributes: Mutex<BTreeMap<u32, u64>>,
+}
+
+const LAYOUT_SIZES: &[u8] = &[4, 4, 8, 8, 8, 4, 8, 8, 4];
+const OPERATION_SIZES: &[u8] = &[
+    4, 4, 4, 4, 4, 4, 4, 4, 8, 0, 8, 8, 8, 8, 8, 4, 0, 8, 8, 8, 8, 8, 4, 8, 8, 1, 4, 0, 0, 0, 0, 4,
+    4, 4, 4, 4, 8, 4,
+];
+const PREFERENCE_SIZES: &[u8] = &[4, 8, 0, 4, 0, 4, 4, 4, 4, 4, 0, 0, 8];
 
 // The attributes of a layout.
 const TYPE: u32 = 0;
@@ -62,13 +74,23 @@ impl Object for Descriptor {
 }
 
 impl Descriptor {
-    fn create<const N: usize>(out: Out<Handle<Self>>, attributes: [(u32, u64); N]) -> Result<()> {
-        out.set_with(|| Ok(Handle::create(|_| Self(Mutex::new(attributes.into())))))
+    fn create<const N: usize>(
+        out: Out<Handle<Self>>,
+        sizes: &'static [u8],
+        attributes: [(u32, u64); N],
+    ) -> Result<()> {
+        let attributes = Mutex::new(attributes.into());
+        out.set_with(|| Ok(Handle::create(|_| Self { sizes, attributes })))
+    }
+
+    fn size_of(&self, number: u32) -> Result<usize> {
+        let size = self.sizes.get(number as usize).filter(|&&size| size > 0);
+        size.map(|&size| size.into()).ok_or(Status::INVALID_VALUE)
     }
 
     /// Gives the value of each attribute, after checking that only those that are `known` are set.
     fn read(handle: Handle<Self>, known: &[u32]) -> Result<impl Fn(u32) -> u64 + use<>> {
-        let all = handle.get()?.0.lock().clone();
+        let all = handle.get()?.attributes.lock().clone();
         match all.iter().find(|&(number, &value)| value != 0 && !known.contains(number)) {
             Some((number, _)) => {
                 Err(unsupported(format_args!("attribute {number} of a cuBLASLt descriptor")))
@@ -88,6 +110,7 @@ fn create_layout(
 ) -> Result<()> {
     Descriptor::create(
         out,
+        LAYOUT_SIZES,
         [(TYPE, data_type.into()), (ROWS, rows), (COLUMNS, columns), (PITCH, pitch), (BATCH, 1)],
     )
 }
@@ -100,6 +123,7 @@ fn create_operation(
 ) -> Result<()> {
     Descriptor::create(
         out,
+        OPERATION_SIZES,
         [
             (COMPUTE_TYPE, compute.into()),
             (SCALE_TYPE, scale.into()),
@@ -120,9 +144,10 @@ fn set(
     value: In<u8>,
     bytes: usize,
 ) -> Result<()> {
-    ensure((1..=8).contains(&bytes), Status::INVALID_VALUE)?;
+    let descriptor = descriptor.get()?;
+    ensure(bytes == descriptor.size_of(number)?, Status::INVALID_VALUE)?;
     let value = value.slice(bytes)?.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
-    descriptor.get()?.0.lock().insert(number, value);
+    descriptor.attributes.lock().insert(number, value);
     Ok(())
 }
 
@@ -134,8 +159,13 @@ fn get(
     bytes: usize,
     written: Out<usize>,
 ) -> Result<()> {
-    ensure((1..=8).contains(&bytes), Status::INVALID_VALUE)?;
-    let value = descriptor.get()?.0.lock().get(&number).copied().unwrap_or(0);
+    let descriptor = descriptor.get()?;
+    let size = descriptor.size_of(number)?;
+    if bytes == 0 {
+        return written.set(size);
+    }
+    ensure(bytes == size, Status::INVALID_VALUE)?;
+    let value = descriptor.attributes.lock().get(&number).copied().unwrap_or(0);
     written.offer(bytes);
     out.set_all(value.to_le_bytes().into_iter().take(bytes))
 }
@@ -190,11 +220,10 @@ fn describe(
         [a.shape, b.shape, c.shape] == [[batch, m, k], [batch, k, n], d.shape],
         Status::INVALID_VALUE,
     )?;
-    compute.check([a.element, b.element, d.element])?;
-    ensure(
-        c.element == d.element && element(get(SCALE_TYPE) as u32)? == compute.scale,
-        Status::NOT_SUPPORTED,
-    )?;
+    let has_types = compute.check([a.element, b.element, d.element]).is_ok()
+        && c.element == d.element
+        && element(get(SCALE_TYPE) as u32)? == compute.scale;
+    ensure(has_types, Status::INVALID_VALUE)?;
 
     let (epilogue, is_f64) = (get(EPILOGUE), d.element == Element::F64);
     let activation = match epilogue {

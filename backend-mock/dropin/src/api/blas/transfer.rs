@@ -27,10 +27,11 @@ fn copy(
     kind: u32,
     stream: Option<Handle<Stream>>,
 ) -> Result<()> {
-    let is_valid = bytes > 0 && ends.iter().all(|&(_, pitch)| pitch >= rows.max(1));
+    let is_valid = bytes > 0 && ends.iter().all(|&(_, pitch)| pitch > 0);
     ensure(is_valid, Status::INVALID_VALUE)?;
     let ends = ends.map(|(address, pitch)| (address, pitch as usize * bytes as usize));
-    let work = copy_rows(call, ends, [size(rows)? * bytes as usize, size(columns)?], kind)?;
+    let work = || copy_rows(call, ends, [size(rows)? * bytes as usize, size(columns)?], kind);
+    let work = work().or(Err(Status::MAPPING_ERROR))?;
     Copy::submit(call, &call.stream(stream.unwrap_or(Handle::NULL))?, work, stream.is_some())
 }
 

@@ -39,6 +39,9 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuGraphNodeGetEnabled" | "cudaGraphNodeGetEnabled" => is_enabled,
 };
 
+/// The flag that only [`instantiate_with_parameters`] takes. There is nowhere to upload a graph to.
+const UPLOAD: u64 = 2;
+
 fn instantiate(
     call: &Call,
     executable: Out<Handle<Executable>>,
@@ -48,7 +51,9 @@ fn instantiate(
     const AUTO_FREE: u64 = 1;
     const DEVICE_LAUNCH: u64 = 4;
     ensure(flags & AUTO_FREE == 0 || flags & DEVICE_LAUNCH == 0, Status::INVALID_VALUE)?;
-    call.system()?.check_usable().and(ensure(flags < 16, Status::INVALID_VALUE))?;
+    call.system()?
+        .check_usable()
+        .and(ensure(flags < 16 && flags & UPLOAD == 0, Status::INVALID_VALUE))?;
     if flags & DEVICE_LAUNCH != 0 {
         return Err(unsupported("a graph that a kernel launches"));
     }
@@ -80,7 +85,7 @@ fn instantiate_with_parameters(
     parameters: Out<Instantiation>,
 ) -> Result<()> {
     let given = parameters.input().get()?;
-    let outcome = instantiate(call, executable, graph, given.flags);
+    let outcome = instantiate(call, executable, graph, given.flags & !UPLOAD);
     let result = outcome.is_err().into();
     parameters.set(Instantiation { failed_node: NodeId::NULL, result, ..given }).and(outcome)
 }
@@ -90,11 +95,9 @@ fn destroy(_: &Call, executable: Handle<Executable>) -> Result<()> {
 }
 
 fn flags(_: &Call, executable: Handle<Executable>, flags: Out<u64>) -> Result<()> {
-    const UPLOAD: u64 = 2;
-    flags.set(executable.get()?.flags & !UPLOAD)
+    flags.set(executable.get()?.flags)
 }
 
-/// There is nowhere to upload it to.
 fn upload(call: &Call, executable: Handle<Executable>, stream: Handle<Stream>) -> Result<()> {
     call.stream(stream).and(executable.get()).map(drop)
 }

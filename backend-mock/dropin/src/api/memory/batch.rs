@@ -69,11 +69,10 @@ pub(super) fn spread<T: Clone>(values: &[T], starts: In<usize>, count: usize) ->
         .collect())
 }
 
-/// A batch takes neither the legacy stream nor one that is being captured.
+/// A batch does not take the legacy stream.
 pub(super) fn stream_for_batch(call: &Call, handle: Handle<Stream>) -> Result<Arc<Stream>> {
     let stream = call.stream(handle)?;
-    ensure(!stream.is_legacy(), Status::INVALID_VALUE)?;
-    Capture::forbid_on(&stream).map(|()| stream)
+    ensure(!stream.is_legacy(), Status::INVALID_VALUE).map(|()| stream)
 }
 
 #[allow(clippy::too_many_arguments, reason = "the header's")]
@@ -147,7 +146,10 @@ fn described_with_index(
 fn submit(call: &Call, stream: Handle<Stream>, copies: Vec<(Work, u32)>) -> Result<()> {
     const DURING_CALL: u32 = 2;
     let stream = stream_for_batch(call, stream)?;
-    ensure(copies.iter().all(|(_, order)| (1..=3).contains(order)), Status::INVALID_VALUE)?;
+    // Unlike other calls that cannot be captured, it leaves the capture valid.
+    ensure(Capture::position_of(&stream)?.is_none(), Status::CAPTURE_UNSUPPORTED)?;
+    let is_valid = |(copy, order): &(_, _)| !matches!(copy, Work::Empty) && (1..=3).contains(order);
+    ensure(copies.iter().all(is_valid), Status::INVALID_VALUE)?;
     let start = stream.record()?;
     for (copy, source_order) in copies {
         let own = Arc::new(Stream::internal(&stream.context)?);

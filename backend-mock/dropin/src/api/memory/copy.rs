@@ -42,7 +42,7 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
 pub(in crate::api) const TO_DEVICE: u32 = 1;
 pub(in crate::api) const TO_HOST: u32 = 2;
 const ON_DEVICE: u32 = 3;
-const DEFAULT: u32 = 4;
+pub(super) const DEFAULT: u32 = 4;
 
 /// Where the target and the source are.
 pub(super) fn sides(kind: u32) -> Result<[Side; 2]> {

@@ -1,6 +1,6 @@
 //! The structs that describe copies of rows and of slices.
 
-use super::copy::sides;
+use super::copy::{DEFAULT, sides};
 use crate::driver::Work;
 use crate::driver::memory::{self, End, Extent, Side};
 use crate::ffi::{Call, Result, Status, unsupported};
@@ -86,8 +86,11 @@ impl Copy3d for DriverCopy3d {
 impl From<&memory::Copy> for DriverCopy3d {
     fn from(copy: &memory::Copy) -> Self {
         let describe = |end: End| {
-            let (memory_type, host, device) =
-                if end.side == Side::Host { (1, end.pointer, 0) } else { (2, 0, end.pointer) };
+            let (memory_type, host, device) = match end.side {
+                Side::Host => (1, end.pointer, 0),
+                Side::Device => (2, 0, end.pointer),
+                Side::Unified => (4, 0, end.pointer),
+            };
             let pointer = DriverPointer { memory_type, host, device, array: 0 };
             DriverEnd3d {
                 position: [0; 3],
@@ -155,8 +158,8 @@ impl From<&memory::Copy> for RuntimeCopy3d {
             let pitched = Pitched { pointer: end.pointer, pitch, width: extent.0[0], height };
             RuntimeEnd { array: 0, position: [0; 3], pitched }
         });
-        let [is_from_device, is_to_device] = ends.map(|end| u32::from(end.side == Side::Device));
-        Self { from, to, extent, kind: 2 * is_from_device + is_to_device }
+        let is_its_kind = |&kind: &u32| sides(kind) == Ok([ends[1].side, ends[0].side]);
+        Self { from, to, extent, kind: (0..DEFAULT).find(is_its_kind).unwrap_or(DEFAULT) }
     }
 }
 

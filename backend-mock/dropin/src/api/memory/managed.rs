@@ -133,7 +133,7 @@ fn prefetch_to_device(
 }
 
 fn advise(call: &Call, start: u64, bytes: u64, advice: u32, location: Location) -> Result<()> {
-    call.context()?;
+    call.context().and(Capture::forbid_by_mode())?;
     // Each odd number gives some advice, and the next takes it back.
     let location = if matches!(advice, 1 | 2 | 4) { location_of(-1) } else { location };
     let topic = match advice {
@@ -142,7 +142,8 @@ fn advise(call: &Call, start: u64, bytes: u64, advice: u32, location: Location) 
         5 | 6 => Topic::AccessedBy(device_of(location)),
         _ => return Err(Status::INVALID_VALUE),
     };
-    topic.set(check(call, start, bytes, location)?, (advice % 2 == 1).then_some(location));
+    let pages = check(call, start, bytes, location).or(Err(Status::INVALID_VALUE))?;
+    topic.set(pages, (advice % 2 == 1).then_some(location));
     Ok(())
 }
 
@@ -157,10 +158,12 @@ fn advise_about_device(
 }
 
 fn attach(call: &Call, stream: Handle<Stream>, start: u64, bytes: u64, flags: u32) -> Result<()> {
+    const SINGLE: u32 = 4;
     let stream = call.stream(stream)?;
     let region = Region::starting_at(start)?;
     let is_whole = bytes == 0 || bytes == region.len();
-    ensure(region.is_managed() && is_whole && matches!(flags, 1 | 2 | 4), Status::INVALID_VALUE)?;
+    let has_flags = matches!(flags, 1 | 2) || flags == SINGLE && !stream.is_legacy();
+    ensure(region.is_managed() && is_whole && has_flags, Status::INVALID_VALUE)?;
     enqueue(&stream)
 }
 

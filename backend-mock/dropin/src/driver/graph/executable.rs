@@ -16,6 +16,7 @@ const AUTO_FREE: u64 = 1;
 
 #[derive(Debug)]
 pub(crate) struct Executable {
+    handle: Handle<Self>,
     pub flags: u64,
     graph: Arc<Graph>,
     /// What a launch runs. An update drops it.
@@ -36,11 +37,13 @@ impl Executable {
     pub(crate) fn instantiate(graph: &Graph, flags: u64) -> Result<Handle<Self>> {
         let mut latest = graph.executable.lock();
         if latest.is_some_and(|it| it.get().is_ok()) {
-            graph.forbid_with_memory_nodes()?;
+            graph.forbid_unless_shareable()?;
         }
         let (lowered, end_of_latest_launch) = Default::default();
-        let executable = Self { flags, graph: graph.snapshot(), lowered, end_of_latest_launch };
-        executable.lowered().map(|_| *latest.insert(Handle::create(|_| executable)))
+        let (handle, graph) = (Handle::fresh(), graph.snapshot());
+        let executable = Self { handle, flags, graph, lowered, end_of_latest_launch };
+        executable.lowered()?;
+        Ok(*latest.insert(handle.assign(executable).handle))
     }
 
     fn lowered(&self) -> Result<Arc<(twinhal_machine::Graph, Lowered)>> {
@@ -98,11 +101,13 @@ impl Executable {
     /// Gives a node other work of the same kind.
     pub(crate) fn set_work(&self, id: NodeId, work: Work) -> Result<()> {
         self.with_node(id, |node| {
-            let has_rows =
-                |it: &Work| matches!(it, Work::Copy(it) if it.parts().1.0[1..] != [1, 1]);
+            let has_rows = |it: &Work| matches!(it, Work::Copy(it) if !it.parts().1.is_linear());
             ensure(!has_rows(&node.work) && !has_rows(&work), Status::INVALID_VALUE)?;
-            let updates = Updates::of_node(&node.work, id, &work).or(Err(Status::INVALID_VALUE))?;
-            updates.apply();
+            let refusal = match (&node.work, &work) {
+                (Work::Child(_), Work::Child(_)) => Status::GRAPH_EXEC_UPDATE_FAILURE,
+                _ => Status::INVALID_VALUE,
+            };
+            Updates::of_node(&node.work, id, &work).or(Err(refusal))?.apply();
             if work.graphs().is_empty() {
                 node.set_work(work);
             }
@@ -113,6 +118,7 @@ impl Executable {
     /// Takes the work of all the nodes of `graph`, or of none.
     pub(crate) fn update(&self, graph: &Graph) -> Result<(), UpdateFailure> {
         Updates::of_graph(&self.graph, graph)?.apply();
+        *graph.executable.lock() = Some(self.handle);
         self.graph.user_objects.clear();
         self.graph.user_objects.share(&graph.user_objects);
         self.lowered.lock().take();

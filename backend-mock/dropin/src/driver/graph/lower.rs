@@ -53,6 +53,7 @@ impl Lowered {
         ensure(depth < MAX_DEPTH, Status::INVALID_VALUE)?;
         self.user_objects.share(&graph.user_objects);
         for condition in graph.conditions.lock().iter() {
+            ensure(condition.has_node(), Status::INVALID_VALUE)?;
             let (to, data) = (condition.address, condition.default.map(u32::to_le_bytes));
             self.add(
                 data.map_or(Command::Discard(to..to + 4), |it| Command::Upload {
@@ -86,11 +87,15 @@ impl Lowered {
     }
 
     fn add_work(&mut self, work: &Work, at: &mut Position, depth: usize) -> Result<()> {
+        let is_only_outside = matches!(
+            work,
+            Work::Wait(_) | Work::Record(_) | Work::Host(_) | Work::Allocate(_) | Work::Free(_)
+        );
+        ensure(at.parent.is_none() || !is_only_outside, Status::INVALID_VALUE)?;
         work.commands().into_iter().for_each(|command| _ = self.add(command, at));
         self.work.push(work.clone());
         match work {
             Work::Wait(event) | Work::Record(event) => {
-                ensure(at.parent.is_none(), Status::INVALID_VALUE)?;
                 let node = self.add(Command::Empty, at);
                 let is_wait = matches!(work, Work::Wait(_));
                 if is_wait { &mut self.waits } else { &mut self.records }

@@ -28,7 +28,7 @@ pub(crate) struct Graph {
     /// The flags of its conditional nodes.
     pub conditions: Mutex<Vec<Arc<Condition>>>,
     pub user_objects: References,
-    /// The latest that has been made of it.
+    /// The latest that has been made of it, or updated from it.
     executable: Mutex<Option<Handle<Executable>>>,
 }
 
@@ -104,6 +104,13 @@ impl Graph {
         ensure(!self.nodes().values().any(is_of_memory), Status::NOT_SUPPORTED)
     }
 
+    /// Fails for what cannot be in two graphs at once.
+    fn forbid_unless_shareable(&self) -> Result<()> {
+        let is_conditional = |it: &Node| matches!(it.work, Work::Conditional(_));
+        ensure(!self.nodes().values().any(is_conditional), Status::NOT_SUPPORTED)?;
+        self.forbid_with_memory_nodes()
+    }
+
     /// The graph that has the node `id`.
     pub(crate) fn of(id: NodeId) -> Result<Arc<Self>> {
         id.get()?.upgrade().ok_or(Status::INVALID_VALUE)
@@ -138,10 +145,16 @@ impl Graph {
         let mut nodes = self.nodes();
         let known = BTreeSet::from_iter(dependencies.iter().filter(|it| nodes.contains_key(it)));
         ensure(known.len() == dependencies.len(), Status::INVALID_VALUE)?;
-        if let Work::Free(memory) = &work {
-            let frees_it =
-                |it: &Node| matches!(&it.work, Work::Free(it) if Arc::ptr_eq(it, memory));
-            ensure(!nodes.values().any(frees_it), Status::INVALID_VALUE)?;
+        match &work {
+            Work::Free(memory) => {
+                let works = || nodes.values().map(|node| &node.work);
+                let is_it = |other| Arc::ptr_eq(other, memory);
+                let is_freed = works().any(|it| matches!(it, Work::Free(other) if is_it(other)));
+                let is_own = works().any(|it| matches!(it, Work::Allocate(other) if is_it(other)));
+                ensure(!is_freed && memory.add_free_node(is_own), Status::INVALID_VALUE)?;
+            }
+            Work::Conditional(node) => ensure(node.condition.claim(), Status::INVALID_VALUE)?,
+            _ => {}
         }
         let (id, dependencies) = (Handle::create(|_| Arc::downgrade(self)), dependencies.to_vec());
         let (attributes, original) = (BTreeMap::new(), Handle::NULL);
@@ -198,11 +211,8 @@ impl Graph {
 
     /// A copy whose nodes have handles of their own.
     pub(crate) fn duplicate(&self) -> Result<Arc<Self>> {
-        self.forbid_with_memory_nodes()?;
-        let nodes = self.nodes().clone();
-        let is_conditional = |it: &Node| matches!(it.work, Work::Conditional(_));
-        ensure(!nodes.values().any(is_conditional), Status::NOT_SUPPORTED)?;
-        let copy = Self::create();
+        self.forbid_unless_shareable()?;
+        let (nodes, copy) = (self.nodes().clone(), Self::create());
         copy.user_objects.share(&self.user_objects);
         let fresh = |&id| (id, Handle::create(|_| Arc::downgrade(&copy)));
         let ids = BTreeMap::from_iter(nodes.keys().map(fresh));

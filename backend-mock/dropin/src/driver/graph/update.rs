@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Graph, NodeId};
 use crate::driver::Work;
-use crate::driver::memory::{Kind, Region};
+use crate::driver::memory::{Copy, Kind, Region};
 
 /// The number of a `CUgraphExecUpdateResult`, and the node that it is about.
 #[derive(Clone, Copy, Debug)]
@@ -85,15 +85,23 @@ fn refusal(old: &Work, new: &Work) -> Option<u32> {
             (old.device == new.device, UpdateFailure::UNSUPPORTED_FUNCTION_CHANGE)
         }
         (Work::Copy(old), Work::Copy(new)) => {
-            let mut ends = old.parts().0.into_iter().zip(new.parts().0);
-            let is_allowed =
-                ends.all(|(old, new)| old.side == new.side && is_alike(old.pointer, new.pointer));
+            let [(old_ends, old_extent), (new_ends, new_extent)] = [old, new].map(Copy::parts);
+            let is_linear = old_extent.is_linear() && new_extent.is_linear();
+            let is_allowed = old_ends.into_iter().zip(new_ends).all(|(old, new)| {
+                let has_layout = old_extent == new_extent && old.pitches == new.pitches;
+                old.side == new.side
+                    && (is_linear || has_layout)
+                    && is_alike(old.pointer, new.pointer)
+            });
             (is_allowed, UpdateFailure::PARAMETERS_CHANGED)
         }
         (Work::Fill(old), Work::Fill(new)) => {
             let is_allowed =
                 old.fixed_layout() == new.fixed_layout() && is_alike(old.target, new.target);
             (is_allowed, UpdateFailure::PARAMETERS_CHANGED)
+        }
+        (Work::Values(old), Work::Values(new)) => {
+            (old.kinds().eq(new.kinds()), UpdateFailure::PARAMETERS_CHANGED)
         }
         _ => return None,
     };
@@ -105,7 +113,7 @@ fn is_alike(old: u64, new: u64) -> bool {
     let [Some(old), Some(new)] = [old, new].map(Region::ever_at) else { return true };
     match (&old.kind, &new.kind) {
         (Kind::Device, Kind::Device) => old.context.id == new.context.id,
-        _ if old.host.is_some() || new.host.is_some() => old.is_on_host() == new.is_on_host(),
+        _ if old.host.is_some() || new.host.is_some() => true,
         _ => old.device() == new.device(),
     }
 }

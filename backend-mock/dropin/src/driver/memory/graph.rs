@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -32,6 +32,8 @@ pub(crate) struct GraphMemory {
     pub(super) peers: BTreeSet<usize>,
     /// Whether it is allocated once all the calls so far have taken effect.
     is_live: AtomicBool,
+    /// Whether its first free node is in the graph that allocates it.
+    is_freed_by_owner: OnceLock<bool>,
     freed_by: Mutex<Option<Arc<Site>>>,
     phase: Arc<Mutex<Phase>>,
 }
@@ -76,6 +78,7 @@ impl GraphMemory {
             ),
             peers,
             is_live: AtomicBool::new(false),
+            is_freed_by_owner: OnceLock::new(),
             freed_by: Mutex::default(),
             phase: Arc::new(Mutex::new(Phase::Unallocated)),
         }))
@@ -87,6 +90,11 @@ impl GraphMemory {
 
     pub(crate) fn device(&self) -> usize {
         self.region.device()
+    }
+
+    /// Returns whether that is allowed: it is freed either by the graph that allocates it, or by others.
+    pub(in crate::driver) fn add_free_node(&self, is_in_owner: bool) -> bool {
+        *self.is_freed_by_owner.get_or_init(|| is_in_owner) == is_in_owner
     }
 
     pub(in crate::driver) fn is_live(&self) -> bool {
@@ -153,11 +161,22 @@ pub(crate) struct Condition {
     pub device: &'static Device,
     /// What each launch starts it at.
     pub default: Option<u32>,
+    has_node: AtomicBool,
 }
 
 impl Condition {
     pub(crate) fn new(device: &'static Device, default: Option<u32>) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { address: device.heap.allocate(4)?, device, default }))
+        let address = device.heap.allocate(4)?;
+        Ok(Arc::new(Self { address, device, default, has_node: AtomicBool::new(false) }))
+    }
+
+    /// Gives it to a node, and returns whether that is the first.
+    pub(in crate::driver) fn claim(&self) -> bool {
+        !self.has_node.swap(true, Ordering::Relaxed)
+    }
+
+    pub(in crate::driver) fn has_node(&self) -> bool {
+        self.has_node.load(Ordering::Relaxed)
     }
 }
 

@@ -47,6 +47,7 @@ pub(crate) struct Copy {
 #[derive(Clone, Copy, Debug)]
 struct Place {
     address: Address,
+    side: Side,
     /// Whether it is pinned or pageable.
     is_on_host: bool,
     pitches: [usize; 2],
@@ -55,6 +56,10 @@ struct Place {
 impl Extent {
     pub(crate) fn linear(bytes: usize) -> Self {
         Self([bytes, 1, 1])
+    }
+
+    pub(crate) fn is_linear(self) -> bool {
+        self.0[1..] == [1, 1]
     }
 
     fn is_empty(self) -> bool {
@@ -111,12 +116,13 @@ impl End {
     }
 
     fn check(self, call: &Call, extent: Extent) -> Result<Place> {
-        let (span, pitches) = (extent.span(self.pitches)?, self.pitches);
+        let (span, Self { side, pitches, .. }) = (extent.span(self.pitches)?, self);
         let address = Region::device_address(self.pointer);
         let Some(region) = Region::ever_at(address) else {
             ensure(self.side != Side::Device && self.pointer != 0, Status::INVALID_VALUE)?;
             return Ok(Place {
                 address: Address::Host(self.pointer as usize),
+                side,
                 is_on_host: true,
                 pitches,
             });
@@ -126,7 +132,12 @@ impl End {
             return Err(Status::INVALID_VALUE);
         }
         ensure(span <= region.range.end - address, Status::INVALID_VALUE)?;
-        Ok(Place { address: Address::Device(address), is_on_host: region.is_on_host(), pitches })
+        Ok(Place {
+            address: Address::Device(address),
+            side,
+            is_on_host: region.is_on_host(),
+            pitches,
+        })
     }
 }
 
@@ -142,12 +153,12 @@ impl Copy {
 
     /// The source, the target and the extent of a copy that does the same.
     pub(crate) fn parts(&self) -> ([End; 2], Extent) {
-        let end = |Place { address, is_on_host, pitches }: Place| {
+        let end = |Place { address, side, pitches, .. }: Place| {
             let pointer = match address {
                 Address::Device(address) => address,
                 Address::Host(address) => address as u64,
             };
-            End { pointer, side: if is_on_host { Side::Host } else { Side::Device }, pitches }
+            End { pointer, side, pitches }
         };
         ([self.from, self.to].map(end), self.extent)
     }
