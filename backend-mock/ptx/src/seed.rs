@@ -8,3 +8,9 @@ pub(crate) fn arbitrary(seed: u64, subject: u64) -> u64 {
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ bits >> 31
 }
+
+/// What word number `index` of some unwritten memory holds. A loop over these vectorizes.
+#[inline(always)]
+pub(crate) fn garbage(noise: u32, index: u32) -> u32 {
+    (index ^ noise).wrapping_mul(0x9e37_79b1).rotate_left(15)
+}

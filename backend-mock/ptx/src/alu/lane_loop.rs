@@ -26,10 +26,7 @@ impl LaneLoop {
         Self::of::<A, F>(match Wide::detect() {
             Some(wide) => widened(wide, function),
             // A processor that old is not worth a second vector loop in the program.
-            None if cfg!(target_arch = "x86_64") => return Self::scalar(function),
-            None => Box::new(move |file, operands, lanes| {
-                function.apply(file, operands, lanes, 0..WARP);
-            }),
+            None => return Self::scalar(function),
         })
     }
 

@@ -21,7 +21,7 @@ pub(crate) use function::{Analyses, SortedPcs};
 pub(crate) use live_intervals::{Interval, live_intervals};
 pub(crate) use liveness::Liveness;
 pub(crate) use observation::{KernelAnalyses, Purpose};
-pub(crate) use provenance::{Action, Derivations, Object, Provenance, Referent, Root, Step};
+pub(crate) use provenance::{Action, Derivations, Object, Provenance, Referent, Root};
 pub(crate) use unassigned::unassigned_registers;
 pub(crate) use uniformity::Uniformity;
 use value_numbering::{SymbolicAddress, ValueNumbers};

@@ -3,11 +3,11 @@
 use super::address::Addresses;
 use super::stack::CallStack;
 use super::warp::{Path, State, Warp};
-use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess};
-use crate::analysis::{Referent, Step};
+use super::{BlockId, Context, Counters, Detail, ExecResult, Halt, MemoryAccess, Observer};
+use crate::analysis::{Action, Referent};
 use crate::ir::{Access, Pc};
 use crate::isa::Space;
-use crate::lanes::{LaneMask, Slot, VectorRegister, WARP};
+use crate::lanes::{LaneMask, RegisterFile, Slot, VectorRegister, WARP};
 use crate::memory::Span;
 use crate::report::{FindingKind, Place, RawEvent, RawFinding, Register};
 use crate::shadow::Taint;
@@ -25,7 +25,7 @@ pub(crate) struct ActiveLanes<'a> {
     pub(super) counters: &'a mut Counters,
     /// The launch's, one step closer.
     pub(super) constants: &'a [VectorRegister],
-    pub(super) steps: &'a [Step],
+    pub(super) actions: &'a [Option<Action>],
     /// Where they will reach other lanes that are ready.
     pub(super) reconvergence: Pc,
     /// The warp's instruction count at which the turn is up.
@@ -53,13 +53,29 @@ impl<'a> ActiveLanes<'a> {
         counters: &'a mut Counters,
     ) -> Self {
         let (constants, deadline) = (&context.launch.constants, warp.instructions + TIME_SLICE);
-        let (path, steps) = (Path::default(), context.launch.regions.steps());
-        Self { context, block, warp, path, counters, constants, steps, reconvergence: 0, deadline }
+        let (path, actions) = (Path::default(), context.launch.regions.actions());
+        Self {
+            context,
+            block,
+            warp,
+            path,
+            counters,
+            constants,
+            actions,
+            reconvergence: 0,
+            deadline,
+        }
     }
 
     #[inline(always)]
     pub(super) fn read(&self, slot: Slot) -> &VectorRegister {
         self.warp.registers.read(self.path.activation.base, self.constants, slot)
+    }
+
+    /// The registers of the running function, without their shadow values.
+    #[inline(always)]
+    pub(super) fn file(&mut self) -> RegisterFile<'_> {
+        self.warp.registers.file(self.path.activation.base, self.constants)
     }
 
     /// Writes a value that is fully defined.
@@ -119,6 +135,16 @@ impl<'a> ActiveLanes<'a> {
         if target > here { Next::Continue } else { self.take_back_edge() }
     }
 
+    /// For how many more instructions every back edge is sure to let the lanes go on.
+    #[inline(always)]
+    pub(super) fn time_to_loop(&self) -> u64 {
+        if self.warp.spin.is_idle() {
+            self.deadline.saturating_sub(self.warp.instructions)
+        } else {
+            0
+        }
+    }
+
     /// Decides whether lanes that have branched backward should let others run first.
     #[inline(always)]
     fn take_back_edge(&mut self) -> Next {
@@ -155,6 +181,12 @@ impl<'a> ActiveLanes<'a> {
             Space::Shared if !span.contiguous => addresses / 4,
             _ => 0,
         };
+    }
+
+    /// Whether anything needs to know if a store changes memory.
+    #[inline(always)]
+    pub(super) fn compares_stores(&self, observer: &impl Observer) -> bool {
+        self.context.kernel.polls || observer.detail() == Detail::Values
     }
 
     /// Yields if others should get to see the flag at `addresses` before it changes, and says so.

@@ -34,15 +34,47 @@ impl Target<'_> {
     /// What observers are told of a synchronous access to it.
     #[inline(always)]
     pub(super) fn access<'a>(&'a self, access: &'a Access, effect: Effect) -> MemoryAccess<'a> {
-        let Self { span, region } = self;
-        MemoryAccess {
-            access,
-            effect,
-            span,
-            region: *region,
-            stored: None,
-            is_overwritten: false,
-            operation: None,
+        MemoryAccess::new(access, effect, &self.span, self.region)
+    }
+}
+
+impl<'a> ActiveLanes<'a> {
+    /// The region that an access to global or `shared` memory is made through, if all of its lanes stay inside
+    /// one that permits it. This is its one bounds test.
+    #[inline(always)]
+    pub(super) fn region_of(
+        &self,
+        access: &Access,
+        span: &Span,
+        shared: bool,
+        writes: bool,
+    ) -> Option<&'a AccessibleRange> {
+        match self.context.launch.regions.home_of(access.site) {
+            Some(home) if home.permits(&span.extent(), shared, writes) => Some(home),
+            _ => self.search_region(access, span, writes),
+        }
+    }
+
+    #[inline(never)]
+    fn search_region(
+        &self,
+        access: &Access,
+        span: &Span,
+        writes: bool,
+    ) -> Option<&'a AccessibleRange> {
+        let (referent, context) = (self.common_referent(access, span.lanes)?, self.context);
+        let request =
+            Request { referent, shared: span.space == Space::Shared, range: span.extent(), writes };
+        context.launch.regions.find(&request, context.allocations)
+    }
+
+    /// Lets the scheduler know of an access to global memory that is not contiguous.
+    #[inline(always)]
+    pub(super) fn count_sectors(&mut self, span: &Span, region: Option<&AccessibleRange>) {
+        if let Some(sectors) = &mut self.counters.scattered_sectors
+            && !region.is_some_and(|region| region.immutable)
+        {
+            sectors.add(span);
         }
     }
 }
@@ -103,7 +135,7 @@ impl Addresses {
         effect: Effect,
         target: &mut Target<'a>,
     ) -> bool {
-        widest!({
+        widest!(|wide| {
             let upper = self.high.0[self.lanes.lowest()];
             let mut lanes = self.lanes;
             if access.wide {
@@ -120,20 +152,15 @@ impl Addresses {
                 (Some(space), _) => (space, 0),
             };
             let Target { span, region } = target;
-            span.set(space, base, &self.low, lanes, access.bytes.into());
-            *region = None;
-            if matches!(space, Space::Global | Space::Shared) {
-                let (context, shared) = (active.context, space == Space::Shared);
-                *region = active.common_referent(access, lanes).and_then(|referent| {
-                    let request =
-                        Request { referent, shared, range: span.extent(), writes: effect.writes() };
-                    context.launch.regions.find(&request, context.allocations)
-                });
-                if let Some(sectors) = &mut active.counters.scattered_sectors
-                    && !(shared || span.contiguous || region.is_some_and(|region| region.immutable))
-                {
-                    sectors.add(span);
+            *span = Span::displaced(wide, space, base, &self.low, 0, lanes, access.bytes.into());
+            *region = match space {
+                Space::Global | Space::Shared => {
+                    active.region_of(access, span, space == Space::Shared, effect.writes())
                 }
+                _ => None,
+            };
+            if space == Space::Global && !span.contiguous {
+                active.count_sectors(span, *region);
             }
             span.aligned && (region.is_some() || is_mapped(active, access, effect, span))
         })

@@ -8,7 +8,7 @@ use super::lsu::LoadStoreUnit;
 use super::mbarrier::Mbarriers;
 use super::warp::{Path, State, Warp};
 use super::{ActiveLanes, BlockEvent, Context, ExecResult, Halt, Observer, Polling, Worker};
-use crate::lanes::WARP;
+use crate::lanes::{WARP, Wide, widest};
 use crate::memory::Scratchpad;
 use crate::report::{FindingKind, RawEvent, RawFinding};
 use crate::seed::arbitrary;
@@ -88,6 +88,17 @@ impl Block {
     pub(crate) fn run<O: Observer>(
         &mut self,
         worker: &mut Worker<'_, O>,
+        deadline: u64,
+        when_late: &mut dyn FnMut(&Self, &Worker<'_, O>) -> ExecResult<u64>,
+    ) -> ExecResult<Option<Polling>> {
+        widest!(|wide| self.run_rounds(wide, worker, deadline, when_late))
+    }
+
+    #[inline(always)]
+    fn run_rounds<O: Observer>(
+        &mut self,
+        wide: Option<Wide>,
+        worker: &mut Worker<'_, O>,
         mut deadline: u64,
         when_late: &mut dyn FnMut(&Self, &Worker<'_, O>) -> ExecResult<u64>,
     ) -> ExecResult<Option<Polling>> {
@@ -99,7 +110,7 @@ impl Block {
                 (first..first + count).map(|turn| if turn < count { turn } else { turn - count })
             {
                 if self.warps[warp].can_run() {
-                    polling = polling.max(self.run_turn(warp, worker)?);
+                    polling = polling.max(self.run_turn(wide, warp, worker)?);
                     ran = true;
                     if worker.counters.cost() > deadline && self.live_warps > 0 {
                         deadline = when_late(self, worker)?;
@@ -127,6 +138,7 @@ impl Block {
     #[inline(always)]
     fn run_turn(
         &mut self,
+        wide: Option<Wide>,
         number: usize,
         worker: &mut Worker<'_, impl Observer>,
     ) -> ExecResult<Option<Polling>> {
@@ -140,7 +152,7 @@ impl Block {
             mbarriers,
             observer: *observer,
         }
-        .run_turn();
+        .run_turn(wide);
         counters.surcharge += TURN_COST;
         counters.instructions += warp.instructions - before;
         let polling = polling?;

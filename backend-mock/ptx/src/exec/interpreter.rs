@@ -5,10 +5,11 @@ use super::lsu::LoadStoreUnit;
 use super::mbarrier::Mbarriers;
 use super::warp::State;
 use super::{ActiveLanes, ExecResult, Observer, Polling, WarpEvent};
-use super::{async_copy, atomic, barrier, call, coalesced, collective, matrix, special};
+use super::{async_copy, atomic, barrier, call, collective, matrix, special};
 use super::{pointers, reorder, stale, transfer, undefined};
 use crate::ir::{Guard, Instruction, Op, Operands, Pc};
-use crate::lanes::{LaneMask, RegisterFile, Slot, widest};
+use crate::lanes::{LaneMask, RegisterFile, Slot, Wide};
+use crate::passes::Work;
 use crate::report::{FindingKind, RawFinding};
 
 /// What an instruction costs against the budget while its warp has undefined values, and what it adds
@@ -27,23 +28,23 @@ pub(super) struct Interpreter<'a, O> {
 impl<O: Observer> Interpreter<'_, O> {
     /// Runs the warp until it is blocked or its time is up, and says what it is polling, if anything.
     #[inline(always)]
-    pub(super) fn run_turn(&mut self) -> ExecResult<Option<Polling>> {
+    pub(super) fn run_turn(&mut self, wide: Option<Wide>) -> ExecResult<Option<Polling>> {
         let warp = &mut *self.active.warp;
         for path in warp.paths.iter_mut().filter(|path| path.state == State::Yielded) {
             path.state = State::Ready;
         }
         warp.spin.start_turn();
-        widest!({ self.run_paths() })?;
+        self.run_paths(wide)?;
         let warp = &*self.active.warp;
         Ok(warp.spin.polling.filter(|_| warp.paths.iter().any(|path| path.state == State::Yielded)))
     }
 
     #[inline(always)]
-    fn run_paths(&mut self) -> ExecResult {
+    fn run_paths(&mut self, wide: Option<Wide>) -> ExecResult {
         while let Some(reconvergence) = self.active.warp.next_path(&mut self.active.path) {
             self.active.reconvergence = reconvergence;
             let goes_on = reorder::resume(&mut self.active, &mut self.lsu, self.observer)?;
-            let next = if goes_on { self.run_path()? } else { Next::Reschedule };
+            let next = if goes_on { self.run_path(wide)? } else { Next::Reschedule };
             if !self.active.path.lanes.is_empty() {
                 self.active.warp.paths.push(std::mem::take(&mut self.active.path));
             }
@@ -55,84 +56,104 @@ impl<O: Observer> Interpreter<'_, O> {
     }
 
     #[inline(always)]
-    fn run_path(&mut self) -> ExecResult<Next> {
+    fn run_path(&mut self, wide: Option<Wide>) -> ExecResult<Next> {
         let code = &self.active.context.kernel.code[..];
-        while self.active.path.pc < self.active.reconvergence {
-            let instruction = &code[self.active.path.pc as usize];
-            if let Instruction { guard: None, op: Op::Compute { .. }, .. } = instruction
-                && self.run_arithmetic()
-            {
-                continue;
+        loop {
+            if let Some(wide) = wide {
+                self.run_plain_steps(wide)?;
             }
+            if self.active.path.pc >= self.active.reconvergence {
+                return Ok(Next::Reschedule);
+            }
+            let instruction = &code[self.active.path.pc as usize];
             if self.active.is_tainted() {
                 self.active.counters.surcharge += TAINT_COST;
                 undefined::before_instruction(&mut self.active, self.observer, instruction)?;
             }
-            match self.execute(instruction)? {
+            match self.execute(wide, instruction)? {
                 Next::Advance => self.active.path.pc += 1,
                 Next::Continue => {}
                 leave => return Ok(leave),
             }
         }
-        Ok(Next::Reschedule)
     }
 
-    /// Runs on through unguarded arithmetic on defined values, which is most of any kernel. Says
-    /// whether there was any.
+    /// Runs on for as long as the lanes stay together and no undefined value is involved, through arithmetic,
+    /// branches and [plain](super::plain) accesses. That is nearly all of any kernel.
     #[inline(always)]
-    fn run_arithmetic(&mut self) -> bool {
-        let active = &mut self.active;
-        let (start, lanes) = (active.path.pc, active.path.lanes);
-        let (handlers, end) =
-            (&active.context.kernel.handlers, active.reconvergence.min(active.next_select()));
+    fn run_plain_steps(&mut self, wide: Wide) -> ExecResult {
+        let active = &self.active;
+        let (steps, actions) = (active.context.kernel.handlers.steps(), active.actions);
+        let steps = &steps[..steps.len().min(active.reconvergence as usize)];
         let watched = active.warp.registers.taints.watched(active.path.activation.base);
-        let mut registers =
-            active.warp.registers.file(active.path.activation.base, active.constants);
-        let pc = handlers.run_arithmetic(start..end, &mut registers, lanes, watched);
-        active.path.pc = pc;
-        active.warp.instructions += u64::from(pc - start);
-        active.counters.surcharge += handlers.surcharge(start..pc);
-        if active.follows_pointers() {
-            pointers::follow_arithmetic(active, start..pc);
-        }
-        pc != start
+        let (mut pc, all, time) =
+            (active.path.pc as usize, active.path.lanes, active.time_to_loop());
+        let (mut count, mut surcharge) = (0, 0);
+        let result = 'steps: loop {
+            let mut file = self.active.file();
+            let (step, lanes) = loop {
+                let Some(step) = steps.get(pc) else { break 'steps Ok(()) };
+                if step.registers.may_overlap(watched) {
+                    break 'steps Ok(());
+                } else if let Some(Some(_)) = actions.get(pc) {
+                    let Work::Arithmetic(..) = step.work else { break 'steps Ok(()) };
+                    pointers::follow(&mut self.active, pc as Pc, all);
+                    file = self.active.file();
+                }
+                if let Work::Arithmetic(handler, operands) = &step.work {
+                    handler.run(&mut file, operands, all);
+                    pc += 1;
+                } else {
+                    let lanes = passing(Some(wide), step.guard, &file, all);
+                    match step.work {
+                        Work::Branch(_) if lanes.is_empty() => pc += 1,
+                        Work::Branch(to) if lanes == all && (to > pc as Pc || count + 1 < time) => {
+                            pc = to as usize;
+                        }
+                        _ => break (step, lanes),
+                    }
+                }
+                (count, surcharge) = (count + 1, surcharge + u64::from(step.surcharge));
+            };
+            self.active.path.pc = pc as Pc;
+            let is_done = match step.work {
+                _ if lanes.is_empty() => Ok(false),
+                Work::Load(ref transfer) => self.try_plain::<false>(wide, transfer, lanes),
+                Work::Store(ref transfer) => self.try_plain::<true>(wide, transfer, lanes),
+                Work::Special(result, register) => {
+                    special::read(&mut self.active, result, register, lanes);
+                    Ok(true)
+                }
+                _ => Ok(false),
+            };
+            if !matches!(is_done, Ok(true)) {
+                break is_done.map(drop);
+            }
+            (pc, count, surcharge) = (pc + 1, count + 1, surcharge + u64::from(step.surcharge));
+        };
+        self.active.path.pc = pc as Pc;
+        self.active.warp.instructions += count;
+        self.active.counters.surcharge += surcharge;
+        result
     }
 
     #[inline(always)]
-    fn execute(&mut self, Instruction { guard, op, .. }: &Instruction) -> ExecResult<Next> {
-        let (active, lsu, observer) = (&mut self.active, &mut self.lsu, &mut *self.observer);
-        let mut lanes = active.path.lanes;
+    fn execute(
+        &mut self,
+        wide: Option<Wide>,
+        Instruction { guard, op, .. }: &Instruction,
+    ) -> ExecResult<Next> {
+        let (active, observer) = (&mut self.active, &mut *self.observer);
+        let (all, steps) = (active.path.lanes, active.context.kernel.handlers.steps());
+        let lanes = passing(wide, *guard, &active.file(), all);
         active.warp.instructions += 1;
-        let pc = active.path.pc;
-        active.counters.surcharge += active.context.kernel.handlers.surcharge(pc..pc + 1);
-        if let Some(Guard { predicate, negated }) = *guard {
-            let values = active.read(predicate);
-            let holds = LaneMask::from_fn(|lane| values.0[lane] & 1 != 0);
-            lanes = if negated { lanes - holds } else { lanes & holds };
-        }
+        active.counters.surcharge += u64::from(steps[active.path.pc as usize].surcharge);
         if active.action_at(active.path.pc).is_some() {
             pointers::follow(active, active.path.pc, lanes);
         }
         match op {
             Op::Compute { operands, .. } => compute(active, operands, *guard, lanes),
             _ if lanes.is_empty() => {}
-            Op::Special { result, register } => special::read(active, *result, *register, lanes),
-            Op::Load { access, words } => {
-                if !coalesced::load(active, lsu, observer, access, words[0], lanes)? {
-                    if stale::concerns(active, access) {
-                        return reorder::run(active, lsu, observer, access, lanes);
-                    }
-                    transfer::load(active, lsu, observer, access, words, lanes)?;
-                }
-            }
-            Op::Store { access, words } => {
-                if !coalesced::store(active, lsu, observer, access, words[0], lanes)? {
-                    if stale::concerns(active, access) {
-                        return reorder::run(active, lsu, observer, access, lanes);
-                    }
-                    return transfer::store(active, lsu, observer, access, words, lanes);
-                }
-            }
             Op::Branch(target) => return Ok(active.branch(*target, lanes)),
             Op::Barrier(instruction) => return Ok(barrier::wait(active, instruction, lanes)),
             Op::Exit => {
@@ -151,6 +172,18 @@ impl<O: Observer> Interpreter<'_, O> {
     fn execute_rarer(&mut self, op: &Op, lanes: LaneMask) -> ExecResult<Next> {
         let (active, lsu, observer) = (&mut self.active, &mut self.lsu, &mut *self.observer);
         match op {
+            Op::Special { result, register } => special::read(active, *result, *register, lanes),
+            Op::Load { access, .. } | Op::Store { access, .. }
+                if stale::concerns(active, access) =>
+            {
+                return reorder::run(active, lsu, observer, access, lanes);
+            }
+            Op::Load { access, words } => {
+                transfer::load(active, lsu, observer, access, words, lanes)?;
+            }
+            Op::Store { access, words } => {
+                return transfer::store(active, lsu, observer, access, words, lanes);
+            }
             Op::Atomic(op) if stale::concerns(active, &op.access) => {
                 return reorder::run(active, lsu, observer, &op.access, lanes);
             }
@@ -191,16 +224,25 @@ impl<O: Observer> Interpreter<'_, O> {
                     "the kernel gave up",
                 ));
             }
-            Op::Compute { .. }
-            | Op::Special { .. }
-            | Op::Load { .. }
-            | Op::Store { .. }
-            | Op::Branch(_)
-            | Op::Barrier(_)
-            | Op::Exit => unreachable!("`execute` runs these"),
+            Op::Compute { .. } | Op::Branch(_) | Op::Barrier(_) | Op::Exit => {
+                unreachable!("`execute` runs these")
+            }
         }
         Ok(Next::Advance)
     }
+}
+
+/// Those of `lanes` that `guard` lets through.
+#[inline(always)]
+fn passing(
+    wide: Option<Wide>,
+    guard: Option<Guard>,
+    file: &RegisterFile<'_>,
+    lanes: LaneMask,
+) -> LaneMask {
+    let Some(Guard { predicate, negated }) = guard else { return lanes };
+    let holds = file.get(predicate).true_lanes(wide);
+    if negated { lanes - holds } else { lanes & holds }
 }
 
 /// Runs arithmetic that has a guard, or whose operands or results may be undefined.

@@ -1,7 +1,7 @@
 //! The load/store unit, which moves words between a warp's registers and memory.
 
 use super::address::Target;
-use super::{ActiveLanes, Detail, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
+use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
 use crate::analysis::Action;
 use crate::ir::Access;
 use crate::isa::Space;
@@ -57,9 +57,7 @@ impl LoadStoreUnit<'_> {
     ) -> ExecResult {
         widest!({
             let (span, mut stored) = (&target.span, None);
-            if span.space != Space::Local
-                && (active.context.kernel.polls || observer.detail() == Detail::Values)
-            {
+            if span.space != Space::Local && active.compares_stores(observer) {
                 let unchanged = self.unchanged_lanes(active, span);
                 active.counters.changes += u64::from(unchanged != span.lanes);
                 stored = Some(Stored { values: &self.buffers.stored, unchanged });
@@ -123,9 +121,7 @@ impl LoadStoreUnit<'_> {
             }
             Space::Parameter => &launch.parameters,
             Space::Global | Space::Constant => {
-                self.global.read(span, into);
-                into.tainted &= launch.tracking.unwritten_memory;
-                return;
+                return self.global.read(span, into, launch.tracking.unwritten_memory);
             }
         };
         scratchpad.read(span, into);

@@ -31,13 +31,13 @@ mod async_copy;
 mod atomic;
 mod barrier;
 mod call;
-mod coalesced;
 mod collective;
 mod exchange;
 mod format;
 mod heap;
 mod matrix;
 mod mbarrier;
+mod plain;
 mod printf;
 mod special;
 mod transfer;
@@ -60,12 +60,13 @@ use crate::error::Error;
 pub(crate) enum Halt {
     /// A finding has been reported, here or in earlier blocks, that the launch does not go on after.
     Finding,
-    Error(Error),
+    /// Boxed, so that an [`ExecResult`] fits in registers.
+    Error(Box<Error>),
 }
 
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
-        Self::Error(error)
+        Self::Error(Box::new(error))
     }
 }
 

@@ -92,7 +92,18 @@ pub(crate) struct MemoryAccess<'a> {
     pub operation: Option<AsyncOperation>,
 }
 
-impl MemoryAccess<'_> {
+impl<'a> MemoryAccess<'a> {
+    /// One that the threads make themselves, with nothing said of what it stores.
+    #[inline(always)]
+    pub(crate) fn new(
+        access: &'a Access,
+        effect: Effect,
+        span: &'a Span,
+        region: Option<&'a AccessibleRange>,
+    ) -> Self {
+        Self { access, effect, span, region, stored: None, is_overwritten: false, operation: None }
+    }
+
     /// What `range` of it, through a pointer with `referent`, asks of global or shared memory.
     #[inline(always)]
     pub(crate) fn request(&self, referent: Referent, range: Range<u64>) -> Request {

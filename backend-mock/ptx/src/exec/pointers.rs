@@ -4,8 +4,6 @@
 //! A pointer in memory is meant for what it points to. Memory is told of one only if that would mislead:
 //! if it lies outside its object, or where two objects touch.
 
-use std::ops::Range;
-
 use super::ActiveLanes;
 use super::exchange::Exchange;
 use super::lsu::LoadStoreUnit;
@@ -19,18 +17,12 @@ impl ActiveLanes<'_> {
     /// Whether the kernel has any referents to follow.
     #[inline(always)]
     pub(super) fn follows_pointers(&self) -> bool {
-        !self.steps.is_empty()
-    }
-
-    /// How far arithmetic can run on from here before its referents are [followed](follow_arithmetic).
-    #[inline(always)]
-    pub(super) fn next_select(&self) -> Pc {
-        self.steps.get(self.path.pc as usize).map_or(Pc::MAX, |step| step.next_select)
+        !self.actions.is_empty()
     }
 
     #[inline(always)]
     pub(super) fn action_at(&self, pc: Pc) -> Option<Action> {
-        self.steps.get(pc as usize)?.action
+        *self.actions.get(pc as usize)?
     }
 
     /// That of a lane's value in a slot of the function whose registers start at `base`.
@@ -52,8 +44,10 @@ impl ActiveLanes<'_> {
     /// The same, if it is one for all of `lanes`.
     #[inline(always)]
     pub(crate) fn common_referent(&self, access: &Access, lanes: LaneMask) -> Option<Referent> {
-        let known = self.context.launch.regions.of_access(access.site);
-        known.or_else(|| self.common_referent_in(access.base, lanes))
+        match self.context.launch.regions.of_access(access.site) {
+            None => self.common_referent_in(access.base, lanes),
+            known => known,
+        }
     }
 
     #[inline(never)]
@@ -66,16 +60,6 @@ impl ActiveLanes<'_> {
                 .referents
                 .common(self.path.activation.base + slot.index(), lanes),
         }
-    }
-}
-
-/// Catches up with the arithmetic of `pcs`, which the active lanes have run.
-#[inline(never)]
-pub(super) fn follow_arithmetic(active: &mut ActiveLanes<'_>, pcs: Range<Pc>) {
-    let mut pc = active.steps[pcs.start as usize].next;
-    while pc < pcs.end {
-        follow(active, pc, active.path.lanes);
-        pc = active.steps[pc as usize + 1].next;
     }
 }
 

@@ -48,6 +48,12 @@ impl SpinDetector {
         self.watch(span);
     }
 
+    /// Whether nothing has been read since the last back edge, so that the next need not ask.
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.current.is_none()
+    }
+
     /// At a back edge: whether this iteration has read just what the last did, with nothing happening
     /// in between.
     #[inline(always)]

@@ -77,7 +77,10 @@ pub(super) fn before_instruction(
         note_long_loop(active, observer)?;
     }
     let watched = active.warp.registers.taints.watched(active.path.activation.base);
-    if !active.context.kernel.handlers.registers(active.path.pc).may_overlap(watched) {
+    if !active.context.kernel.handlers.steps()[active.path.pc as usize]
+        .registers
+        .may_overlap(watched)
+    {
         return Ok(());
     }
     note_reads(active, instruction);

@@ -11,11 +11,14 @@ mod value;
 
 pub(crate) use mask::LaneMask;
 pub(crate) use register_file::{RegisterFile, RegisterFilter, Slot};
-pub(crate) use simd::with_widest as widest;
+pub(crate) use simd::{Wide, with_widest as widest};
 pub(crate) use value::{Carry, LaneValue, ValueType};
 
 /// The number of threads in a warp.
 pub(crate) const WARP: usize = 32;
+
+/// The lanes in a *run*: a quarter of a warp.
+pub(crate) const RUN: usize = 8;
 
 /// One 32-bit word for each lane of a warp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -44,9 +47,30 @@ impl VectorRegister {
         simd::is_zero(self)
     }
 
+    /// The lanes in which it holds as a predicate.
+    #[inline(always)]
+    pub(crate) fn true_lanes(&self, wide: Option<Wide>) -> LaneMask {
+        LaneMask(simd::low_bits(wide, self))
+    }
+
+    /// The lanes whose words are their run's start plus their own step.
+    #[inline(always)]
+    pub(crate) fn lanes_on(
+        &self,
+        wide: Option<Wide>,
+        starts: [u32; WARP / RUN],
+        steps: &Self,
+    ) -> LaneMask {
+        LaneMask(simd::lanes_on(wide, self, starts, steps))
+    }
+
     /// Takes the words of `lanes` from `other` and keeps the rest.
     #[inline(always)]
     pub(crate) fn blend(&mut self, other: &Self, lanes: LaneMask) {
+        if lanes == LaneMask::ALL {
+            *self = *other;
+            return;
+        }
         let chosen = lanes.spread();
         *self = Self::from_fn(|i| other.0[i] & chosen.0[i] | self.0[i] & !chosen.0[i]);
     }

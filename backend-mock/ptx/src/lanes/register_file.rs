@@ -106,11 +106,6 @@ impl RegisterFile<'_> {
     /// Writes the words of `lanes` to a register.
     #[inline(always)]
     pub(crate) fn write(&mut self, slot: Slot, vector: &VectorRegister, lanes: LaneMask) {
-        let register = &mut self.registers[slot.index()];
-        if lanes == LaneMask::ALL {
-            *register = *vector;
-        } else {
-            register.blend(vector, lanes);
-        }
+        self.registers[slot.index()].blend(vector, lanes);
     }
 }

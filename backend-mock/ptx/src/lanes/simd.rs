@@ -3,11 +3,12 @@
 //! LaneValue loops are plain Rust that the compiler vectorizes. On x86-64 they are compiled twice, for
 //! the baseline and for AVX2 with FMA; elsewhere the baseline already has what they need.
 
-use super::VectorRegister;
+use super::{LaneMask, RUN, VectorRegister, WARP};
 
 /// Compiles a function for the wider instructions. Calling it is safe for whoever has a [`Wide`].
 macro_rules! wide_fn {
-    (fn $($rest:tt)*) => {
+    ($(#[$attribute:meta])* fn $($rest:tt)*) => {
+        $(#[$attribute])*
         #[cfg_attr(
             target_arch = "x86_64",
             target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,lzcnt,popcnt")
@@ -17,7 +18,7 @@ macro_rules! wide_fn {
 }
 pub(crate) use wide_fn;
 
-/// Proof that this CPU has the wider vector instructions.
+/// Proof that this CPU has the wider vector instructions, or a baseline that needs none.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wide(());
 
@@ -39,13 +40,14 @@ impl Wide {
             PRESENT.then_some(Self(()))
         }
         #[cfg(not(target_arch = "x86_64"))]
-        None
+        Some(Self(()))
     }
 
     /// Runs `work`, compiled for the wider instructions as far as it is inlined.
     #[inline(always)]
     pub(crate) fn run<R>(self, work: impl FnOnce() -> R) -> R {
         wide_fn! {
+            #[inline(never)]
             fn widened<R>(work: impl FnOnce() -> R) -> R {
                 work()
             }
@@ -55,12 +57,19 @@ impl Wide {
     }
 }
 
-/// Runs a block with the best instructions at hand, as far as what it calls is inlined.
+/// Runs a block with the best instructions at hand, as far as what it calls is inlined. It may take an
+/// `Option<Wide>` that says which those are, and is a constant in each version.
 macro_rules! with_widest {
     ($work:block) => {
         $crate::lanes::simd::widest(
             #[inline(always)]
             || $work,
+        )
+    };
+    (|$wide:ident| $work:expr) => {
+        $crate::lanes::simd::choose(
+            #[inline(always)]
+            |$wide| $work,
         )
     };
 }
@@ -69,13 +78,25 @@ pub(crate) use with_widest;
 /// Like [`with_widest`], for a closure that is marked `#[inline(always)]`.
 #[inline(always)]
 pub(crate) fn widest<R>(work: impl FnOnce() -> R) -> R {
+    choose(
+        #[inline(always)]
+        |_| work(),
+    )
+}
+
+/// The same, for a closure that is told which instructions it has.
+#[inline(always)]
+pub(crate) fn choose<R>(work: impl FnOnce(Option<Wide>) -> R) -> R {
     /// Kept apart, so that its stack frame is not set up on the way to the other version.
     #[inline(never)]
-    fn baseline<R>(work: impl FnOnce() -> R) -> R {
-        work()
+    fn baseline<R>(work: impl FnOnce(Option<Wide>) -> R) -> R {
+        work(None)
     }
     match Wide::detect() {
-        Some(wide) => wide.run(work),
+        Some(wide) => wide.run(
+            #[inline(always)]
+            || work(Some(wide)),
+        ),
         None => baseline(work),
     }
 }
@@ -94,6 +115,73 @@ pub(super) fn sign_bits(vector: &VectorRegister) -> u32 {
     }
     #[cfg(not(target_arch = "x86_64"))]
     (0..).zip(vector.0).fold(0, |bits, (lane, word)| bits | word & 1 << lane)
+}
+
+/// A bit for each lane whose word is its run's start plus its own step. Compilers make a mixture of scalar
+/// and vector code of the formula.
+#[inline(always)]
+pub(super) fn lanes_on(
+    wide: Option<Wide>,
+    vector: &VectorRegister,
+    starts: [u32; WARP / RUN],
+    steps: &VectorRegister,
+) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if wide.is_some() {
+        // SAFETY: `wide` proves AVX2, and any 128 bytes are four valid vectors.
+        unsafe {
+            use std::arch::x86_64::{
+                __m256i, _mm256_add_epi32, _mm256_cmpeq_epi32, _mm256_set1_epi32,
+            };
+            let mut runs = std::mem::transmute::<VectorRegister, [__m256i; 4]>(*vector);
+            let steps = std::mem::transmute::<VectorRegister, [__m256i; 4]>(*steps);
+            for run in 0..4 {
+                let expected = _mm256_add_epi32(_mm256_set1_epi32(starts[run] as i32), steps[run]);
+                runs[run] = _mm256_cmpeq_epi32(runs[run], expected);
+            }
+            return wide_sign_bits(runs);
+        }
+    }
+    let _ = wide;
+    let is_on = |lane: usize| vector.0[lane] == starts[lane / RUN].wrapping_add(steps.0[lane]);
+    LaneMask::from_fn(is_on).0
+}
+
+/// The lowest bit of each lane's word.
+#[inline(always)]
+pub(super) fn low_bits(wide: Option<Wide>, vector: &VectorRegister) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    if wide.is_some() {
+        // SAFETY: `wide` proves AVX2, and any 128 bytes are four valid vectors.
+        unsafe {
+            use std::arch::x86_64::{__m256i, _mm256_slli_epi32};
+            let mut runs = std::mem::transmute::<VectorRegister, [__m256i; 4]>(*vector);
+            for run in &mut runs {
+                *run = _mm256_slli_epi32::<31>(*run);
+            }
+            return wide_sign_bits(runs);
+        }
+    }
+    let _ = wide;
+    LaneMask::from_fn(|lane| vector.0[lane] & 1 != 0).0
+}
+
+/// The highest bit of each word.
+///
+/// # Safety
+/// The processor has AVX2.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn wide_sign_bits([a, b, c, d]: [std::arch::x86_64::__m256i; 4]) -> u32 {
+    use std::arch::x86_64::{_mm256_movemask_epi8, _mm256_packs_epi16, _mm256_packs_epi32};
+    use std::arch::x86_64::{_mm256_permutevar8x32_epi32, _mm256_setr_epi32};
+    // SAFETY: the caller has promised it.
+    unsafe {
+        let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+        // Packing works within each half of a vector.
+        let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+        _mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, order)) as u32
+    }
 }
 
 /// Compilers tend to make scalar code of a fold that would say the same.

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::line::{LINE, Line, LineRef, byte_mask, copy, pieces, within_line};
 use super::pages::Pages;
-use super::span::{Payload, Span};
+use super::span::{Payload, Span, sized};
 use super::tags::{StoredPointer, Tag};
 use super::write_buffer::WriteBuffer;
 use crate::error::Result;
 use crate::ir::Atomic;
-use crate::lanes::{VectorRegister, WARP, widest};
+use crate::lanes::{LaneMask, VectorRegister, WARP, widest};
 
 /// Global memory as one host thread has it.
 #[derive(Debug)]
@@ -17,19 +17,6 @@ pub(crate) enum Global<'a> {
     Direct(&'a mut Pages),
     /// Memory that other host threads are reading, overlaid with this one's writes.
     Buffered(&'a Pages, &'a mut WriteBuffer),
-}
-
-/// Calls `$method::<N>`, where `N` is the size of the access, so that its loops unroll.
-macro_rules! sized {
-    ($span:ident, $this:ident.$method:ident($payload:ident)) => {
-        match $span.bytes {
-            1 => $this.$method::<1>($span, $payload),
-            2 => $this.$method::<2>($span, $payload),
-            4 => $this.$method::<4>($span, $payload),
-            8 => $this.$method::<8>($span, $payload),
-            _ => $this.$method::<16>($span, $payload),
-        }
-    };
 }
 
 impl Global<'_> {
@@ -58,14 +45,15 @@ impl Global<'_> {
         }
     }
 
+    /// Unless it `tracks` what is undefined, the result is not tainted.
     #[inline(never)]
-    pub(crate) fn read(&self, span: &Span, into: &mut Payload) {
-        widest!({ sized!(span, self.read_sized(into)) });
+    pub(crate) fn read(&self, span: &Span, into: &mut Payload, tracks: bool) {
+        widest!({ sized!(span.bytes, |N| self.read_sized::<N>(span, into, tracks)) });
     }
 
     #[inline(never)]
     pub(crate) fn write(&mut self, span: &Span, from: &Payload) -> Result<()> {
-        widest!({ sized!(span, self.write_sized(from)) })
+        widest!({ sized!(span.bytes, |N| self.write_sized::<N>(span, from)) })
     }
 
     /// Writes what `atomic` has made of `operand`. A buffer does the update over at its commit.
@@ -78,17 +66,6 @@ impl Global<'_> {
     ) -> Result<()> {
         let Self::Buffered(pages, buffer) = self else { return self.write(span, results) };
         buffer.update(pages, span, results, atomic, operand);
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(crate) fn replace_line(&mut self, address: u64, words: &VectorRegister) -> Result<()> {
-        match self {
-            Self::Direct(pages) => pages.line_mut(address, false)?.set_words(words),
-            Self::Buffered(pages, buffer) => {
-                buffer.edit(pages, address, u128::MAX).set_words(words)
-            }
-        }
         Ok(())
     }
 
@@ -144,7 +121,7 @@ impl Global<'_> {
 
     /// The line that holds `address`. One that is not resident is made in `spare`.
     #[inline(always)]
-    pub(crate) fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> LineRef<'a> {
+    fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> LineRef<'a> {
         match self {
             Self::Direct(pages) => pages.line(address, spare),
             Self::Buffered(pages, buffer) => match buffer.line(address) {
@@ -154,42 +131,67 @@ impl Global<'_> {
         }
     }
 
-    #[inline(never)]
+    /// Writes `bytes`, which stay inside one line. Bit `i` of `undefined` is for `bytes[i]`.
+    #[inline(always)]
     fn put(&mut self, address: u64, bytes: &[u8], undefined: u128) -> Result<()> {
-        widest!({
-            match self {
-                Self::Direct(pages) => pages.put(address, bytes, undefined)?,
-                Self::Buffered(pages, buffer) => {
-                    let offset = address as usize % LINE;
-                    buffer
-                        .edit(pages, address, byte_mask(offset..offset + bytes.len()))
-                        .put(offset, bytes, undefined);
-                }
+        let offset = address as usize % LINE;
+        let mut line = match self {
+            Self::Direct(pages) => pages.line_mut(address, undefined != 0)?,
+            Self::Buffered(pages, buffer) => {
+                buffer.edit(pages, address, byte_mask(offset..offset + bytes.len()))
             }
-            Ok(())
-        })
+        };
+        line.put(offset, bytes, undefined);
+        Ok(())
+    }
+
+    /// The pages, unless the buffer may have something else in `range`.
+    #[inline(always)]
+    fn pages_for(&self, range: &Range<u64>) -> Option<&Pages> {
+        match self {
+            Self::Direct(pages) => Some(pages),
+            Self::Buffered(pages, buffer) => (!buffer.may_overlap(range)).then_some(pages),
+        }
     }
 
     #[inline(always)]
-    fn read_sized<const N: usize>(&self, span: &Span, into: &mut Payload) {
-        let mut elements = [[0; N]; WARP];
-        let mut spare = Line::ZERO;
-        let mut undefined = 0;
-        if span.contiguous {
-            let mut rest = elements[span.lanes.lowest()..].as_flattened_mut();
-            for piece in pieces(span.extent(), LINE as u64) {
-                let (line, within) = (self.line(piece.start, &mut spare), within_line(&piece));
-                let target;
-                (target, rest) = rest.split_at_mut(within.len());
-                undefined |= line.undefined_in(within.clone());
-                copy(target, &line.bytes[within]);
+    pub(crate) fn read_sized<const N: usize>(&self, span: &Span, into: &mut Payload, tracks: bool) {
+        into.tainted = false;
+        let (extent, mut elements) = (span.extent(), [[0; N]; WARP]);
+        let pages = self.pages_for(&extent);
+        let mut may_be_undefined = false;
+        if let Some(flat) = pages.and_then(|pages| pages.borrow_near(extent)) {
+            let flat = flat.as_chunks::<N>().0;
+            if span.is_uniform() {
+                return unpack(&[flat[0]; WARP], into);
+            } else if let Some(row) = flat.first_chunk().filter(|_| span.contiguous) {
+                return unpack(row, into);
             }
-        } else if span.is_uniform() {
-            let (line, within) =
-                (self.line(span.address(0), &mut spare), within_line(&span.extent()));
-            elements = [line.bytes.as_chunks().0[within.start / N]; WARP];
-            undefined = line.undefined_in(within);
-        } else {
+            gather(flat, span, &mut elements);
+        } else if span.contiguous || !pages.is_some_and(|it| it.gather(span, &mut elements)) {
+            may_be_undefined = self.read_lines(span, &mut elements);
+        }
+        unpack(&elements, into);
+        if may_be_undefined && tracks {
+            self.read_undefined(span, into);
+        }
+    }
+
+    /// Reads line by line, wherever each is. Says whether any has undefined bytes.
+    fn read_lines<const N: usize>(&self, span: &Span, elements: &mut [[u8; N]; WARP]) -> bool {
+        let (mut spare, mut undefined) = (Line::ZERO, 0);
+        widest!({
+            if span.contiguous {
+                let mut rest = elements[span.lanes.lowest()..].as_flattened_mut();
+                for piece in pieces(span.extent(), LINE as u64) {
+                    let (line, within) = (self.line(piece.start, &mut spare), within_line(&piece));
+                    let target;
+                    (target, rest) = rest.split_at_mut(within.len());
+                    undefined |= line.undefined_in(within.clone());
+                    copy(target, &line.bytes[within]);
+                }
+                return;
+            }
             let mut lane = 0;
             while lane < WARP {
                 let number = span.offsets.0[lane] as usize / LINE;
@@ -201,18 +203,8 @@ impl Global<'_> {
                     lane += 1;
                 }
             }
-        }
-        for (word, register) in into.words.iter_mut().enumerate().take(N.div_ceil(4)) {
-            *register = VectorRegister::from_fn(|lane| {
-                let mut bytes = [0; 4];
-                bytes[..N.min(4)].copy_from_slice(&elements[lane][4 * word..][..N.min(4)]);
-                u32::from_le_bytes(bytes)
-            });
-        }
-        into.tainted = false;
-        if undefined != 0 {
-            self.read_undefined(span, into);
-        }
+        });
+        undefined != 0
     }
 
     #[cold]
@@ -235,27 +227,75 @@ impl Global<'_> {
     }
 
     #[inline(always)]
-    fn write_sized<const N: usize>(&mut self, span: &Span, from: &Payload) -> Result<()> {
+    pub(crate) fn write_sized<const N: usize>(
+        &mut self,
+        span: &Span,
+        from: &Payload,
+    ) -> Result<()> {
         let mut elements = [[0; N]; WARP];
         for (lane, element) in elements.iter_mut().enumerate() {
-            for (bytes, register) in element.chunks_mut(4).zip(&from.words) {
-                bytes.copy_from_slice(&register.0[lane].to_le_bytes()[..N.min(4)]);
+            for word in 0..N.div_ceil(4) {
+                let bytes = from.words[word].0[lane].to_le_bytes();
+                element[4 * word..][..N.min(4)].copy_from_slice(&bytes[..N.min(4)]);
             }
         }
+        if from.tainted || !span.is_dense() {
+            return self.write_each(span, from, &elements);
+        }
         let extent = span.extent();
-        let has_no_holes = extent.end - extent.start == (span.lanes.size() * N) as u64;
-        if span.contiguous && has_no_holes && !from.tainted {
-            let mut rest = elements[span.lanes.lowest()..].as_flattened();
-            for piece in pieces(extent, LINE as u64) {
-                let bytes;
-                (bytes, rest) = rest.split_at((piece.end - piece.start) as usize);
-                self.put(piece.start, bytes, 0)?;
+        if N >= 4 && span.lanes == LaneMask::ALL && extent.start.is_multiple_of(LINE as u64) {
+            let lines = elements.as_flattened().as_chunks::<LINE>().0;
+            for (index, line) in lines.iter().enumerate() {
+                self.put(extent.start + (index * LINE) as u64, line, 0)?;
             }
             return Ok(());
         }
-        for lane in span.lanes {
-            self.put(span.address(lane), &elements[lane], from.undefined_bytes(lane, span))?;
-        }
-        Ok(())
+        self.write_range(extent, elements[span.lanes.lowest()..].as_flattened())
+    }
+
+    /// Fills `range` with the first of some defined `bytes`.
+    fn write_range(&mut self, range: Range<u64>, mut bytes: &[u8]) -> Result<()> {
+        widest!({
+            for piece in pieces(range, LINE as u64) {
+                let own;
+                (own, bytes) = bytes.split_at((piece.end - piece.start) as usize);
+                self.put(piece.start, own, 0)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn write_each<const N: usize>(
+        &mut self,
+        span: &Span,
+        from: &Payload,
+        elements: &[[u8; N]; WARP],
+    ) -> Result<()> {
+        widest!({
+            for lane in span.lanes {
+                self.put(span.address(lane), &elements[lane], from.undefined_bytes(lane, span))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// `flat` starts at the lowest address of `span`. This is kept out of vector code, where the compiler would
+/// move every index through a vector register.
+#[inline(never)]
+fn gather<const N: usize>(flat: &[[u8; N]], span: &Span, elements: &mut [[u8; N]; WARP]) {
+    for (element, offset) in elements.iter_mut().zip(&span.offsets.0) {
+        *element = flat[(offset - span.lowest) as usize / N];
+    }
+}
+
+#[inline(always)]
+fn unpack<const N: usize>(elements: &[[u8; N]; WARP], into: &mut Payload) {
+    for word in 0..N.div_ceil(4) {
+        into.words[word] = VectorRegister::from_fn(|lane| {
+            let mut bytes = [0; 4];
+            bytes[..N.min(4)].copy_from_slice(&elements[lane][4 * word..][..N.min(4)]);
+            u32::from_le_bytes(bytes)
+        });
     }
 }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crate::lanes::VectorRegister;
-
 /// The bytes in a [`Line`]. No aligned access crosses from one line into the next.
 pub(crate) const LINE: usize = 128;
 
@@ -51,14 +49,6 @@ impl LineRef<'_> {
         Line { bytes: *self.bytes, undefined: self.undefined }
     }
 
-    /// Its words, if they are all defined.
-    #[inline(always)]
-    pub(crate) fn words(self) -> Option<VectorRegister> {
-        (self.undefined == 0).then(|| {
-            VectorRegister::from_fn(|lane| u32::from_le_bytes(self.bytes.as_chunks().0[lane]))
-        })
-    }
-
     /// Which bytes of `range` are undefined, as bits counted from its start.
     #[inline(always)]
     pub(super) fn undefined_in(self, range: Range<usize>) -> u128 {
@@ -74,14 +64,6 @@ impl LineMut<'_> {
     #[inline(always)]
     pub(super) fn as_ref(&self) -> LineRef<'_> {
         LineRef { bytes: self.bytes, undefined: *self.undefined }
-    }
-
-    /// Sets all of its bytes.
-    #[inline(always)]
-    pub(super) fn set_words(self, words: &VectorRegister) {
-        let targets = self.bytes.as_chunks_mut().0.iter_mut();
-        targets.zip(words.0).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
-        *self.undefined = 0;
     }
 
     /// Writes `bytes` at `offset`. Bit `i` of `undefined` is for `bytes[i]`.

@@ -7,7 +7,7 @@
 //! | [`symbols`] | which of them are the same unknown |
 //! | [`results`] | those of them that reach the host |
 //! | [`heap`] | what kernels get from `malloc` |
-//! | [`scratchpad`] | shared, local and parameter memory |
+//! | [`scratchpad`], [`places`] | shared, local and parameter memory |
 //! | [`span`], [`global`] | a warp's access |
 //! | [`write_buffer`], [`updates`] | the writes of blocks that run in parallel |
 
@@ -18,6 +18,7 @@ mod launches;
 mod line;
 mod page;
 mod pages;
+mod places;
 mod results;
 mod scratchpad;
 mod source;
@@ -37,13 +38,13 @@ pub(crate) use global::Global;
 pub(crate) use heap::{HEAP, Heap};
 pub(crate) use launches::LaunchRecord;
 use launches::Launches;
-pub(crate) use line::{LINE, Line, SECTOR, byte_mask, pieces, within_line};
+pub(crate) use line::{LINE, SECTOR, byte_mask, pieces, within_line};
 use page::Pattern;
 use pages::TABLE_SPAN;
 pub(crate) use pages::{Pages, UndoLog};
 pub(crate) use scratchpad::Scratchpad;
 pub(crate) use source::{Cause, Source};
-pub(crate) use span::{Payload, Span, ramp};
+pub(crate) use span::{Payload, Span, sized, zone_shift};
 pub(crate) use symbols::{Combination, LOW_BITS, StoredSymbols, Symbol, Symbols, complete};
 pub(crate) use tags::{StoredPointer, Tag};
 pub(crate) use write_buffer::WriteBuffer;

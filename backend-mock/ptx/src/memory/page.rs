@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::backing::{HostPage, PAGE};
 use super::line::{LINE, Line, LineMut, LineRef, byte_mask, pieces, within_line};
 use crate::lanes::{simd, widest};
-use crate::seed::arbitrary;
+use crate::seed::{arbitrary, garbage};
 
 const LINES_PER_PAGE: usize = PAGE as usize / LINE;
 
@@ -37,11 +37,9 @@ impl Pattern {
     #[inline(always)]
     fn write_line(self, seed: u64, address: u64, bytes: &mut [u8; LINE]) {
         let Self::Filled(word) = self else {
-            let noise = arbitrary(seed, address / LINE as u64) | 1;
-            let mut bits = noise;
-            for word in bytes.as_chunks_mut::<8>().0 {
-                *word = bits.to_le_bytes();
-                bits = bits.rotate_left(23).wrapping_add(noise);
+            let noise = arbitrary(seed, address / LINE as u64) as u32;
+            for (index, word) in (0..).zip(bytes.as_chunks_mut::<4>().0) {
+                *word = garbage(noise, index).to_le_bytes();
             }
             return;
         };
@@ -69,6 +67,17 @@ impl Resident {
         let index = line_index(address);
         let undefined = if let Some(shadow) = &self.shadow { shadow[index] } else { 0 };
         LineRef { bytes: &self.bytes.as_chunks().0[index], undefined }
+    }
+
+    /// Whether every byte of `range`, which stays inside the page, is defined.
+    #[inline(always)]
+    pub(super) fn is_defined(&self, range: Range<u64>) -> bool {
+        let Some(shadow) = &self.shadow else { return true };
+        let lines = &shadow[line_index(range.start)..=line_index(range.end - 1)];
+        let is_defined =
+            |piece: Range<u64>| self.line(piece.start).undefined_in(within_line(&piece)) == 0;
+        lines.iter().fold(0, |any, line| any | line) == 0
+            || pieces(range, LINE as u64).all(is_defined)
     }
 
     /// Unless it `taints`, the caller writes only defined bytes, and `zero` may stand in for the shadow.
@@ -111,9 +120,11 @@ impl Resident {
     #[inline(never)]
     pub(super) fn set(&mut self, address: u64, pattern: Pattern, seed: u64) {
         let lines = self.bytes.as_chunks_mut().0;
-        for (address, line) in (address - address % PAGE..).step_by(LINE).zip(lines) {
-            pattern.write_line(seed, address, line);
-        }
+        widest!({
+            for (index, line) in (0..).zip(lines) {
+                pattern.write_line(seed, address - address % PAGE + index * LINE as u64, line);
+            }
+        });
         self.shadow =
             (pattern == Pattern::Unwritten).then(|| Box::new([u128::MAX; LINES_PER_PAGE]));
     }

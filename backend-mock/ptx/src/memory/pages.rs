@@ -11,12 +11,17 @@ use super::backing::{Backings, HostPage, HostRun, PAGE};
 use super::line::{LINE, Line, LineMut, LineRef, byte_mask, pieces, runs, within_line};
 use super::page::{PAGE_COST, Page, Pattern, Resident};
 use super::source::Source;
+use super::span::Span;
 use super::tags::{Tag, Tags, bytes_where};
 use super::write_buffer::WriteBuffer;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lanes::WARP;
 
 /// The addresses that one page table covers. No two allocations share one.
 pub(super) const TABLE_SPAN: u64 = 512 * PAGE;
+
+/// Past so many bytes, it is quicker to look at the page of each of a warp's addresses than at all between.
+const NEAR: usize = 4 * PAGE as usize;
 
 #[derive(Debug, Default)]
 struct PageTable {
@@ -250,16 +255,42 @@ impl Pages {
                 table.pages.get(page_index(in_table.start)..=page_index(in_table.end - 1))?;
             for (page, in_page) in pages.iter().zip(pieces(in_table, PAGE)) {
                 let Page::Resident(page) = page else { return None };
-                let is_defined = |piece: Range<u64>| {
-                    page.line(piece.start).undefined_in(within_line(&piece)) == 0
-                };
-                if page.shadow.is_some() && !pieces(in_page, LINE as u64).all(is_defined) {
+                if !page.is_defined(in_page) {
                     return None;
                 }
                 run = run.extended(&page.bytes)?;
             }
         }
         run.bytes().get((range.start % PAGE) as usize..)?.get(..(range.end - range.start) as usize)
+    }
+
+    /// The same, if `range` is not empty and has few pages to look at.
+    #[inline(always)]
+    pub(super) fn borrow_near(&self, range: Range<u64>) -> Option<&[u8]> {
+        let (start, length) = ((range.start % PAGE) as usize, (range.end - range.start) as usize);
+        if start + length > PAGE as usize {
+            return (length <= NEAR).then(|| self.borrow(range))?;
+        }
+        let page = self.page(range.start).ok()?;
+        page.is_defined(range).then_some(&page.bytes[start..start + length])
+    }
+
+    /// Reads each lane's element, and says whether their lines are all resident and defined.
+    #[inline(never)]
+    pub(super) fn gather<const N: usize>(&self, span: &Span, into: &mut [[u8; N]; WARP]) -> bool {
+        let (mut number, mut pages, mut undefined) = (u64::MAX, &[][..], 0);
+        for (lane, element) in into.iter_mut().enumerate() {
+            let address = span.address(lane);
+            if address / TABLE_SPAN != number {
+                number = address / TABLE_SPAN;
+                pages = self.tables.get(&number).map_or(&[], |table| &table.pages);
+            }
+            let Some(Page::Resident(page)) = pages.get(page_index(address)) else { return false };
+            let line = page.line(address);
+            undefined |= line.undefined;
+            *element = line.bytes.as_chunks().0[address as usize % LINE / N];
+        }
+        undefined == 0
     }
 
     /// Takes the whole pages of `range` out of the table, where they read as unwritten until they are

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::places::Places;
 use super::source::Source;
-use super::span::{Payload, Span};
+use super::span::{Payload, Span, Words, sized, zone_shift};
 use super::tags::{StoredPointer, Tag, Tags};
+use crate::ir::MAX_ACCESS_WORDS;
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister, WARP, widest};
-use crate::seed::arbitrary;
+use crate::seed::{arbitrary, garbage};
 
 /// Local memory is interleaved word by word, as on the GPU, so that a warp's access to one of its
 /// variables is a copy of a register.
@@ -18,6 +20,16 @@ pub(crate) struct Scratchpad {
     undefined: Vec<u32>,
     /// By the words' places in the lists above.
     tags: Tags,
+    survey: Survey,
+}
+
+/// What is known of the [zones](Span::zones) of shared memory, which spares most accesses the shadow.
+#[derive(Debug, Default)]
+struct Survey {
+    shift: u32,
+    defined: u64,
+    /// Those in which something undefined has been found since the last write.
+    undefined: u64,
 }
 
 impl Scratchpad {
@@ -50,24 +62,15 @@ impl Scratchpad {
     fn extend(&mut self, length: usize, seed: u64, tracked: bool) {
         widest!({
             let noise = arbitrary(seed, 0) as u32 | 1;
-            let garbage = |index: u32| (index ^ noise).wrapping_mul(0x9e37_79b1).rotate_left(15);
-            self.words.extend((self.words.len() as u32..length as u32).map(garbage));
+            let start = self.words.len();
+            self.words.resize(length, 0);
+            for (index, word) in (start as u32..).zip(&mut self.words[start..]) {
+                *word = garbage(noise, index);
+            }
             self.undefined.resize(if tracked { length } else { 0 }, u32::MAX);
         });
-    }
-
-    /// The word at each lane's address, for a caller that knows that undefined bits are not tracked.
-    #[inline(always)]
-    pub(crate) fn words_at(&self, addresses: &VectorRegister) -> VectorRegister {
-        let mut words = VectorRegister::ZERO;
-        gather(&self.words, addresses, &mut words);
-        words
-    }
-
-    /// The words from `address` on, for the same callers.
-    #[inline(always)]
-    pub(crate) fn row(&mut self, address: u32) -> Option<&mut [u32; WARP]> {
-        self.words.get_mut(address as usize / 4..)?.first_chunk_mut()
+        let defined = if tracked { 0 } else { u64::MAX };
+        self.survey = Survey { shift: zone_shift(4 * length).max(2), defined, undefined: 0 };
     }
 
     /// Writes zeros to whole words.
@@ -98,8 +101,9 @@ impl Scratchpad {
         if self.undefined.is_empty() {
             return;
         }
+        self.write_shadow(span, &[VectorRegister::splat(u32::MAX); MAX_ACCESS_WORDS]);
+        self.survey.defined = 0;
         for word in 0..span.words() {
-            Places::of(span).scatter(&mut self.undefined, word, &VectorRegister::splat(u32::MAX));
             for lane in span.lanes {
                 let bits = span.word_mask() << span.shift(lane);
                 self.put_tag(span, lane, word, Tag::new(bits, sources[lane]));
@@ -137,141 +141,86 @@ impl Scratchpad {
         4 * (self.words.capacity() + self.undefined.capacity()) as u64 + self.tags.host_bytes()
     }
 
+    /// Reads from shared memory, and finds out on the way which zones are defined.
+    #[inline(always)]
+    pub(crate) fn read_shared<const N: usize>(&mut self, span: &Span, into: &mut Payload) {
+        self.read_values::<N>(span, into);
+        let unknown = span.zones(self.survey.shift) & !self.survey.defined;
+        into.tainted = unknown != 0 && {
+            self.survey_zones(unknown);
+            self.read_shadow(span, &mut into.undefined)
+        };
+    }
+
+    fn survey_zones(&mut self, mut zones: u64) {
+        let words = 1 << (self.survey.shift - 2);
+        while zones != 0 && zones & self.survey.undefined == 0 {
+            let zone = zones.trailing_zeros() as usize;
+            let shadow =
+                &self.undefined[zone * words..self.undefined.len().min((zone + 1) * words)];
+            if shadow[0] != 0 || shadow.iter().fold(0, |any, word| any | word) != 0 {
+                self.survey.undefined |= 1 << zone;
+                return;
+            }
+            self.survey.defined |= 1 << zone;
+            zones &= zones - 1;
+        }
+    }
+
+    #[inline(always)]
+    fn may_be_undefined(&self, span: &Span) -> bool {
+        match span.space {
+            Space::Shared => span.zones(self.survey.shift) & !self.survey.defined != 0,
+            _ => !self.undefined.is_empty(),
+        }
+    }
+
     #[inline(never)]
     pub(crate) fn read(&self, span: &Span, into: &mut Payload) {
-        widest!({
-            let places = Places::of(span);
-            for (word, register) in into.words.iter_mut().enumerate().take(span.words()) {
-                places.gather(&self.words, word, register);
-            }
-            into.tainted = false;
-            if !self.undefined.is_empty() && places.may_find_any(&self.undefined) {
-                for (word, register) in into.undefined.iter_mut().enumerate().take(span.words()) {
-                    places.gather(&self.undefined, word, register);
-                    into.tainted |=
-                        !(span.lanes & LaneMask::from_fn(|lane| register.0[lane] != 0)).is_empty();
-                }
-            }
-        });
+        widest!({ sized!(span.bytes, |N| self.read_values::<N>(span, into)) });
+        into.tainted = self.may_be_undefined(span) && self.read_shadow(span, &mut into.undefined);
     }
 
     #[inline(never)]
     pub(crate) fn write(&mut self, span: &Span, from: &Payload) {
+        widest!({ sized!(span.bytes, |N| self.write_sized::<N>(span, from)) });
+    }
+
+    /// Reads without the shadow.
+    #[inline(always)]
+    pub(crate) fn read_values<const N: usize>(&self, span: &Span, into: &mut Payload) {
+        Places::of(span).gather::<N>(&self.words, &mut into.words);
+    }
+
+    /// Says whether any lane has an undefined bit.
+    fn read_shadow(&self, span: &Span, into: &mut Words) -> bool {
         widest!({
-            let places = Places::of(span);
-            for word in 0..span.words() {
-                places.scatter(&mut self.words, word, &from.words[word]);
-                if !self.undefined.is_empty() {
-                    let undefined =
-                        if from.tainted { &from.undefined[word] } else { &VectorRegister::ZERO };
-                    places.scatter(&mut self.undefined, word, undefined);
+            let (places, mut tainted) = (Places::of(span), LaneMask::NONE);
+            if places.may_find_any(&self.undefined) {
+                sized!(span.bytes, |N| places.gather::<N>(&self.undefined, into));
+                for register in &into[..span.words()] {
+                    tainted |= LaneMask::from_fn(|lane| register.0[lane] != 0);
                 }
             }
-        });
-    }
-}
-
-/// Which words a span's lanes access.
-#[derive(Clone, Copy)]
-struct Places<'a> {
-    span: &'a Span,
-    /// The distance between one lane's successive words: 1, or a warp's width if interleaved.
-    step: usize,
-    /// Where lane 0's word is or would be, if the lanes' words are side by side.
-    row: Option<usize>,
-}
-
-impl<'a> Places<'a> {
-    #[inline(always)]
-    fn of(span: &'a Span) -> Self {
-        let first = span.lowest as usize / 4;
-        if span.space == Space::Local {
-            return Self { span, step: WARP, row: span.is_uniform().then_some(first * WARP) };
-        }
-        let row =
-            first.checked_sub(span.lanes.lowest()).filter(|_| span.contiguous && span.bytes == 4);
-        Self { span, step: 1, row }
+            !(tainted & span.lanes).is_empty()
+        })
     }
 
     #[inline(always)]
-    fn index(self, lane: usize) -> usize {
-        self.span.offsets.0[lane] as usize / 4 * self.step + (lane & (self.step - 1))
-    }
-
-    /// Where word number `word` of a lane's access starts, in bytes.
-    fn byte(self, lane: usize, word: usize) -> u64 {
-        4 * (self.index(lane) + word * self.step) as u64
-    }
-
-    /// False if the words are surely all zero, which a short stretch shows sooner than a gather.
-    #[inline(always)]
-    fn may_find_any(self, plane: &[u32]) -> bool {
-        let (first, last) = (self.span.lowest as usize / 4, self.span.highest as usize / 4);
-        let stretch = &plane[first * self.step..(last + self.span.words()) * self.step];
-        stretch.len() > 4 * WARP || stretch.iter().fold(0, |any, word| any | word) != 0
-    }
-
-    #[inline(always)]
-    fn gather(self, plane: &[u32], word: usize, into: &mut VectorRegister) {
-        let (plane, span) = (&plane[word * self.step..], self.span);
-        match self.row.and_then(|row| plane.get(row..)?.first_chunk()) {
-            Some(row) => into.0 = *row,
-            None if self.step > 1 => {
-                (0..WARP).for_each(|lane| into.0[lane] = plane[self.index(lane)])
-            }
-            None if span.is_uniform() => *into = VectorRegister::splat(plane[self.index(0)]),
-            None => gather(plane, &span.offsets, into),
-        }
-        if span.bytes < 4 {
-            let mask = span.word_mask();
-            *into = VectorRegister::from_fn(|lane| {
-                into.0[lane] >> (span.offsets.0[lane] % 4 * 8) & mask
-            });
+    pub(crate) fn write_sized<const N: usize>(&mut self, span: &Span, from: &Payload) {
+        static DEFINED: Words = [VectorRegister::ZERO; MAX_ACCESS_WORDS];
+        Places::of(span).scatter::<N>(&mut self.words, &from.words);
+        if from.tainted && !self.undefined.is_empty() {
+            self.write_shadow(span, &from.undefined);
+            self.survey.defined = 0;
+        } else if self.may_be_undefined(span) {
+            self.write_shadow(span, &DEFINED);
         }
     }
 
-    #[inline(always)]
-    fn scatter(self, plane: &mut [u32], word: usize, values: &VectorRegister) {
-        let (plane, span) = (&mut plane[word * self.step..], self.span);
-        if span.bytes >= 4
-            && let Some(row) = self.row.and_then(|row| plane.get_mut(row..)?.first_chunk_mut())
-        {
-            let mut register = VectorRegister(*row);
-            register.blend(values, span.lanes);
-            *row = register.0;
-            return;
-        }
-        let mask = span.word_mask();
-        for lane in span.lanes {
-            let shift = span.offsets.0[lane] % 4 * 8;
-            let word = &mut plane[self.index(lane)];
-            *word = *word & !(mask << shift) | (values.0[lane] & mask) << shift;
-        }
+    fn write_shadow(&mut self, span: &Span, from: &Words) {
+        let places = Places::of(span);
+        widest!({ sized!(span.bytes, |N| places.scatter::<N>(&mut self.undefined, from)) });
+        self.survey.undefined = 0;
     }
-}
-
-/// Reads for each lane the word that the byte at its offset is in.
-///
-/// In a tile, each run of eight lanes tends to read either one word or eight that are side by side.
-#[inline(always)]
-fn gather(plane: &[u32], offsets: &VectorRegister, into: &mut VectorRegister) {
-    let runs = into.0.as_chunks_mut::<8>().0;
-    let leader = |run: usize| offsets.0[8 * run] as usize / 4;
-    let steps = VectorRegister::from_fn(|lane| offsets.0[lane].wrapping_sub(offsets.0[lane & !7]));
-    if steps.is_zero() {
-        (0..4).for_each(|run| runs[run] = [plane[leader(run)]; 8]);
-    } else if VectorRegister::from_fn(|lane| steps.0[lane] ^ (4 * (lane as u32 % 8))).is_zero() {
-        (0..4).for_each(|run| runs[run].copy_from_slice(&plane[leader(run)..][..8]));
-    } else {
-        gather_each(plane, offsets, into);
-    }
-}
-
-/// Kept out of vector code, where the compiler would move every index through a vector register.
-#[inline(never)]
-fn gather_each(plane: &[u32], offsets: &VectorRegister, into: &mut VectorRegister) {
-    into.0
-        .iter_mut()
-        .zip(&offsets.0)
-        .for_each(|(word, &offset)| *word = plane[offset as usize / 4]);
 }

@@ -1,11 +1,34 @@
 //! One warp's access to one state space.
+//!
+//! Addresses are mostly uniform or affine in the lane's number. One vector comparison tells, whatever
+//! arithmetic they come from, and the access is from then on a broadcast or a range.
 
 use std::ops::{BitOr, Range};
 
 use super::source::Source;
 use crate::ir::MAX_ACCESS_WORDS;
 use crate::isa::Space;
-use crate::lanes::{LaneMask, VectorRegister, WARP};
+use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, Wide, widest};
+
+/// Evaluates an expression in which the constant `N` is the size of an access, so that its loops unroll.
+macro_rules! sized {
+    ($bytes:expr, |$N:ident| $body:expr) => {
+        $crate::memory::sized!(@ $bytes, $N, $body; 4 1 2 8)
+    };
+    (@ $bytes:expr, $N:ident, $body:expr; $($size:literal)*) => {
+        match $bytes {
+            $($size => {
+                const $N: usize = $size;
+                $body
+            })*
+            _ => {
+                const $N: usize = 16;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use sized;
 
 /// The addresses that some lanes access, which share their upper half.
 #[derive(Clone, Debug)]
@@ -22,27 +45,28 @@ pub(crate) struct Span {
     pub highest: u32,
     /// Whether each lane's access is where it would be if all 32 were side by side.
     pub contiguous: bool,
+    /// If it is a whole warp's, and neither uniform nor contiguous but for each of its runs, as in a tile of
+    /// shared memory: the distance between the accesses of neighbours in a run.
+    pub run_stride: Option<u8>,
     pub aligned: bool,
 }
 
-/// Where each lane's access starts, if they are side by side, for sizes of 1, 2, 4, 8 and 16 bytes.
-static RAMPS: [VectorRegister; 5] = {
+/// Where each lane's access starts if each group of `period` is side by side, for sizes of 1 to 16 bytes.
+const fn ramps(period: usize) -> [VectorRegister; 5] {
     let mut ramps = [VectorRegister::ZERO; 5];
     let mut index = 0;
     while index < 5 * WARP {
-        ramps[index / WARP].0[index % WARP] = ((index % WARP) << (index / WARP)) as u32;
+        ramps[index / WARP].0[index % WARP] = ((index % period) << (index / WARP)) as u32;
         index += 1;
     }
     ramps
-};
-
-#[inline(always)]
-pub(crate) fn ramp(bytes: u32) -> &'static VectorRegister {
-    &RAMPS[bytes.trailing_zeros() as usize]
 }
 
+static WARP_RAMPS: [VectorRegister; 5] = ramps(WARP);
+static RUN_RAMPS: [VectorRegister; 5] = ramps(RUN);
+
 impl Span {
-    /// A span to be [`set`](Self::set). Spans are filled in place because moving one is slow.
+    /// One that is to be overwritten.
     pub(crate) const BLANK: Self = Self {
         offsets: VectorRegister::ZERO,
         base: 0,
@@ -52,49 +76,11 @@ impl Span {
         lowest: 0,
         highest: 0,
         contiguous: false,
+        run_stride: None,
         aligned: false,
     };
 
     /// `lanes` must not be empty.
-    #[inline(always)]
-    pub(crate) fn set(
-        &mut self,
-        space: Space,
-        base: u64,
-        given: &VectorRegister,
-        lanes: LaneMask,
-        bytes: u32,
-    ) {
-        (self.space, self.base, self.lanes, self.bytes) = (space, base, lanes, bytes);
-        let (first, ramp) = (given.0[lanes.lowest()], &ramp(bytes).0);
-        let start = first.wrapping_sub(ramp[lanes.lowest()]);
-        let last = start.wrapping_add(ramp[lanes.highest()]);
-        let in_line = LaneMask::from_fn(|lane| given.0[lane] == start.wrapping_add(ramp[lane]));
-        self.contiguous = in_line.includes(lanes) && first <= last;
-        self.offsets = *given;
-        if lanes != LaneMask::ALL {
-            self.offsets.blend(&VectorRegister::splat(first), LaneMask::ALL - lanes);
-        }
-        let all = |combine: fn(u32, u32) -> u32| self.offsets.0.into_iter().fold(first, combine);
-        let bits;
-        (self.lowest, self.highest, bits) = match self.contiguous {
-            true => (first, last, first),
-            false => (all(u32::min), all(u32::max), all(u32::bitor)),
-        };
-        self.aligned = bits & (bytes - 1) == 0;
-    }
-
-    /// Makes it that of a whole warp's access to the words of the line of global memory at `address`.
-    #[inline(always)]
-    pub(crate) fn set_to_line(&mut self, address: u64) {
-        let (start, steps) = (address as u32, ramp(4));
-        self.offsets = VectorRegister::from_fn(|lane| start + steps.0[lane]);
-        (self.space, self.base, self.lanes) =
-            (Space::Global, address - u64::from(start), LaneMask::ALL);
-        (self.bytes, self.lowest, self.highest) = (4, start, start + steps.0[WARP - 1]);
-        (self.contiguous, self.aligned) = (true, true);
-    }
-
     #[inline(never)]
     pub(crate) fn new(
         space: Space,
@@ -103,9 +89,66 @@ impl Span {
         lanes: LaneMask,
         bytes: u32,
     ) -> Self {
-        let mut span = Self::BLANK;
-        span.set(space, base, given, lanes, bytes);
-        span
+        widest!(|wide| Self::displaced(wide, space, base, given, 0, lanes, bytes))
+    }
+
+    /// The same, with each lane's offset `displacement` more than is `given`.
+    #[inline(always)]
+    pub(crate) fn displaced(
+        wide: Option<Wide>,
+        space: Space,
+        base: u64,
+        given: &VectorRegister,
+        displacement: u32,
+        lanes: LaneMask,
+        bytes: u32,
+    ) -> Self {
+        let (is_whole, size) = (lanes == LaneMask::ALL, bytes.trailing_zeros() as usize);
+        let offset = |lane: usize| given.0[lane].wrapping_add(displacement);
+        let mut offsets = VectorRegister::from_fn(offset);
+        let (mut low, mut high) = (0, WARP - 1);
+        if !is_whole {
+            (low, high) = (lanes.lowest(), lanes.highest());
+            offsets.blend(&VectorRegister::splat(offset(low)), LaneMask::ALL - lanes);
+        }
+        let (first, last) = (offset(low), offset(high));
+        let origin = given.0[low].wrapping_sub(low as u32 * bytes);
+        let contiguous = u64::from(first) + (high - low) as u64 * u64::from(bytes)
+            == u64::from(last)
+            && given.lanes_on(wide, [origin; 4], &WARP_RAMPS[size]).includes(lanes);
+        let (mut run_stride, level) = (None, &VectorRegister::ZERO);
+        let leaders = [given.0[0], given.0[RUN], given.0[2 * RUN], given.0[3 * RUN]];
+        let stride = if given.0[0] == given.0[RUN - 1] { 0 } else { bytes };
+        let (lowest, highest, bits) = if contiguous
+            || first == last && given.lanes_on(wide, [given.0[low]; 4], level).includes(lanes)
+        {
+            (first, last, first)
+        } else if space == Space::Shared
+            && is_whole
+            && given.lanes_on(wide, leaders, if stride == 0 { level } else { &RUN_RAMPS[size] })
+                == LaneMask::ALL
+        {
+            run_stride = Some(stride as u8);
+            let [a, b, c, d] = [first, offset(RUN), offset(2 * RUN), offset(3 * RUN)];
+            let highest = a.max(b).max(c).max(d).saturating_add((RUN as u32 - 1) * stride);
+            (a.min(b).min(c).min(d), highest, a | b | c | d)
+        } else {
+            let all = |combine: fn(u32, u32) -> u32| offsets.0.into_iter().fold(first, combine);
+            (all(u32::min), all(u32::max), all(u32::bitor))
+        };
+        let aligned = bits & (bytes - 1) == 0;
+        Self {
+            offsets,
+            base,
+            space,
+            lanes,
+            bytes,
+            lowest,
+            highest,
+            contiguous,
+            run_stride,
+            aligned,
+        }
     }
 
     /// The same access by fewer lanes, if any.
@@ -147,6 +190,25 @@ impl Span {
         self.lowest == self.highest
     }
 
+    /// Whether it takes an address for each lane to describe it.
+    #[inline(always)]
+    pub(crate) fn is_scattered(&self) -> bool {
+        !self.contiguous && !self.is_uniform() && self.run_stride.is_none()
+    }
+
+    /// Whether its lanes are neighbours, whose accesses lie side by side.
+    #[inline(always)]
+    pub(crate) fn is_dense(&self) -> bool {
+        self.contiguous && self.highest - self.lowest == (self.lanes.size() as u32 - 1) * self.bytes
+    }
+
+    /// A bit for each zone that its extent meets, in a memory of 64 zones of `1 << shift` bytes.
+    #[inline(always)]
+    pub(crate) fn zones(&self, shift: u32) -> u64 {
+        let (first, last) = (self.lowest >> shift, (self.highest + self.bytes - 1) >> shift);
+        (2_u64 << last).wrapping_sub(1 << first)
+    }
+
     #[inline(always)]
     pub(crate) fn words(&self) -> usize {
         self.bytes.div_ceil(4) as usize
@@ -165,12 +227,20 @@ impl Span {
     }
 }
 
+/// The shift that cuts a memory of so many bytes into [zones](Span::zones).
+pub(crate) fn zone_shift(bytes: usize) -> u32 {
+    bytes.div_ceil(64).next_power_of_two().ilog2()
+}
+
+/// A register for each word of an access.
+pub(super) type Words = [VectorRegister; MAX_ACCESS_WORDS];
+
 /// The values that a warp moves to or from memory. One narrower than a word is in its low bits.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Payload {
-    pub words: [VectorRegister; MAX_ACCESS_WORDS],
+    pub words: Words,
     /// The undefined bits of each word, which mean nothing unless `tainted`.
-    pub undefined: [VectorRegister; MAX_ACCESS_WORDS],
+    pub undefined: Words,
     pub tainted: bool,
     /// For each word, where its undefined bits come from. Empty until one has any.
     sources: Vec<[Source; WARP]>,
@@ -237,8 +307,7 @@ impl Payload {
     /// Puts what `span` has read, in `part`, `offset` bytes into values that are zero there.
     pub(crate) fn insert(&mut self, part: &Self, span: &Span, offset: u32) {
         let (first, shift, active) = (offset as usize / 4, offset % 4 * 8, span.lanes.spread());
-        let merge = |into: &mut [VectorRegister; MAX_ACCESS_WORDS],
-                     from: &[VectorRegister; MAX_ACCESS_WORDS]| {
+        let merge = |into: &mut Words, from: &Words| {
             for (into, from) in into[first..].iter_mut().zip(&from[..span.words()]) {
                 *into = VectorRegister::from_fn(|lane| {
                     into.0[lane] | from.0[lane] << shift & active.0[lane]
@@ -269,6 +338,6 @@ impl Payload {
 }
 
 #[inline(always)]
-fn join(registers: &[VectorRegister; MAX_ACCESS_WORDS], lane: usize, words: usize) -> u128 {
+fn join(registers: &Words, lane: usize, words: usize) -> u128 {
     (0..words).fold(0, |value, word| value | u128::from(registers[word].0[lane]) << (32 * word))
 }

@@ -66,6 +66,17 @@ impl WriteBuffer {
         Some(&self.edits[place.get() as usize - 1])
     }
 
+    /// False if it surely has no line of `range`.
+    #[inline(always)]
+    pub(super) fn may_overlap(&self, range: &Range<u64>) -> bool {
+        let ((group, first), (last_group, last)) = (locate(range.start), locate(range.end - 1));
+        if last_group < self.extent.start || self.extent.end <= group {
+            return false;
+        }
+        let has_any = |places: &[_; GROUP]| places[first..=last].iter().any(Option::is_some);
+        group != last_group || self.index.get(&group).is_some_and(has_any)
+    }
+
     /// The byte at `address`, if a store has written it.
     pub(crate) fn stored_byte(&self, address: u64) -> Option<u8> {
         let (edit, offset) = (self.find(address)?, address as usize % LINE);

@@ -1,6 +1,5 @@
-//! Picks the function that the interpreter calls for each computing instruction.
+//! Prepares each instruction for the interpreter's inner loop, and picks the function that computes it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -8,108 +7,131 @@ use rustc_hash::FxHashMap;
 use super::cost;
 use crate::alu::{Handler, ZeroDivisor};
 use crate::analysis::{SHIFT_OF_ZERO, zero_divisor_tests};
-use crate::ir::{Constant, Instruction, Matrix, Op, Operands, Pc};
-use crate::lanes::{LaneMask, RegisterFile, RegisterFilter};
+use crate::ir::{Access, Constant, FRAME, Guard, Instruction, MAX_ACCESS_WORDS, Matrix, Op};
+use crate::ir::{Operands, Pc, Special};
+use crate::isa::Space;
+use crate::lanes::{RegisterFilter, Slot};
 use crate::tensor::MatrixHandler;
 
 /// The handlers of a kernel's instructions, by their place in its code. Equal opcodes share one.
 #[derive(Debug, Default)]
 pub(crate) struct Handlers {
-    alu: Vec<Option<Step>>,
-    /// Those that each instruction names.
-    registers: Vec<RegisterFilter>,
+    steps: Vec<Step>,
     matrix: FxHashMap<Pc, Arc<MatrixHandler>>,
-    /// The sum of the surcharges of the instructions before each place, modulo 2³².
-    surcharges: Vec<u32>,
 }
 
-/// An arithmetic instruction, in fewer bytes and with fewer tests to make than in the code.
-#[derive(Clone, Debug)]
-struct Step {
-    handler: Arc<Handler>,
-    operands: Operands,
-    /// It has no guard, and its result is defined if its arguments are.
-    is_plain: bool,
-    registers: RegisterFilter,
+/// An instruction, with fewer tests to make than in the code.
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub work: Work,
+    pub guard: Option<Guard>,
+    /// Those that it names. It is never empty, so that watching all registers stops at every step.
+    pub registers: RegisterFilter,
+    /// What it [costs](cost) beyond one unit.
+    pub surcharge: u32,
+}
+
+/// The instructions that the inner loop can run, if their operands are defined.
+#[derive(Debug)]
+#[repr(u8)]
+pub(crate) enum Work {
+    /// With no guard.
+    Arithmetic(Arc<Handler>, Operands),
+    /// Arithmetic that has a guard, or whose result may be undefined all the same.
+    Conditional(Arc<Handler>),
+    /// A weak one, which may be from global or shared memory.
+    Load(Transfer),
+    Store(Transfer),
+    Branch(Pc),
+    Special(Slot, Special),
+    Other,
+}
+
+#[derive(Debug)]
+pub(crate) struct Transfer {
+    pub access: Access,
+    pub words: [Slot; MAX_ACCESS_WORDS],
 }
 
 impl Handlers {
     pub(super) fn new(code: &[Instruction], constants: &[Constant]) -> Self {
-        let mut handlers = Self { alu: vec![None; code.len()], ..Self::default() };
+        let mut handlers = Self { steps: Vec::with_capacity(code.len()), ..Self::default() };
         let (mut for_alu, mut for_matrices) = (FxHashMap::default(), FxHashMap::default());
         let wide_divisions = zero_divisor_tests(code, constants);
-        for (pc, instruction @ Instruction { guard, op, .. }) in code.iter().enumerate() {
-            // A return reads the function's results.
-            let mut registers =
-                if let Op::Return = op { RegisterFilter::ALL } else { RegisterFilter::EMPTY };
-            instruction.visit_registers(|register, _| registers.insert(register));
-            handlers.registers.push(registers);
-            if let Op::Compute { operation, operands } = *op {
-                let new = || Arc::new(Handler::new(operation));
-                let mut handler = Arc::clone(for_alu.entry(operation).or_insert_with(new));
-                if wide_divisions.binary_search(&(pc as Pc)).is_ok() {
-                    let mut test = Handler::new(operation);
-                    test.zero_divisor = Some(ZeroDivisor { argument: 0, value: SHIFT_OF_ZERO });
-                    handler = Arc::new(test);
+        for (pc, instruction @ Instruction { guard, op, .. }) in (0..).zip(code) {
+            let work = match *op {
+                Op::Compute { operation, operands } => {
+                    let new = || Arc::new(Handler::new(operation));
+                    let mut handler = Arc::clone(for_alu.entry(operation).or_insert_with(new));
+                    if wide_divisions.binary_search(&pc).is_ok() {
+                        let mut test = Handler::new(operation);
+                        test.zero_divisor = Some(ZeroDivisor { argument: 0, value: SHIFT_OF_ZERO });
+                        handler = Arc::new(test);
+                    }
+                    match (guard, handler.zero_divisor) {
+                        (None, None) => Work::Arithmetic(handler, operands),
+                        _ => Work::Conditional(handler),
+                    }
                 }
-                let is_plain = guard.is_none() && handler.zero_divisor.is_none();
-                handlers.alu[pc] = Some(Step { handler, operands, is_plain, registers });
-            } else if let Op::Matrix(matrix) = op
+                Op::Load { access, words } if may_be_plain(&access) => {
+                    Work::Load(Transfer { access, words })
+                }
+                Op::Store { access, words } if may_be_plain(&access) => {
+                    Work::Store(Transfer { access, words })
+                }
+                Op::Branch(target) => Work::Branch(target),
+                Op::Special { result, register } if register != Special::Clock => {
+                    Work::Special(result, register)
+                }
+                _ => Work::Other,
+            };
+            if let Op::Matrix(matrix) = op
                 && let Matrix::Compute { operation, .. } = **matrix
             {
                 let new = || Arc::new(MatrixHandler::new(operation));
                 let handler = for_matrices.entry(operation).or_insert_with(new);
-                handlers.matrix.insert(pc as Pc, Arc::clone(handler));
+                handlers.matrix.insert(pc, Arc::clone(handler));
             }
+            let (registers, surcharge) = (registers_of(instruction), cost::surcharge(op));
+            handlers.steps.push(Step { work, guard: *guard, registers, surcharge });
         }
-        let sums = code.iter().scan(0_u32, |sum, instruction| {
-            *sum = sum.wrapping_add(cost::surcharge(&instruction.op));
-            Some(*sum)
-        });
-        handlers.surcharges = [0].into_iter().chain(sums).collect();
         handlers
     }
 
-    /// What the instructions of `pcs` [`cost`] beyond one unit each.
     #[inline(always)]
-    pub(crate) fn surcharge(&self, pcs: Range<Pc>) -> u64 {
-        self.surcharges[pcs.end as usize].wrapping_sub(self.surcharges[pcs.start as usize]).into()
-    }
-
-    #[inline(always)]
-    pub(crate) fn registers(&self, pc: Pc) -> RegisterFilter {
-        self.registers[pc as usize]
+    pub(crate) fn steps(&self) -> &[Step] {
+        &self.steps
     }
 
     /// That of the [`Op::Compute`] at `pc`.
     #[inline(always)]
     pub(crate) fn alu(&self, pc: Pc) -> &Handler {
-        &self.alu[pc as usize].as_ref().expect("the instruction is arithmetic").handler
-    }
-
-    /// Runs the instructions of `pcs` for as long as they are plain arithmetic that leaves the `shadowed`
-    /// registers alone, and gives the place of the first that it has not run.
-    #[inline(always)]
-    pub(crate) fn run_arithmetic(
-        &self,
-        pcs: Range<Pc>,
-        file: &mut RegisterFile<'_>,
-        lanes: LaneMask,
-        shadowed: RegisterFilter,
-    ) -> Pc {
-        let steps = &self.alu[pcs.start as usize..self.alu.len().min(pcs.end as usize)];
-        let mut rest = steps;
-        while let [Some(Step { handler, operands, is_plain: true, registers }), later @ ..] = rest
-            && !registers.may_overlap(shadowed)
-        {
-            handler.run(file, operands, lanes);
-            rest = later;
+        match &self.steps[pc as usize].work {
+            Work::Arithmetic(handler, _) | Work::Conditional(handler) => handler,
+            _ => unreachable!("the instruction is arithmetic"),
         }
-        pcs.start + (steps.len() - rest.len()) as Pc
     }
 
     /// That of the [`Matrix::Compute`] at `pc`.
     pub(crate) fn matrix(&self, pc: Pc) -> &MatrixHandler {
         &self.matrix[&pc]
     }
+}
+
+fn may_be_plain(access: &Access) -> bool {
+    access.ordering.strength.scope().is_none()
+        && !matches!(access.space, Some(Space::Local | Space::Parameter))
+        && (access.wide || access.space == Some(Space::Shared))
+        && i32::try_from(access.offset).is_ok()
+}
+
+fn registers_of(instruction: &Instruction) -> RegisterFilter {
+    // A return reads the function's results.
+    let is_return = matches!(instruction.op, Op::Return);
+    let mut registers = if is_return { RegisterFilter::ALL } else { RegisterFilter::EMPTY };
+    instruction.visit_registers(|register, _| registers.insert(register));
+    if registers == RegisterFilter::EMPTY {
+        registers.insert(FRAME.index());
+    }
+    registers
 }

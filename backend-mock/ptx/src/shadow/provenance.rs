@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::analysis::{Derivations, Object, Provenance, Referent, Root, Step};
+use crate::analysis::{Action, Derivations, Object, Provenance, Referent, Root};
 use crate::ir::{GLOBAL_START, window};
 use crate::isa::Space;
 use crate::lanes::Slot;
@@ -36,10 +36,13 @@ impl AccessibleRange {
     }
 
     #[inline(always)]
-    fn permits(&self, request: &Request) -> bool {
-        self.holds(&request.range)
-            && (self.writable || !request.writes)
-            && (self.space == Space::Shared) == request.shared
+    pub(crate) fn permits(&self, range: &Range<u64>, shared: bool, writes: bool) -> bool {
+        self.holds(range) && (self.writable || !writes) && (self.space == Space::Shared) == shared
+    }
+
+    #[inline(always)]
+    fn grants(&self, request: &Request) -> bool {
+        self.permits(&request.range, request.shared, request.writes)
     }
 
     #[inline(always)]
@@ -89,6 +92,8 @@ pub(crate) struct Regions {
     derivations: Arc<Derivations>,
     /// What each of the kernel's roots is in this launch.
     roots: Vec<Referent>,
+    /// For each root that is one region, where that is among the regions and then the wholes.
+    homes: Vec<u32>,
 }
 
 impl Regions {
@@ -107,12 +112,17 @@ impl Regions {
         }
         mark_immutable(&mut regions, &by_address);
         let roots = vec![Referent::NUMBER; provenance.roots().len()];
-        let (wholes, derivations) = Default::default();
-        let mut all = Self { regions, by_address, wholes, derivations, roots };
+        let (wholes, derivations, homes) = Default::default();
+        let mut all = Self { regions, by_address, wholes, derivations, roots, homes };
         all.refresh(allocations);
         all.bind_roots(provenance, arguments, allocations);
         all.derivations =
             provenance.derivations(all.roots.iter().map(|&it| it != Referent::NUMBER));
+        let home = |root: &Referent| match root.object() {
+            Object::Region(index) => index,
+            _ => u32::MAX,
+        };
+        all.homes = all.roots.iter().map(home).collect();
         all
     }
 
@@ -154,7 +164,7 @@ impl Regions {
         let written =
             referents.map(|it| it.filter(|it| !matches!(it, Object::Number | Object::Unknown)));
         let written: Option<Vec<_>> = written.collect();
-        for object in self.roots.iter().map(|root| root.object()) {
+        for (root, object) in self.roots.iter().map(|root| root.object()).enumerate() {
             let Object::Allocation(start) = object else { continue };
             let Some(Allocation { range, .. }) = allocations.holding(&(start..start)) else {
                 continue;
@@ -162,6 +172,7 @@ impl Regions {
             if self.overlapping(range).next().is_none() {
                 let mut whole = AccessibleRange::new("", Space::Global, range.clone(), true, None);
                 whole.immutable = written.as_ref().is_some_and(|it| !it.contains(&object));
+                self.homes[root] = (self.regions.len() + self.wholes.len()) as u32;
                 self.wholes.push(whole);
             }
         }
@@ -202,8 +213,8 @@ impl Regions {
     }
 
     #[inline(always)]
-    pub(crate) fn steps(&self) -> &[Step] {
-        &self.derivations.steps
+    pub(crate) fn actions(&self) -> &[Option<Action>] {
+        &self.derivations.actions
     }
 
     /// What one of the analysis's referents is in this launch.
@@ -219,7 +230,20 @@ impl Regions {
     /// The referent of the access at `site`, if it is always the same.
     #[inline(always)]
     pub(crate) fn of_access(&self, site: u32) -> Option<Referent> {
-        self.derivations.bases[site as usize].map(|referent| self.bound(referent))
+        Some(self.bound(self.derivations.bases[site as usize]?))
+    }
+
+    /// The region that the access at `site` is meant for, if that is always one and the same.
+    #[inline(always)]
+    pub(crate) fn home_of(&self, site: u32) -> Option<&AccessibleRange> {
+        let Object::Root(root) = self.derivations.bases[site as usize]?.object() else {
+            return None;
+        };
+        let index = self.homes[root as usize] as usize;
+        match index.checked_sub(self.regions.len()) {
+            None => Some(&self.regions[index]),
+            Some(index) => self.wholes.get(index),
+        }
     }
 
     #[inline(always)]
@@ -308,12 +332,12 @@ impl Regions {
         allocations: &Allocations,
     ) -> Option<&AccessibleRange> {
         match request.referent.object() {
-            Object::Region(index) if self.regions[index as usize].permits(request) => {
+            Object::Region(index) if self.regions[index as usize].grants(request) => {
                 Some(&self.regions[index as usize])
             }
             Object::Allocation(start) if !self.wholes.is_empty() => {
                 let whole = self.wholes.iter().find(|whole| whole.range.start == start);
-                whole.filter(|it| it.permits(request)).or_else(|| self.search(request, allocations))
+                whole.filter(|it| it.grants(request)).or_else(|| self.search(request, allocations))
             }
             _ => self.search(request, allocations),
         }
@@ -323,7 +347,7 @@ impl Regions {
     fn search(&self, request: &Request, allocations: &Allocations) -> Option<&AccessibleRange> {
         let mut candidates = self.overlapping(&request.range);
         candidates
-            .find(|region| region.permits(request) && self.is_meant(request, region, allocations))
+            .find(|region| region.grants(request) && self.is_meant(request, region, allocations))
     }
 
     /// The region that an access was meant for, as far as can be told.

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) use referent::{Object, Referent};
 use rustc_hash::FxHashMap;
-pub(crate) use slice::{Action, Derivations, Step};
+pub(crate) use slice::{Action, Derivations};
 use solve::{Fact, Solution};
 
 use super::local_arrays;

@@ -11,18 +11,9 @@ pub(crate) struct Derivations {
     /// For each access, the referent of its address if that is always the same.
     pub bases: Vec<Option<Referent>>,
     /// For each instruction. Empty if there is nothing to follow, as in most kernels.
-    pub steps: Vec<Step>,
-    /// Those of the constants, if there are any steps.
+    pub actions: Vec<Option<Action>>,
+    /// Those of the constants, if there are any actions.
     pub constants: Vec<Referent>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Step {
-    pub action: Option<Action>,
-    /// The first instruction from here on that has an action.
-    pub next: Pc,
-    /// The first that is a select. Its action has to see a predicate, and the others' can lag behind.
-    pub next_select: Pc,
 }
 
 /// What an instruction does to referents.
@@ -75,18 +66,14 @@ impl Derivations {
         needed.extend(&provenance.passed_indirectly);
         actions.extend(slice(provenance, &solution, needed));
 
-        let mut steps = vec![Step::default(); provenance.instructions as usize];
-        actions.into_iter().for_each(|(pc, action)| steps[pc as usize].action = Some(action));
-        let (mut next, mut next_select) = (Pc::MAX, Pc::MAX);
-        for (pc, step) in (0..provenance.instructions).zip(&mut steps).rev() {
-            next = step.action.map_or(next, |_| pc);
-            if let Some(Action::Derive(Role::Select, _)) = step.action {
-                next_select = pc;
-            }
-            (step.next, step.next_select) = (next, next_select);
-        }
+        let mut by_pc = vec![None; provenance.instructions as usize];
+        actions.into_iter().for_each(|(pc, action)| by_pc[pc as usize] = Some(action));
         let constant = |&node| solution.of(node).known().unwrap_or_default();
-        Self { bases, steps, constants: provenance.constants.iter().map(constant).collect() }
+        Self {
+            bases,
+            actions: by_pc,
+            constants: provenance.constants.iter().map(constant).collect(),
+        }
     }
 }
 

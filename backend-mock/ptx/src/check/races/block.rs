@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::classify;
-use super::clock::async_time;
-use super::deferred::{DeferredRead, DeferredReads};
+use super::clock::{Time, async_time};
+use super::deferred::{DeferredAccesses, Stamp, Verdict};
 use super::detector::Detector;
 use super::flags::{BlockFlags, GridFlags, StrongAccess};
 use super::happens_before::BlockClocks;
@@ -30,7 +30,7 @@ pub(super) struct GridState {
     pub history: History,
     pub overflow: Overflow,
     pub flags: GridFlags,
-    synchronization: Synchronization,
+    pub synchronization: Synchronization,
     /// Whether one block can come to follow another.
     orders_blocks: bool,
     resident_blocks: usize,
@@ -81,7 +81,7 @@ pub(super) struct BlockState {
     /// The history of shared memory. An earlier block's records are dropped as they are met.
     shared: Vec<Sector>,
     overflow: Overflow,
-    deferred: DeferredReads,
+    deferred: DeferredAccesses,
     /// What asynchronous writes have put in shared memory, or are going to.
     async_values: Scratchpad,
     flags: BlockFlags,
@@ -109,7 +109,41 @@ impl BlockState {
         self.mbarriers.clear();
     }
 
-    /// Adds an access by `warp` to the history, and the races that it is part of to those of `grid`.
+    /// Says what is to be done about an access by `warp`, which may be nothing more. It has to be told of all.
+    #[inline(always)]
+    pub(super) fn admit(
+        &mut self,
+        kernel: Synchronization,
+        sites: &[Site],
+        warp: usize,
+        access: &MemoryAccess<'_>,
+    ) -> Verdict {
+        if access.span.space != Space::Shared {
+            return Verdict::Record;
+        }
+        let (kind, time) = self.kind_and_time(sites, warp, access);
+        let (class, may_wait) = classify::class_of(access, kernel);
+        self.deferred.add(access.span, Stamp { class, warp: warp as u8, kind, time }, may_wait)
+    }
+
+    #[inline(always)]
+    fn kind_and_time(
+        &self,
+        sites: &[Site],
+        warp: usize,
+        access: &MemoryAccess<'_>,
+    ) -> (Kind, Time) {
+        let kind = classify::classify(access, sites);
+        let time = match access.operation {
+            Some(operation) => async_time(operation),
+            None if kind.is(Kind::AWAITED) => self.clocks.now_among_exchanges(warp),
+            None => self.clocks.now(warp),
+        };
+        (kind, time)
+    }
+
+    /// Adds an access by `warp` to the history, as its `verdict` says, and the races that it is part of to
+    /// those of `grid`.
     #[inline(always)]
     pub(super) fn access(
         &mut self,
@@ -117,24 +151,15 @@ impl BlockState {
         sites: &[Site],
         warp: usize,
         access: &MemoryAccess<'_>,
+        verdict: Verdict,
     ) {
-        let &MemoryAccess { span, effect, stored, operation, .. } = access;
-        let (kind, clocks) = (classify::classify(access, sites), &self.clocks);
-        let time = match operation {
-            Some(operation) => async_time(operation),
-            None if kind.is(Kind::AWAITED) => clocks.now_among_exchanges(warp),
-            None => clocks.now(warp),
-        };
-        let is_shared = span.space == Space::Shared;
-        let is_deferred = is_shared
-            && !effect.writes()
-            && operation.is_none()
-            && self.deferred.defer(span, warp, kind, time, clocks.barrier);
-        if is_shared && effect.writes() && self.deferred.write(span, kind, clocks.barrier) {
+        let &MemoryAccess { span, stored, operation, .. } = access;
+        let (is_shared, strength) = (span.space == Space::Shared, access.access.ordering.strength);
+        if verdict == Verdict::RecordAll {
             self.record_deferred(grid, sites);
         }
-        let strength = access.access.ordering.strength;
-        if !is_deferred {
+        if verdict != Verdict::Deferred {
+            let (kind, time) = self.kind_and_time(sites, warp, access);
             self.record(
                 grid,
                 sites,
@@ -194,14 +219,14 @@ impl BlockState {
     #[inline(never)]
     fn record_deferred(&mut self, grid: &mut GridState, sites: &[Site]) {
         let mut deferred = std::mem::take(&mut self.deferred);
-        for &DeferredRead { ref span, warp, kind, time } in deferred.reads() {
+        deferred.drain(|span, Stamp { warp, kind, time, .. }| {
             self.record(
                 grid,
                 sites,
                 WarpAccess {
                     span,
                     block: self.clocks.block,
-                    warp,
+                    warp: warp.into(),
                     kind,
                     time,
                     proxy: Proxy::Generic,
@@ -210,8 +235,7 @@ impl BlockState {
                     stored: None,
                 },
             );
-        }
-        deferred.clear();
+        });
         self.deferred = deferred;
     }
 
@@ -219,6 +243,7 @@ impl BlockState {
     #[inline(always)]
     pub(super) fn sync_block(&mut self) {
         self.clocks.sync_block();
+        self.deferred.pass_barrier();
         if !self.overflow.is_empty() {
             self.overflow.retain(|_, kind| kind.is(Kind::ASYNC));
         }

@@ -2,11 +2,12 @@
 //!
 //! That follows from an access's scope, and from the annotations that the rules have given it.
 
+use super::deferred::Class;
 use super::record::{Kind, Record};
 use super::scope::Topology;
 use crate::exec::{Effect, MemoryAccess};
 use crate::ir::Strength;
-use crate::passes::Site;
+use crate::passes::{Site, Synchronization};
 use crate::rules::Awaited;
 
 /// What the history keeps of an access, beside its threads and time.
@@ -33,6 +34,22 @@ pub(super) fn classify(access: &MemoryAccess<'_>, sites: &[Site]) -> Kind {
         Awaited::Always => access.operation.is_none() && effect != Kind::WRITES,
     };
     Kind::new(site, effect | strength | flag(Kind::AWAITED, awaited))
+}
+
+/// The class of an access to shared memory, and whether its record can be made later.
+///
+/// By then its warp may follow more than it does now. That would misjudge updates of one word, if one warp
+/// can come to follow another. And with asynchronous operations, a write outlasts a barrier.
+#[inline(always)]
+pub(super) fn class_of(access: &MemoryAccess<'_>, kernel: Synchronization) -> (Class, bool) {
+    let strength = access.access.ordering.strength;
+    match access.effect {
+        Effect::Read => (Class::Read, access.operation.is_none()),
+        _ if kernel.is_asynchronous || access.operation.is_some() => (Class::Write, false),
+        Effect::Write => (Class::Write, strength.scope().is_none()),
+        Effect::Modify { .. } if kernel.orders_warps => (Class::Write, false),
+        Effect::Modify { .. } => (Class::Update, true),
+    }
 }
 
 /// Whether a store does not race with another of the same value.

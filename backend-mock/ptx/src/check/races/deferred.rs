@@ -1,87 +1,257 @@
-//! Reads of shared memory that are not in the history yet, as nothing has been written near them.
+//! Accesses to shared memory that are not in the history yet, as they plainly do not race.
 //!
-//! The usual kernel fills shared memory, passes a barrier, reads it many times, and passes another.
-//! Such reads are only listed, and the list is thrown away at the second barrier.
+//! Between two barriers, the usual kernel only reads a word of shared memory, only updates it atomically, or
+//! leaves it to one thread. Such accesses are only listed, and the list is thrown away at the next barrier.
+//! Before any other access to the same memory is checked, the list goes into the history.
+//!
+//! That accesses are apart shows in their [zones](Span::zones), or failing that in the [`Owners`] of their
+//! bytes.
 
 use super::clock::Time;
+use super::owners::Owners;
 use super::record::Kind;
-use crate::memory::Span;
+use crate::isa::Space;
+use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, widest};
+use crate::memory::{Span, zone_shift};
 
-const MAX_DEFERRED: usize = 1024;
+/// The most accesses that are listed, and the most that have an address for each lane: under 1 MiB in all.
+const MAX_LISTED: usize = 8192;
+const MAX_SCATTERED: usize = 4096;
 
-#[derive(Clone, Debug)]
-pub(super) struct DeferredRead {
-    pub span: Span,
-    pub warp: usize,
+/// Accesses of one class do not race with each other, except for writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    Read,
+    /// An atomic update.
+    Update,
+    Write,
+}
+
+/// An access, apart from its addresses.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp {
+    pub class: Class,
+    pub warp: u8,
     pub kind: Kind,
     pub time: Time,
 }
 
-/// Shared memory is cut into 128 zones, and a set of them is a bit for each.
-#[derive(Debug, Default)]
-pub(super) struct DeferredReads {
-    reads: Vec<DeferredRead>,
-    zone_shift: u32,
-    /// The block's last barrier, which the reads and the next two sets are all later than.
-    since: Time,
-    read: u128,
-    written: u128,
-    /// Where asynchronous copies go, which stay in flight across barriers.
-    copied: u128,
+/// What is to be done about an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Deferred,
+    Record,
+    /// The listed accesses have to go into the history first.
+    RecordAll,
 }
 
-impl DeferredReads {
+#[derive(Clone, Copy, Debug)]
+struct Listed {
+    stamp: Stamp,
+    zones: u64,
+    lanes: LaneMask,
+    bytes: u8,
+    addresses: Addresses,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Addresses {
+    /// The lanes are neighbours, and their accesses lie side by side from here on.
+    Dense(u32),
+    /// Where each run starts, and the stride within them.
+    Runs([u32; WARP / RUN], u8),
+    /// An index into [`DeferredAccesses::scattered`].
+    Scattered(u32),
+}
+
+/// The zones that each class has touched.
+#[derive(Clone, Copy, Debug, Default)]
+struct Touched([u64; 3]);
+
+impl Touched {
+    #[inline(always)]
+    fn by(&mut self, class: Class) -> &mut u64 {
+        &mut self.0[class as usize]
+    }
+
+    /// Those in which an access of `class` could race.
+    #[inline(always)]
+    fn against(&self, class: Class) -> u64 {
+        let [read, updated, written] = self.0;
+        match class {
+            Class::Read => written | updated,
+            Class::Update => written | read,
+            Class::Write => written | read | updated,
+        }
+    }
+}
+
+/// How much of the list the owners know of.
+#[derive(Clone, Copy, Debug, Default)]
+struct Progress {
+    next: usize,
+    /// The zones of the reads that have been passed over for being near no write, and the first of those.
+    skipped: u64,
+    first_skipped: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct DeferredAccesses {
+    list: Vec<Listed>,
+    scattered: Vec<VectorRegister>,
+    zone_shift: u32,
+    listed: Touched,
+    /// By the accesses in the history that a later one could race with.
+    recorded: Touched,
+    /// Where asynchronous copies go, which stay in flight across barriers.
+    copied: u64,
+    owners: Owners,
+    progress: Progress,
+}
+
+impl DeferredAccesses {
     pub(super) fn start(&mut self, shared_bytes: usize) {
-        self.reads.clear();
-        self.zone_shift = shared_bytes.div_ceil(128).next_power_of_two().ilog2();
-        (self.since, self.read, self.written, self.copied) = (0, 0, 0, 0);
+        (self.zone_shift, self.copied) = (zone_shift(shared_bytes), 0);
+        self.owners.start(shared_bytes);
+        self.pass_barrier();
     }
 
-    /// Lists a read, if it can be part of no race yet. `barrier` is the time of the block's last.
+    /// Forgets what is behind a barrier of the whole block.
     #[inline(always)]
-    pub(super) fn defer(
-        &mut self,
-        span: &Span,
-        warp: usize,
-        kind: Kind,
-        time: Time,
-        barrier: Time,
-    ) -> bool {
-        let zones = self.zones(span, barrier);
-        let is_safe = self.written & zones == 0 && self.reads.len() < MAX_DEFERRED;
-        if is_safe {
-            self.read |= zones;
-            self.reads.push(DeferredRead { span: span.clone(), warp, kind, time });
+    pub(super) fn pass_barrier(&mut self) {
+        self.clear();
+        self.recorded = Touched::default();
+        *self.recorded.by(Class::Write) = self.copied;
+    }
+
+    /// Takes note of an access, and lists it if it `may_wait` and can be part of no race yet.
+    #[inline(always)]
+    pub(super) fn add(&mut self, span: &Span, stamp: Stamp, may_wait: bool) -> Verdict {
+        let (zones, class) = (span.zones(self.zone_shift), stamp.class);
+        let is_near = self.listed.against(class) & zones != 0;
+        let has_room = self.list.len() < MAX_LISTED && self.scattered.len() < MAX_SCATTERED;
+        if may_wait && has_room && self.recorded.against(class) & zones == 0 {
+            let addresses = self.keep_addresses(span);
+            self.list.push(Listed {
+                stamp,
+                zones,
+                lanes: span.lanes,
+                bytes: span.bytes as u8,
+                addresses,
+            });
+            // The lanes of one store may race with each other.
+            let is_apart = !is_near && (class != Class::Write || span.contiguous);
+            if is_apart || self.is_last_exclusive() {
+                *self.listed.by(class) |= zones;
+                return Verdict::Deferred;
+            }
+            self.list.pop();
+            *self.recorded.by(class) |= zones;
+            return Verdict::RecordAll;
         }
-        is_safe
+        *self.recorded.by(class) |= zones;
+        self.copied |= if stamp.kind.is(Kind::ASYNC) && class == Class::Write { zones } else { 0 };
+        // Updates are recorded in their order, as one may observe another.
+        let follows_updates = *self.listed.by(Class::Update) & zones != 0;
+        if is_near || follows_updates { Verdict::RecordAll } else { Verdict::Record }
     }
 
-    /// Takes note of a write, and says whether the listed reads have to go into the history first.
-    #[inline(always)]
-    pub(super) fn write(&mut self, span: &Span, kind: Kind, barrier: Time) -> bool {
-        let zones = self.zones(span, barrier);
-        self.written |= zones;
-        self.copied |= if kind.is(Kind::ASYNC) { zones } else { 0 };
-        self.read & zones != 0
-    }
-
-    pub(super) fn reads(&self) -> &[DeferredRead] {
-        &self.reads
-    }
-
-    pub(super) fn clear(&mut self) {
-        self.reads.clear();
-        self.read = 0;
-    }
-
-    /// The zones that `span` may touch. Also forgets what is behind the barrier, if it is a new one.
-    #[inline(always)]
-    fn zones(&mut self, span: &Span, barrier: Time) -> u128 {
-        if std::mem::replace(&mut self.since, barrier) != barrier {
-            self.reads.clear();
-            (self.read, self.written) = (0, self.copied);
+    /// Gives `record` each listed access in order, and empties the list.
+    pub(super) fn drain(&mut self, mut record: impl FnMut(&Span, Stamp)) {
+        for listed in &self.list {
+            let offsets = listed.offsets(&self.scattered);
+            let span = Span::new(Space::Shared, 0, &offsets, listed.lanes, listed.bytes.into());
+            record(&span, listed.stamp);
+            *self.recorded.by(listed.stamp.class) |= listed.zones;
         }
-        let last = (span.highest + span.bytes - 1) >> self.zone_shift;
-        u128::MAX << (span.lowest >> self.zone_shift) & u128::MAX >> (127 - last)
+        self.clear();
+    }
+
+    #[inline(always)]
+    fn keep_addresses(&mut self, span: &Span) -> Addresses {
+        let offsets = &span.offsets.0;
+        if span.is_dense() {
+            Addresses::Dense(span.lowest)
+        } else if span.is_uniform() {
+            Addresses::Runs([span.lowest; 4], 0)
+        } else if let Some(stride) = span.run_stride {
+            Addresses::Runs([offsets[0], offsets[RUN], offsets[2 * RUN], offsets[3 * RUN]], stride)
+        } else {
+            self.scattered.push(span.offsets);
+            Addresses::Scattered(self.scattered.len() as u32 - 1)
+        }
+    }
+
+    /// Whether every byte that is written is still one thread's alone, with the last access on the list.
+    fn is_last_exclusive(&mut self) -> bool {
+        let Self { list, scattered, listed, owners, progress, .. } = self;
+        let Some(&Listed { stamp: Stamp { class, .. }, zones, .. }) = list.last() else {
+            return true;
+        };
+        if class == Class::Update || *listed.by(Class::Update) & zones != 0 {
+            return false;
+        }
+        let mut wanted = *listed.by(Class::Write) | if class == Class::Write { zones } else { 0 };
+        if progress.skipped & wanted != 0 {
+            (*progress, wanted) =
+                (Progress { next: progress.first_skipped, ..Progress::default() }, !0);
+        }
+        widest!({
+            while let Some(access) = list.get(progress.next) {
+                let (writes, bytes) = (access.stamp.class == Class::Write, access.bytes.into());
+                if writes && owners.fit(bytes) {
+                    *progress = Progress::default();
+                    continue;
+                }
+                if access.stamp.class == Class::Update {
+                    // Nothing else is listed in its zones.
+                } else if access.zones & wanted == 0 {
+                    if progress.skipped == 0 {
+                        progress.first_skipped = progress.next;
+                    }
+                    progress.skipped |= access.zones;
+                } else if !access.claim(owners, scattered) {
+                    return false;
+                }
+                progress.next += 1;
+            }
+            true
+        })
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
+        self.list.clear();
+        self.scattered.clear();
+        self.owners.clear();
+        (self.listed, self.progress) = Default::default();
+    }
+}
+
+impl Listed {
+    /// Adds it to `owners`, and says whether each written byte still has one.
+    #[inline(always)]
+    fn claim(&self, owners: &mut Owners, scattered: &[VectorRegister]) -> bool {
+        let Self { stamp, lanes, bytes, .. } = *self;
+        let claim = owners.claim(stamp.warp.into(), bytes.into(), stamp.class == Class::Write);
+        match self.addresses {
+            Addresses::Dense(lowest) => claim.range(lowest, lanes),
+            Addresses::Scattered(index) => claim.each(&scattered[index as usize], lanes),
+            Addresses::Runs(..) => claim.each(&self.offsets(scattered), lanes),
+        }
+    }
+
+    #[inline(always)]
+    fn offsets(&self, scattered: &[VectorRegister]) -> VectorRegister {
+        match self.addresses {
+            Addresses::Dense(lowest) => VectorRegister::from_fn(|lane| {
+                let steps = (lane as u32).wrapping_sub(self.lanes.lowest() as u32);
+                lowest.wrapping_add(steps.wrapping_mul(self.bytes.into()))
+            }),
+            Addresses::Runs(starts, stride) => VectorRegister::from_fn(|lane| {
+                starts[lane / RUN] + (lane % RUN) as u32 * u32::from(stride)
+            }),
+            Addresses::Scattered(index) => scattered[index as usize],
+        }
     }
 }

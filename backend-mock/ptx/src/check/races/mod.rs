@@ -31,7 +31,8 @@
 //! |---|---|
 //! | [`clock`], [`thread_clocks`], [`warp_clocks`], [`happens_before`] | what happens before each thread of a block |
 //! | [`flags`], [`release_table`], [`archive`], [`sealed`] | what has been released through each flag |
-//! | [`record`], [`sector`], [`packed`], [`history`], [`deferred`] | the epochs in memory |
+//! | [`record`], [`sector`], [`packed`], [`history`] | the epochs in memory |
+//! | [`deferred`], [`owners`] | keep out of those the accesses to shared memory that plainly do not race |
 //! | [`retention`], [`overflow`], [`prefix_tree`] | which of many unordered epochs are kept, and where |
 //! | [`warp_access`], [`detector`], [`relation`], [`race`] | compare one access, or another host thread's history, with those |
 //! | [`peers`] | what passes to and from other launches |
@@ -47,6 +48,7 @@ mod flags;
 mod happens_before;
 mod history;
 mod overflow;
+mod owners;
 mod packed;
 mod peers;
 mod prefix_tree;
@@ -67,6 +69,7 @@ mod warp_clocks;
 use block::{BlockState, GridState};
 pub use clock::Clock;
 use clock::FIRST_EXTERNAL;
+use deferred::Verdict;
 pub(crate) use history::History;
 use peers::Connection;
 pub use peers::{FIRST_WORK_KEY, Peers, Trace, seen_key};
@@ -107,7 +110,17 @@ impl Observer for RaceChecker {
             Some(region) => !(region.immutable && self.skips_immutable),
             None => matches!(access.span.space, Space::Global | Space::Shared),
         };
-        if can_race { self.check(active, access) } else { Ok(()) }
+        if !can_race {
+            return Ok(());
+        }
+        let (sites, block) = (
+            active.context.kernel.sites_in(access.span.space),
+            &mut self.blocks[active.block.slot],
+        );
+        match block.admit(self.grid.synchronization, sites, active.warp.number, access) {
+            Verdict::Deferred if access.access.ordering.strength.scope().is_none() => Ok(()),
+            verdict => self.check(active, access, verdict),
+        }
     }
 
     #[inline(always)]
@@ -256,14 +269,19 @@ impl RaceChecker {
     }
 
     #[inline(never)]
-    fn check(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
+    fn check(
+        &mut self,
+        active: &ActiveLanes<'_>,
+        access: &MemoryAccess<'_>,
+        verdict: Verdict,
+    ) -> ExecResult {
         let (sites, warp) = (active.context.kernel.sites_in(access.span.space), active.warp.number);
         if let Some(connection) = &mut self.connection
             && access.access.ordering.strength.scope().is_some()
         {
             connection.fetch(&mut self.grid, access, &sites[access.access.site as usize]);
         }
-        self.blocks[active.block.slot].access(&mut self.grid, sites, warp, access);
+        self.blocks[active.block.slot].access(&mut self.grid, sites, warp, access, verdict);
         if self.grid.races.is_empty() { Ok(()) } else { self.report(active) }
     }
 

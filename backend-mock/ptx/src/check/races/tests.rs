@@ -49,7 +49,8 @@ fn races_in(space: Space, steps: &[Step]) -> bool {
                 is_overwritten: false,
                 operation,
             };
-            block.access(&mut grid, &sites, warp, &access);
+            let verdict = block.admit(grid.synchronization, &sites, warp, &access);
+            block.access(&mut grid, &sites, warp, &access, verdict);
         };
         match step {
             Read(warp) => make(warp, Effect::Read, None),
