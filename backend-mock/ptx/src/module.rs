@@ -8,6 +8,7 @@ use twinhal_base::demangle;
 use twinhal_base::early_exits::{self, UnoptimizedBuild, Witness};
 use twinhal_base::resources::Resources;
 
+use crate::analysis::Root;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Program, Signature};
 use crate::isa::Version;
@@ -211,6 +212,20 @@ impl Kernel {
     /// Whether it has a loop that could be waiting for other work to write global memory.
     pub fn may_wait(&self) -> bool {
         self.linked.spins
+    }
+
+    /// Whether a launch with these `arguments` may use an address that it has taken from memory.
+    /// `is_pointer` says that of an argument's value.
+    pub fn follows_pointers(&self, arguments: &[u8], is_pointer: impl Fn(u64) -> bool) -> bool {
+        let provenance = &self.linked.provenance;
+        let value = |offset: u32| arguments.get(offset as usize..)?.first_chunk().copied();
+        let pointers = provenance.roots().iter().map(|&root| match root {
+            Root::Argument(offset) => {
+                value(offset).map(u64::from_le_bytes).is_some_and(&is_pointer)
+            }
+            Root::Variable(_) => true,
+        });
+        provenance.derivations(pointers).bases.contains(&None)
     }
 
     /// Whether its module has an unoptimized build of it.

@@ -113,6 +113,7 @@ fn generate(
     ensure(count as u64 <= stream.context.system.properties().total_memory, Status::INVALID_VALUE)?;
     let data = settings.state().generate(distribution, count);
     let work = Arc::new(Staged { rows: vec![address], data });
-    let kernel = LibraryKernel { work, device: stream.context.device.ordinal };
+    let kernel =
+        LibraryKernel { work, device: stream.context.device.ordinal, follows_pointers: false };
     stream.submit(call, Work::Library(kernel, vec![address]))
 }

@@ -1,7 +1,6 @@
 //! Kernels in a context, and the rules for launching them.
 
 use std::ffi::{CString, c_void};
-use std::ops::Range;
 use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
@@ -10,7 +9,8 @@ use twinhal_machine::{Command, Launch};
 use twinhal_ptx::Signature;
 
 use super::attributes::{MAX_BLOCK, MAX_GRID, MAX_THREADS, SHARED_BYTES_WITHOUT_OPT_IN};
-use super::memory::{Region, watch};
+use super::memory::Region;
+use super::memory::watch::{self, Uses};
 use super::{Module, attributes, report};
 use crate::ffi::{Call, Dim3, Handle, In, Object, Registry, Result, Status, ensure};
 
@@ -242,9 +242,14 @@ impl KernelLaunch {
         Command::Launch(launch)
     }
 
-    /// The allocations that the host can use too, of those that it is given.
-    pub(super) fn host_memory(&self) -> Vec<Range<u64>> {
+    /// Adds the memory of the host's that it can reach.
+    pub(super) fn add_uses(&self, uses: &mut Uses) {
+        let is_pointer = |value| Region::of_pointer(value).is_some();
+        if self.code.code().follows_pointers(&self.arguments, is_pointer) {
+            return uses.add_everything();
+        }
         let words = self.arguments.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-        Region::shared_with_host(words).chain(self.function.module.managed_variables()).collect()
+        let variables = self.function.module.managed_variables();
+        uses.add_pointers(words.chain(variables.iter().map(|range| range.start)));
     }
 }

@@ -24,6 +24,6 @@ pub(crate) use function::{Arguments, Function, KernelLaunch, Shape};
 pub(crate) use image::Image;
 pub(crate) use module::{Kernel, Library, Module};
 pub(crate) use stream::Stream;
-pub(crate) use system::{System, around_call};
+pub(crate) use system::{System, around_call, intercept};
 pub(crate) use value::{ValueBatch, ValueOperation};
 pub(crate) use work::{HostCall, LibraryKernel, Work};

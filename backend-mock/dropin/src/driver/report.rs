@@ -12,8 +12,8 @@ use twinhal_machine::{
 };
 use twinhal_ptx::{Finding, FindingKind, Footprint, Kernel, Location, Space};
 
-use super::System;
-use super::memory::{Kind, Region, is_pageable, watch};
+use super::memory::{Kind, Region, is_pageable, registered_at, watch};
+use super::{System, threads};
 use crate::ffi::{Call, Site, Status};
 use crate::settings::{CheckSet, Settings};
 use crate::verdict::Verdict;
@@ -23,10 +23,12 @@ pub(super) struct Reporter(pub Arc<Dumps>);
 impl Observer for Reporter {
     fn started(&self, stream: StreamId, command: &Command) {
         self.0.record(stream, command);
+        threads::note_start(command);
         watch::unprotect();
     }
 
     fn resumed(&self) {
+        threads::note_resumption();
         watch::unprotect();
     }
 
@@ -125,6 +127,25 @@ pub(super) fn mistake(site: &Site, kernel: Option<&Kernel>, what: &str, help: &s
     }
 }
 
+/// Explains the host's fault at `address`, if that is CUDA's. The process then gets its signal.
+pub(super) fn stray_access(address: u64, writes: bool, site: impl FnOnce() -> Site) {
+    let registered = registered_at(address).and_then(Region::at);
+    let Some(region) = registered.clone().or_else(|| Region::ever_at(address)) else { return };
+    let (what, help) = match region.host {
+        _ if registered.is_some() => ("use after free of", "unregister it before it is freed"),
+        Some(host) if host == region.range.start => ("use after free of", "free it later"),
+        Some(_) => ("host access to the devices' address of", "use the host's own address"),
+        None => ("host access to", "copy it to the host, or use pinned or managed memory"),
+    };
+    let (site, address) = (site(), Region::device_address(address));
+    if !is_allowed(&site, "", None) {
+        Verdict::Finding.pronounce(format!("{what} {:?}", site.key()), || {
+            let (access, history) = (describe(&site, writes, &None), history(address));
+            format!("{what} {}\n  {access}{history}\nhelp: {help}", place(address))
+        });
+    }
+}
+
 /// `relation` says what the call at `site` has done to it.
 fn finding(finding: &Finding, relation: &str, site: &Site) {
     let key = format!("{:?}", (finding.kind, &finding.kernel, finding.event.location.ptx_line));
@@ -214,7 +235,10 @@ fn describe(site: &Site, writes: bool, kernel: &Option<(Kernel, Location)>) -> S
 }
 
 fn place(address: u64) -> String {
-    let Some(region) = Region::ever_at(address) else { return format!("address {address:#x}") };
+    let Some(region) = Region::ever_at(address) else {
+        let kind = if is_pageable(address) { "pageable memory at" } else { "address" };
+        return format!("{kind} {address:#x}");
+    };
     let (offset, length) = (address - region.range.start, region.len());
     format!("byte {offset} of {length} bytes of {}", region.kind)
 }

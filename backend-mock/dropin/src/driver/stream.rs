@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use twinhal_machine::{Command, Event};
 
-use super::memory::{Region, watch};
+use super::memory::watch::{self, Use, Uses};
 use super::{Capture, Context, Membership, Work};
 use crate::ffi::{Call, Handle, Object, Registry, Result};
 
@@ -79,7 +79,7 @@ impl Stream {
     pub(crate) fn submit(self: &Arc<Self>, call: &Call, work: Work) -> Result<()> {
         let Some(work) = Capture::record(self, work)? else { return Ok(()) };
         work.commands().into_iter().try_for_each(|command| self.run(call, command))?;
-        self.watch(&[work])
+        self.watch(&[work], &[])
     }
 
     /// Queues `command`, even during a capture.
@@ -88,15 +88,13 @@ impl Stream {
     }
 
     /// Watches for the host's accesses to the memory that `work`, which has just been queued, may use.
-    pub(super) fn watch<'a>(&self, work: impl IntoIterator<Item = &'a Work>) -> Result<()> {
-        watch::note_submission();
-        let mut uses = Vec::from_iter(work.into_iter().flat_map(Work::host_memory));
-        // The event takes room in the queue.
-        uses.retain(|(range, _)| Region::at(range.start).is_some_and(|it| it.host.is_some()));
-        if !uses.is_empty() {
-            watch::add(uses, &self.tail()?);
+    pub(super) fn watch(&self, work: &[Work], pageable: &[Use]) -> Result<()> {
+        if !watch::is_needed() {
+            return Ok(());
         }
-        Ok(())
+        let mut uses = Uses::from_iter(pageable.iter().cloned());
+        work.iter().for_each(|work| work.add_uses(&mut uses));
+        watch::add(uses, self.handle.number(), || self.tail())
     }
 
     pub(crate) fn wait(self: &Arc<Self>, event: &Event) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The machine of this process, from its first call to its exit.
 
 use std::cell::Cell;
-use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{env, process};
 
 use twinhal_machine::{DeviceProperties, Dumps, Error, Event, Machine, Work};
 use twinhal_ptx::ErrorKind;
@@ -13,7 +13,9 @@ use super::context::Device;
 use super::memory::watch;
 use super::report::{self, Reporter};
 use super::threads;
-use crate::ffi::{Api, Call, Result, Status, ensure, unsupported};
+use crate::ffi::{
+    Api, Call, Hook, Result, Status, Trace, ensure, hooks, redirect_imports, signals, unsupported,
+};
 use crate::settings::{CheckSet, Settings};
 
 /// How long a call that a GPU would not block in waits for a host function.
@@ -34,6 +36,7 @@ pub(crate) struct System {
     pub dumps: Arc<Dumps>,
     /// What every call gives once a kernel has faulted.
     pub(super) fault: OnceLock<Status>,
+    process: u32,
 }
 
 impl System {
@@ -53,14 +56,12 @@ impl System {
         extern "C" fn forget() {
             IS_FORKED.store(true, Ordering::Relaxed);
         }
-        extern "C" fn finish() {
-            around_call(|| _ = System::get().map(|system| system.drain(Work::All)));
-        }
         // SAFETY: both functions can run at any time, and this library is never unloaded.
         unsafe {
             libc::pthread_atfork(None, None, Some(forget));
             libc::atexit(finish);
         }
+        signals::install(watch::on_signal);
         let mut config = Settings::get().config();
         config.devices = visible_devices(config.devices);
         let queues = env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|it| it.parse().ok());
@@ -68,7 +69,7 @@ impl System {
         let dumps = Arc::<Dumps>::default();
         let machine = Machine::with_observer(config, Arc::new(Reporter(Arc::clone(&dumps))));
         let devices = (0..machine.config().devices).map(|it| Device::new(&machine, it)).collect();
-        Self { machine, devices, dumps, fault: OnceLock::new() }
+        Self { machine, devices, dumps, fault: OnceLock::new(), process: process::id() }
     }
 
     pub(crate) fn properties(&self) -> &DeviceProperties {
@@ -90,6 +91,10 @@ impl System {
 
     /// Waits for `event`, and promises the program so.
     pub(crate) fn synchronize(&self, event: &Event) -> Result<()> {
+        // What other threads do to the host's memory cannot be seen while the work runs.
+        if watch::is_active() && event.time().is_none() {
+            self.yield_to_others();
+        }
         self.machine.synchronize(Work::Before(event))?;
         self.observe(event)
     }
@@ -101,15 +106,18 @@ impl System {
     }
 
     pub(crate) fn observe(&self, event: &Event) -> Result<()> {
-        if Settings::get().checks != CheckSet::None
-            && !self.machine.has_observed(event)?
-            && threads::are_several()
-        {
-            watch::during(self, || threads::yield_to_others(self.machine.config().seed));
+        if Settings::get().checks != CheckSet::None && !self.machine.has_observed(event)? {
+            self.yield_to_others();
         }
         self.machine.observe(event)?;
         watch::unprotect();
         self.check_usable()
+    }
+
+    fn yield_to_others(&self) {
+        if threads::are_several() {
+            watch::during(self, || threads::yield_to_others(self.machine.config().seed));
+        }
     }
 
     /// Runs `work`, which the program has not waited for, before something that it uses goes.
@@ -148,12 +156,37 @@ fn visible_devices(installed: usize) -> usize {
     list.split(',').take_while(is_installed).count().min(installed)
 }
 
+/// Runs and checks what is queued as the process ends.
+extern "C" fn finish() {
+    around_call(|| _ = System::get().map(|system| system.drain(Work::All)));
+}
+
+/// The ways to end that run no handlers.
+const EXITS: &[Hook] = hooks! {
+    c"_exit" | c"_Exit" | c"quick_exit" => |call| {
+        // The child of `vfork` shares all with its parent, and a signal may have come while a lock is held.
+        if System::get().is_ok_and(|it| it.process == process::id()) && !Trace::is_in_signal_handler() {
+            finish();
+        }
+        call.proceed()
+    },
+};
+
+/// Hooks the calls to the C library of all the code that has been loaded since the last time.
+pub(crate) fn intercept() {
+    if redirect_imports(&[EXITS, signals::HOOKS, watch::HOOKS]) {
+        threads::note_new_code();
+        _ = System::get().map(|_| signals::install(watch::on_signal));
+    }
+}
+
 /// Runs a function of one of the interfaces.
 pub(crate) fn around_call<R>(function: impl FnOnce() -> R) -> R {
     if IS_IN_HOST_FUNCTION.get() || IS_FORKED.load(Ordering::Relaxed) {
         return function();
     }
-    let result = watch::around_call(function);
+    intercept();
+    let result = threads::around_call(|| watch::around_call(function));
     SYSTEM.get().inspect(|system| system.print_output());
     result
 }

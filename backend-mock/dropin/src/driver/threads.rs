@@ -4,12 +4,16 @@
 //! follow that wait. What one does before then cannot follow it. So a wait returns only once the others
 //! are blocked: those that do not depend on it have made their calls by then, and are judged without it.
 
+use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use parking_lot::Mutex;
+use twinhal_machine::Command;
+
+use crate::ffi::signals;
 
 pub(super) const BACKGROUND_THREAD: &str = "twinhal-devices";
 /// The names of the lasting threads that run none of the program's code.
@@ -17,20 +21,89 @@ const OWN_THREADS: [&str; 2] = [BACKGROUND_THREAD, "twinhal-dnn"];
 
 /// The longest that one wait is delayed, as another thread may be spinning until it returns.
 const MAX_DELAY: Duration = Duration::from_millis(250);
+/// The time that another thread spends in one long call, such as loading a module, is not counted if that
+/// call starts so soon. It is well before a kernel that waits for the delayed thread is a deadlock.
+const CALLS_GRACE: Duration = Duration::from_secs(5);
 /// All delays together take at most so long, and one part in so many of the time since the first.
 const ALLOWANCE: Duration = Duration::from_millis(500);
 const PARTS: u32 = 20;
 
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
-static STATE: Mutex<State> =
-    Mutex::new(State { delayed: Vec::new(), start: None, spent: Duration::ZERO });
+static STATE: Mutex<State> = Mutex::new(State {
+    delayed: Vec::new(),
+    calls: Vec::new(),
+    calls_made: 0,
+    start: None,
+    spent: Duration::ZERO,
+});
+static HAS_STARTED_A_KERNEL_THAT_WAITS: AtomicBool = AtomicBool::new(false);
+static MAY_BLOCK_FAULTS: AtomicBool = AtomicBool::new(true);
+
+thread_local! {
+    /// The system's number for it, once it has made a call.
+    static ID: Cell<i32> = const { Cell::new(0) };
+}
 
 struct State {
     /// The threads whose waits are being delayed, earliest first.
     delayed: Vec<i32>,
+    /// The threads that are in a call, with its number.
+    calls: Vec<(i32, u64)>,
+    calls_made: u64,
     start: Option<Instant>,
     spent: Duration,
+}
+
+pub(super) fn has_made_a_call() -> bool {
+    ID.get() != 0
+}
+
+pub(super) fn around_call<R>(function: impl FnOnce() -> R) -> R {
+    if !has_made_a_call() {
+        // SAFETY: it has no preconditions.
+        ID.set(unsafe { libc::gettid() });
+        signals::unblock();
+    }
+    let mut state = STATE.lock();
+    state.calls_made += 1;
+    let call = (ID.get(), state.calls_made);
+    state.calls.push(call);
+    drop(state);
+    (function(), forget_call()).0
+}
+
+fn forget_call() {
+    STATE.lock().calls.retain(|&(thread, _)| thread != ID.get());
+}
+
+pub(super) fn note_start(command: &Command) {
+    if matches!(command, Command::Launch(launch) if launch.kernel.code().may_wait()) {
+        HAS_STARTED_A_KERNEL_THAT_WAITS.store(true, Relaxed);
+    }
+}
+
+/// A kernel that goes on may be using up its budget in waiting for a thread that is being delayed.
+pub(super) fn note_resumption() {
+    HAS_STARTED_A_KERNEL_THAT_WAITS.load(Relaxed).then(forget_call);
+}
+
+/// Takes note that some code has been running with no hooks.
+pub(super) fn note_new_code() {
+    MAY_BLOCK_FAULTS.store(true, Relaxed);
+}
+
+/// Whether such code has left a thread that would die of a fault on a watched page.
+pub(super) fn may_block_faults() -> bool {
+    let blocks = |thread| {
+        let status = read(thread, "status");
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:"));
+        mask.and_then(|it| u64::from_str_radix(it.trim(), 16).ok())
+            .is_some_and(signals::are_blocked_by)
+    };
+    let may_block = MAY_BLOCK_FAULTS.load(Relaxed) && threads().any(blocks);
+    MAY_BLOCK_FAULTS.store(may_block, Relaxed);
+    may_block
 }
 
 /// Whether the program has more than one thread.
@@ -48,8 +121,7 @@ pub(super) fn are_several() -> bool {
 
 /// Of several threads that are here, the last to come leaves first, or under an odd `seed` the first.
 pub(super) fn yield_to_others(seed: u64) {
-    // SAFETY: it has no preconditions.
-    let (own, start) = (unsafe { libc::gettid() }, Instant::now());
+    let (own, start) = (ID.get(), Instant::now());
     let mut state = STATE.lock();
     let earned = ALLOWANCE + (start - *state.start.get_or_insert(start)) / PARTS;
     let limit = earned.saturating_sub(state.spent).min(MAX_DELAY);
@@ -59,20 +131,37 @@ pub(super) fn yield_to_others(seed: u64) {
     state.delayed.push(own);
     drop(state);
     // A thread can start or wake one that has been looked at, and then block.
-    let mut quiet_looks = 0;
-    while quiet_looks < 2 && start.elapsed() < limit {
-        let delayed = STATE.lock().delayed.clone();
+    let (mut quiet_looks, mut counted, mut last_excused) = (0, Duration::ZERO, 0);
+    while quiet_looks < 2 && counted < limit {
+        let (look, state) = (Instant::now(), STATE.lock());
+        let (delayed, mut calls) = (state.delayed.clone(), state.calls.clone());
+        if look < start + CALLS_GRACE {
+            last_excused = state.calls_made;
+        } else if HAS_STARTED_A_KERNEL_THAT_WAITS.load(Relaxed) {
+            last_excused = 0;
+        }
+        drop(state);
+        calls.retain(|(_, number)| *number <= last_excused);
+        // A call may be waiting for a file or for the assembler, which is no wait for another thread.
+        calls.retain(|(it, _)| {
+            !delayed.contains(it) && number_of(&read(*it, "syscall")) != Some(libc::SYS_futex)
+        });
         let next = if seed.is_multiple_of(2) { delayed.last() } else { delayed.first() };
-        if next == Some(&own) && threads().filter(|it| !delayed.contains(it)).all(is_blocked) {
+        let mut others = threads().filter(|it| !delayed.contains(it));
+        if next == Some(&own) && calls.is_empty() && others.all(is_blocked) {
             quiet_looks += 1;
-        } else {
-            quiet_looks = 0;
-            thread::sleep(POLL_INTERVAL);
+            continue;
+        }
+        quiet_looks = 0;
+        thread::sleep(POLL_INTERVAL);
+        if !STATE.lock().calls.iter().any(|call| calls.contains(call)) {
+            counted += look.elapsed();
         }
     }
     let mut state = STATE.lock();
     state.delayed.retain(|&thread| thread != own);
-    state.spent += start.elapsed();
+    // Threads that never block may be making calls only until this one goes on.
+    state.spent += if quiet_looks < 2 { start.elapsed() } else { counted };
 }
 
 /// The program's.
@@ -85,11 +174,15 @@ fn threads() -> impl Iterator<Item = i32> {
 /// Whether it will do nothing until another thread lets it. One that sleeps will wake by itself.
 fn is_blocked(thread: i32) -> bool {
     let call = read(thread, "syscall");
-    let number = call.split(' ').next().and_then(|it| it.parse().ok());
-    let sleeps = matches!(number, Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep));
+    let sleeps = matches!(number_of(&call), Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep));
     let status = read(thread, "stat");
     let runs = status.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'D']));
     !(sleeps || runs || call.starts_with("running"))
+}
+
+/// That of the system call that a thread is in.
+fn number_of(call: &str) -> Option<i64> {
+    call.split(' ').next()?.parse().ok()
 }
 
 /// Nothing, if the thread has ended.

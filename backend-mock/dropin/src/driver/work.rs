@@ -1,13 +1,13 @@
 //! What a stream runs and what a graph's node holds.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use twinhal_machine::{Command, Emulation, Environment, HostFunction};
 
 use super::graph::{Conditional, Graph};
-use super::memory::{Copy, Fill, GraphMemory, Region, watch};
+use super::memory::watch::{self, Uses};
+use super::memory::{Copy, Fill, GraphMemory};
 use super::system::IS_IN_HOST_FUNCTION;
 use super::{Event, KernelLaunch, ValueBatch};
 use crate::ffi::{Result, Site, Status};
@@ -47,20 +47,16 @@ impl Work {
         }
     }
 
-    /// The addresses that it may use of memory that the host can too, and whether it may write each.
-    pub(super) fn host_memory(&self) -> Vec<(Range<u64>, bool)> {
+    /// Adds what it may do to memory that the host can use too.
+    pub(super) fn add_uses(&self, uses: &mut Uses) {
         match self {
-            _ if !watch::is_needed() => Vec::new(),
-            Self::Kernel(launch) => launch.host_memory().into_iter().map(|it| (it, true)).collect(),
-            Self::Values(ValueBatch { launches, .. }) => {
-                launches.iter().flat_map(KernelLaunch::host_memory).map(|it| (it, true)).collect()
-            }
-            Self::Library(_, addresses) => {
-                Region::shared_with_host(addresses.iter().copied()).map(|it| (it, true)).collect()
-            }
-            Self::Copy(copy) => copy.spans(),
-            Self::Fill(fill) => Vec::from_iter(fill.span().map(|range| (range, true))),
-            _ => Vec::new(),
+            Self::Kernel(launch) => launch.add_uses(uses),
+            Self::Values(batch) => batch.launches.iter().for_each(|launch| launch.add_uses(uses)),
+            Self::Library(kernel, _) if kernel.follows_pointers => uses.add_everything(),
+            Self::Library(_, addresses) => uses.add_pointers(addresses.iter().copied()),
+            Self::Copy(copy) => copy.spans().into_iter().for_each(|it| uses.add(it.0, it.1)),
+            Self::Fill(fill) => fill.span().into_iter().for_each(|it| uses.add(it.0, it.1)),
+            _ => {}
         }
     }
 }
@@ -70,6 +66,8 @@ impl Work {
 pub(crate) struct LibraryKernel {
     pub work: Arc<dyn Emulation>,
     pub device: usize,
+    /// Whether it takes the addresses of its operands from memory.
+    pub follows_pointers: bool,
 }
 
 impl Emulation for LibraryKernel {

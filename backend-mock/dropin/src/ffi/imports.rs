@@ -1,8 +1,10 @@
-//! Redirects the calls that loaded code makes to other libraries, in its global offset tables.
+//! Redirects the calls that loaded code makes to the C library, in its global offset tables.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 use libc::{Elf64_Rela, Elf64_Sym, PT_DYNAMIC, PT_LOAD, dl_phdr_info};
 
@@ -15,35 +17,149 @@ const DT_JMPREL: u64 = 23;
 const R_X86_64_GLOB_DAT: u32 = 6;
 const R_X86_64_JUMP_SLOT: u32 = 7;
 
-/// Gives the address that calls of the function with this name are to go to, if any.
-type Replacement<'a> = &'a dyn Fn(&CStr) -> Option<usize>;
+/// Any function of the C library's that is hooked, with room for the most arguments.
+pub(crate) type Function = unsafe extern "C-unwind" fn(u64, u64, u64, u64, u64, u64, u64) -> i64;
 
-/// Redirects those of the program and of every library but this one, unless none is new.
-///
-/// # Safety
-/// Each replacement can be called as the function that it replaces, for as long as the process runs.
-pub(crate) unsafe fn redirect_imports(replacement: Replacement<'_>) {
-    static LOADS: AtomicU64 = AtomicU64::new(0);
-    unsafe extern "C" fn count(object: *mut dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description.
-        let loads = unsafe { (*object).dlpi_adds };
-        if LOADS.swap(loads, Relaxed) == loads { -1 } else { 1 }
+/// What stands between the program and one of the C library's functions. [`hooks!`] makes them.
+#[derive(Debug)]
+pub(crate) struct Hook {
+    pub original: &'static Original,
+    pub code: Function,
+}
+
+/// A function of the C library's, whatever the program has put in its place.
+#[derive(Debug)]
+pub(crate) struct Original(&'static CStr, OnceLock<Option<Function>>);
+
+/// A call that the program has made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Intercepted {
+    original: &'static Original,
+    arguments: [u64; 7],
+}
+
+/// A table of hooks, from lines of the form `c"name" | c"other" => handler,`.
+macro_rules! hooks {
+    ($($($name:literal)|+ => $handler:expr,)*) => {
+        &[$($({
+            use $crate::ffi::{Hook, Intercepted, Original};
+            static ORIGINAL: Original = Original::new($name);
+            unsafe extern "C-unwind" fn code(
+                a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64,
+            ) -> i64 {
+                let handler: fn(Intercepted) -> i64 = $handler;
+                // SAFETY: the program has made this call.
+                handler(unsafe { Intercepted::new(&ORIGINAL, [a, b, c, d, e, f, g]) })
+            }
+            Hook { original: &ORIGINAL, code }
+        },)+)*]
+    };
+}
+pub(crate) use hooks;
+
+impl Original {
+    pub(crate) const fn new(name: &'static CStr) -> Self {
+        Self(name, OnceLock::new())
     }
-    unsafe extern "C" fn visit(object: *mut dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
-        // SAFETY: as above, and the data is the replacement.
-        unsafe { redirect(&*object, *data.cast::<Replacement<'_>>()) };
-        0
-    }
-    // SAFETY: the second function takes this data.
-    unsafe {
-        if libc::dl_iterate_phdr(Some(count), ptr::null_mut()) == 1 {
-            libc::dl_iterate_phdr(Some(visit), (&raw const replacement).cast_mut().cast());
-        }
+
+    pub(crate) fn get(&self) -> Option<Function> {
+        // SAFETY: the C library is loaded, and each of these functions takes and returns integers.
+        *self.1.get_or_init(|| unsafe {
+            let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            mem::transmute::<*mut c_void, Option<Function>>(libc::dlsym(library, self.0.as_ptr()))
+        })
     }
 }
 
+impl Intercepted {
+    /// # Safety
+    /// The function can be called with these `arguments`, for as long as the result is kept.
+    pub(crate) unsafe fn new(original: &'static Original, arguments: [u64; 7]) -> Self {
+        Self { original, arguments }
+    }
+
+    /// Those that the function does not have are garbage.
+    pub(crate) fn arguments(self) -> [u64; 7] {
+        self.arguments
+    }
+
+    /// The same call with a pointer to `value` as the argument at `index`.
+    ///
+    /// # Safety
+    /// The function only reads a `T` there.
+    pub(crate) unsafe fn proceed_with<T>(mut self, index: usize, value: &T) -> i64 {
+        self.arguments[index] = ptr::from_ref(value).expose_provenance() as u64;
+        self.proceed()
+    }
+
+    /// Lets the C library do it.
+    pub(crate) fn proceed(self) -> i64 {
+        let original = self.original.get().expect("only a function that exists is hooked");
+        let [a, b, c, d, e, f, g] = self.arguments;
+        // SAFETY: the caller of `new` has promised it.
+        unsafe { original(a, b, c, d, e, f, g) }
+    }
+}
+
+/// Gives the address that calls of the function with this name are to go to, if any.
+type Replacement<'a> = &'a dyn Fn(&CStr) -> Option<usize>;
+
+/// Has the program, and every library but this one, call the hooks. Says whether any library was new.
+///
+/// It takes the loader's lock, so the caller must hold none that a library's initializer could need.
+pub(crate) fn redirect_imports(tables: &[&[Hook]]) -> bool {
+    static REDIRECTED: AtomicU64 = AtomicU64::new(0);
+    let mut loads = 0;
+    each_object(&mut |object| {
+        loads = object.dlpi_adds;
+        false
+    });
+    if REDIRECTED.load(Relaxed) == loads {
+        return false;
+    }
+    let hooks = tables.iter().copied().flatten().filter(|hook| hook.original.get().is_some());
+    let hooks = BTreeMap::from_iter(hooks.map(|hook| (hook.original.0, hook.code as usize)));
+    // A library is listed before it is relocated. This waits for any that another thread is loading.
+    object_of(redirect_imports as *const () as usize);
+    let mut is_current = true;
+    each_object(&mut |object| {
+        is_current = object.dlpi_adds == loads;
+        // SAFETY: each hook does what its original does, and nothing is unloaded during the search.
+        is_current.then(|| unsafe { redirect(object, &|name| hooks.get(name).copied()) });
+        is_current
+    });
+    is_current.then(|| REDIRECTED.store(loads, Relaxed));
+    true
+}
+
+/// Visits the program and its libraries, for as long as `visit` says so.
+fn each_object(mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
+    unsafe extern "C" fn next(object: *mut dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the data is the visitor.
+        (!unsafe { (*data.cast::<&mut dyn FnMut(&dl_phdr_info) -> bool>())(&*object) }).into()
+    }
+    // SAFETY: the function takes this data.
+    unsafe { libc::dl_iterate_phdr(Some(next), (&raw mut visit).cast()) };
+}
+
+/// The executable or library that holds `address`.
+pub(super) fn object_of(address: usize) -> libc::Dl_info {
+    // SAFETY: it takes any address, and zeros are a valid `Dl_info`.
+    unsafe {
+        let mut info = mem::zeroed();
+        libc::dladdr(ptr::without_provenance(address), &mut info);
+        info
+    }
+}
+
+/// Whether the code at `address` is the C library's.
+pub(crate) fn is_in_c_library(address: usize) -> bool {
+    let known = libc::gnu_get_libc_version as *const () as usize;
+    object_of(address).dli_fbase == object_of(known).dli_fbase
+}
+
 /// # Safety
-/// That of [`redirect_imports`], and `object` stays loaded.
+/// `object` stays loaded, and each replacement can be called as the function that it replaces.
 unsafe fn redirect(object: &dl_phdr_info, replacement: Replacement<'_>) -> Option<()> {
     fn at<T>(address: u64) -> *mut T {
         ptr::with_exposed_provenance_mut(address as usize)

@@ -1,18 +1,21 @@
-//! What crosses the C interface: pointers, handles, statuses, and calls themselves.
+//! What crosses the C interface: pointers, handles, statuses, signals, and calls themselves.
 
 mod call;
 mod handle;
 mod imports;
 mod pointer;
+pub(crate) mod signals;
 mod site;
 mod status;
+mod trace;
 
 pub(crate) use call::{Api, Call};
 pub(crate) use handle::{Handle, Object, Registry};
-pub(crate) use imports::redirect_imports;
+pub(crate) use imports::{Hook, Intercepted, Original, hooks, is_in_c_library, redirect_imports};
 pub(crate) use pointer::{In, Out, Text};
 pub(crate) use site::Site;
 pub(crate) use status::{Result, Status, ensure, unsupported};
+pub(crate) use trace::Trace;
 
 /// The runtime's `dim3`, which the driver spells out as three fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

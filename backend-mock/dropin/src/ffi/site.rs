@@ -1,14 +1,13 @@
 //! Where in the program a call was made. Taking one is cheap, and only a report reads debug information.
 
 use std::ffi::CStr;
-use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, fmt, ptr};
 
 use twinhal_ptx::Location;
 
-/// Enough to get past our own frames and those of a safe wrapper.
-const MAX_FRAMES: usize = 32;
+use super::Trace;
+use super::imports::{is_in_c_library, object_of};
 
 /// Parts of the paths and names of code that only passes a call on.
 const WRAPPERS: [&str; 6] = ["/include/", "/cudarc-", "/rustc/", "cudaLaunch", "thrust::", "cub::"];
@@ -21,8 +20,7 @@ pub(crate) struct Site {
     pub name: &'static str,
     /// It is greater in later calls.
     pub sequence: u64,
-    /// Return addresses, innermost first.
-    frames: Vec<usize>,
+    trace: Trace,
 }
 
 /// A function of the program, and the line in it if the program has debug information.
@@ -37,6 +35,8 @@ impl Site {
     pub(crate) const HOST: &str = "the host";
     /// That of one in a host function, whose sequence number is that of its submission.
     pub(crate) const HOST_FUNCTION: &str = "a host function";
+    /// That of a store that has been noticed only in the call at this site.
+    pub(crate) const HOST_EARLIER: &str = "the host, before its call";
     /// The name of what follows foreign work on its stream.
     pub(crate) const FOREIGN: &str = "the end of the foreign work";
 
@@ -45,29 +45,28 @@ impl Site {
         CALLS.fetch_add(1, Ordering::Relaxed)
     }
 
+    pub(crate) fn new(name: &'static str, trace: Trace) -> Self {
+        Self { name, sequence: Self::next_sequence(), trace }
+    }
+
     pub(crate) fn here(name: &'static str) -> Self {
-        let mut frames = Vec::with_capacity(MAX_FRAMES);
-        backtrace::trace(|frame| {
-            frames.push(frame.ip().expose_provenance());
-            frames.len() < MAX_FRAMES
-        });
-        Self { name, sequence: Self::next_sequence(), frames }
+        Self::new(name, Trace::here())
     }
 
     /// What all the calls from one place have in common.
     pub(crate) fn key(&self) -> &[usize] {
-        &self.frames
+        self.trace.frames()
     }
 
     /// Whether the host has used the memory itself, and not through a stream.
     pub(crate) fn is_host_access(&self) -> bool {
-        [Self::HOST, "cuMemUnmap", "cuMemFree", "cudaFree"].contains(&self.name)
+        [Self::HOST, Self::HOST_EARLIER, "cuMemUnmap", "cuMemFree", "cudaFree"].contains(&self.name)
     }
 
     /// The executable or library that has made the call.
     pub(crate) fn calling_file(&self) -> Option<String> {
         let own = object_of(Self::here as *const () as usize).dli_fbase;
-        let file = self.frames.iter().map(|&it| object_of(it)).find(|it| it.dli_fbase != own)?;
+        let file = self.key().iter().map(|&it| object_of(it)).find(|it| it.dli_fbase != own)?;
         // SAFETY: `getauxval` has no preconditions, and a file that is loaded has a name.
         unsafe {
             if file.dli_fbase == object_of(libc::getauxval(libc::AT_PHDR) as usize).dli_fbase {
@@ -80,11 +79,10 @@ impl Site {
     /// The innermost code that is the program's own.
     pub(crate) fn caller(&self) -> Option<Caller> {
         // The C library is on the stack of a signal handler, and may be what has touched memory.
-        let skipped = [Self::here as *const () as usize, libc::memcpy as *const () as usize]
-            .map(|it| object_of(it).dli_fbase);
+        let own = object_of(Self::here as *const () as usize).dli_fbase;
+        let is_skipped = |frame| object_of(frame).dli_fbase == own || is_in_c_library(frame);
         let mut callers = Vec::new();
-        for &frame in self.frames.iter().filter(|&&it| !skipped.contains(&object_of(it).dli_fbase))
-        {
+        for &frame in self.key().iter().filter(|&&frame| !is_skipped(frame)) {
             backtrace::resolve(ptr::with_exposed_provenance_mut(frame), |symbol| {
                 let function = symbol.name().map(|name| format!("{name:#}")).unwrap_or_default();
                 let place = symbol.filename().zip(symbol.lineno());
@@ -107,16 +105,6 @@ impl Caller {
         let path = text.trim_start_matches('<').split_once("::");
         WRAPPERS.iter().any(|part| text.contains(part))
             || path.is_some_and(|(first, _)| WRAPPING_CRATES.contains(&first))
-    }
-}
-
-/// The executable or library that holds `address`.
-fn object_of(address: usize) -> libc::Dl_info {
-    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
-    // SAFETY: it takes any address, and zeros are a valid `Dl_info`.
-    unsafe {
-        libc::dladdr(ptr::without_provenance(address), info.as_mut_ptr());
-        info.assume_init()
     }
 }
 

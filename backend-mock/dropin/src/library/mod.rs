@@ -11,9 +11,9 @@ use std::{fs, io};
 use stub::Stub;
 use twinhal_machine::Loan;
 
-use crate::api;
 use crate::exports::{LIBRARIES, Library};
 use crate::ffi::{Call, unsupported};
+use crate::{api, driver};
 
 const CORE: &str = Loan::LIBRARY;
 
@@ -54,6 +54,7 @@ pub fn support() -> Vec<(&'static str, [Vec<&'static str>; 2])> {
 /// `symbols` are C strings one after another, of which only the last is empty. There are as many `slots`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn twinhal_bind(slots: *mut usize, mut symbols: *const c_char, major: u32) {
+    driver::intercept();
     // SAFETY: the stub has promised it.
     unsafe {
         slots.write(not_implemented as *const () as usize);

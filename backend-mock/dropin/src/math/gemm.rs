@@ -41,6 +41,10 @@ impl Operation for Gemm {
         let matrices = self.matrices.iter().chain(&self.bias).map(|matrix| matrix.address);
         matrices.chain(self.factors.into_iter().filter_map(Factor::address)).collect()
     }
+
+    fn follows_pointers(&self) -> bool {
+        self.pointers.is_some()
+    }
 }
 
 impl Emulation for Gemm {

@@ -14,4 +14,9 @@ pub(crate) use xorwow::{Distribution, Xorwow};
 pub(crate) trait Operation: twinhal_machine::Emulation {
     /// Those of its operands, so that the host's accesses to them can be watched.
     fn addresses(&self) -> Vec<u64>;
+
+    /// Whether those hold pointers to the operands.
+    fn follows_pointers(&self) -> bool {
+        false
+    }
 }

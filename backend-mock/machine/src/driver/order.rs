@@ -48,8 +48,19 @@ impl Machine {
 
     /// Whether the host is ordered after `event`, directly or through other work.
     pub fn has_observed(&self, event: &Event) -> Result<bool> {
+        self.between_commands(|has_observed| has_observed(event))
+    }
+
+    /// Runs `function` while no command does, and gives it [`has_observed`](Self::has_observed). It must
+    /// not use the machine.
+    pub fn between_commands<R>(
+        &self,
+        function: impl FnOnce(&dyn Fn(&Event) -> bool) -> R,
+    ) -> Result<R> {
         let host = &self.lock()?.schedule.order.host;
-        Ok(event.time().is_some() && Order::has_ended_before(event.clock(), host))
+        Ok(function(&|event| {
+            event.time().is_some() && Order::has_ended_before(event.clock(), host)
+        }))
     }
 
     /// Takes note of the host's own accesses, and gives their conflicts with the work that has ended.

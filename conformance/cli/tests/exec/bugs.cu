@@ -490,3 +490,156 @@ CASE(kernel_writes_freed_memory) {
     if (!fixed) cudaFree(x);  // here
     fill<<<1, 64>>>(x, 1);    // here
 }
+
+#include <signal.h>
+
+#include <vector>
+
+#include "ring.h"
+
+// read by the host
+CASE(result_behind_a_pointer_on_the_device_is_read_early) {
+    int **box = device<int *>(1), *result = managed(64);
+    cudaMemcpy(box, &result, sizeof result, cudaMemcpyHostToDevice);
+    fill_inside<<<1, 64>>>(box);  // here
+    if (fixed) cudaDeviceSynchronize();
+    *(volatile int *)result;  // here
+}
+
+// read by the host
+CASE(first_of_many_downloads_is_read_early) {
+    int *x = zeros(64), *first = pinned(64), *rest = pinned(600);
+    cudaMemcpyAsync(first, x, 256, cudaMemcpyDeviceToHost);  // here
+    if (fixed) cudaDeviceSynchronize();
+    for (int i = 0; i < 600; i++) cudaMemcpyAsync(rest + i, x, 4, cudaMemcpyDeviceToHost);
+    *(volatile int *)first;  // here
+}
+
+// read by the host
+CASE(small_upload_to_managed_memory_is_taken_to_have_arrived) {
+    int *x = managed(64), values[64] = {};
+    cudaMemcpyAsync(x, values, 256, cudaMemcpyDefault, stream());  // here
+    if (fixed) cudaDeviceSynchronize();
+    *(volatile int *)x;  // here
+}
+
+// written by the host, before its call
+CASE(small_registered_buffer_is_refilled_too_soon) {
+    int *host = (int *)calloc(64, 4), *x = zeros(64);
+    cudaHostRegister(host, 256, cudaHostRegisterReadOnly);
+    cudaMemcpyAsync(x, host, 256, cudaMemcpyHostToDevice);  // here
+    if (fixed) cudaDeviceSynchronize();
+    host[5] = 1;
+    cudaDeviceSynchronize();  // here
+}
+
+// pageable memory at
+CASE(graphs_parameter_is_changed_too_soon) {
+    int *x = zeros(1), value;
+    cudaStream_t a = stream();
+    cudaGraphExec_t upload = instantiate(captured(a, [&] { cudaMemcpyAsync(x, &value, 4, cudaMemcpyDefault, a); }));
+    for (value = 0; value < 2; value++) {
+        cudaGraphLaunch(upload, a);  // here
+        if (fixed) cudaStreamSynchronize(a);
+    }
+}
+
+// read by the host
+CASE(graphs_pageable_download_is_read_early) {
+    int *x = zeros(4096), *host = (int *)malloc(16384);
+    cudaStream_t a = stream();
+    cudaGraphLaunch(instantiate(captured(a, [&] { cudaMemcpyAsync(host, x, 16384, cudaMemcpyDefault, a); })), a);  // here
+    if (fixed) cudaStreamSynchronize(a);
+    *(volatile int *)(host + 2048);  // here
+}
+
+// Launches a graph that uploads a vector of so many numbers, which does not outlive it.
+static void upload_a_temporary(size_t count) {
+    int *x = device(count);
+    std::vector<int> host(count);
+    cudaStream_t a = stream();
+    cudaGraphLaunch(instantiate(captured(a, [&] { cudaMemcpyAsync(x, &host[0], 4 * count, cudaMemcpyDefault, a); })), a);
+    if (fixed) cudaStreamSynchronize(a);
+}
+
+// pageable memory at
+CASE(graphs_source_goes_back_to_the_heap) {
+    upload_a_temporary(10000);
+    for (int i = 0; i < 1000; i++) calloc(100, 4);
+}
+
+// has been freed
+CASE(graphs_source_goes_back_to_the_system) {
+    upload_a_temporary(10 << 20);
+}
+
+// written by the host
+CASE(system_call_refills_a_staging_buffer_too_soon) {
+    int *host = pinned(64), *x = zeros(64);
+    cudaMemcpyAsync(x, host, 256, cudaMemcpyHostToDevice);  // here
+    if (fixed) cudaDeviceSynchronize();
+    EXPECT(syscall(SYS_read, open("/dev/zero", O_RDONLY), host, 256) == 256);  // here
+}
+
+// written by the host
+CASE(ring_refills_a_staging_buffer_too_soon) {
+    int *host = pinned(64), *x = zeros(64);
+    Ring ring;
+    cudaMemcpyAsync(x, host, 256, cudaMemcpyHostToDevice);  // here
+    if (fixed) cudaDeviceSynchronize();
+    EXPECT(ring.read(host, 256) == 256);
+    cudaDeviceSynchronize();  // here
+}
+
+// read by the host
+CASE(download_is_read_early_beside_a_ring) {
+    int *host = pinned(64), *x = zeros(64);
+    Ring ring;
+    cudaMemcpyAsync(host, x, 256, cudaMemcpyDeviceToHost);  // here
+    if (fixed) cudaDeviceSynchronize();
+    *(volatile int *)host;  // here
+}
+
+// read by the host
+CASE(worker_that_blocks_signals_reads_early) {
+    int *x = managed(64);
+    sigset_t all;
+    sigfillset(&all);
+    fill<<<1, 64>>>(x, 1);  // here
+    if (fixed) cudaDeviceSynchronize();
+    std::thread([&] { sigprocmask(SIG_BLOCK, &all, nullptr), *(volatile int *)x; }).join();  // here
+}
+
+// out-of-bounds
+CASE(process_ends_with_no_handlers) {
+    fill<<<1, 64>>>(device(fixed ? 64 : 63), 1);  // here
+    _exit(0);
+}
+
+// host access to byte 12 of 256 bytes of device memory
+CASE(host_reads_device_memory) {
+    int *x;
+    fixed ? cudaMallocManaged(&x, 256) : cudaMalloc(&x, 256);  // here
+    *(volatile int *)(x + 3);                                  // here
+}
+
+// use after free of byte 0 of 256 bytes of pinned memory
+CASE(host_writes_pinned_memory_after_its_free) {
+    int *x = pinned(64);
+    if (!fixed) cudaFreeHost(x);  // here
+    *x = 1;                       // here
+}
+
+// unordered access
+CASE(thread_launches_after_a_long_call_but_before_anothers_wait_is_over) {
+    int *x = zeros(64), *y = zeros(64);
+    cudaStream_t b = stream();
+    // The file takes longer to end than a wait is delayed for the program's own code.
+    std::string path = "/proc/self/fd/" + std::to_string(fixed ? 0 : fileno(popen("sleep 0.5", "r")));
+    CUmodule module;
+    hand_over([&](cudaStream_t a) { fill<<<1, 64, 0, a>>>(x, 1); },  // here
+              [&] {
+                  if (!fixed) cudaFree(0), cuModuleLoad(&module, path.c_str());
+                  add<<<1, 64, 0, b>>>(y, x);  // here
+              });
+}

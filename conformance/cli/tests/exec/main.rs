@@ -19,7 +19,8 @@ const CASES: &[Case] = cases![
     the_status_is_the_commands_own,
     calls_return_what_they_do_on_an_h100,
     correct_programs_have_no_finding_under_any_seed,
-    each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean,
+    each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean
+        .time_limit(Duration::from_secs(600)),
     thrust_sorts_and_scans.time_limit(Duration::from_secs(600)),
     cublas_and_curand_give_their_results_in_stream_order,
     either_release_of_the_runtime_has_its_own_structs,
@@ -155,6 +156,9 @@ fn each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean(_: &impl Pla
     let output = exec(&shell, "./bugs kernel_writes_freed_memory");
     assert_eq!(output.stderr.matches("error:").count(), 1, "{output:#?}");
     exec(&shell, "./bugs accumulator_is_never_cleared").exits_with(1, "to light by cudaMemcpy");
+
+    shell.write("crash", "ulimit -c 0; ./bugs host_reads_device_memory; echo $?");
+    assert_eq!(exec(&shell, "sh crash").exits_with(1, "host access").stdout, "139\n");
 
     let case = "./bugs kernel_reads_what_another_stream_writes";
     exec(&shell, case).exits_with(1, "written by kernel \"fill\" at ");

@@ -1,13 +1,17 @@
 // Correct programs, which check their own results.
 #include <cooperative_groups.h>
+#include <setjmp.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 
 #include <atomic>
 #include <thread>
 #include <vector>
 
 #include "cases.h"
+#include "ring.h"
 
 __device__ int table[4] = {1, 2, 3, 4};
 __constant__ int factor;
@@ -140,6 +144,116 @@ CASE(a_thread_that_blocks_signals_reads_an_input) {
     memset(input, 0, 256);
     add<<<1, 64>>>(x, input);
     EXPECT(*(volatile int *)input == 0);
+}
+
+CASE(system_calls_use_the_bytes_beside_running_work) {
+    int *halves = pinned(128), ends[2];
+    OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+    fill<<<1, 64>>>(halves, 1);
+    iovec part = {halves + 64, 256};
+    msghdr message = {nullptr, 0, &part, 1};
+    EXPECT(syscall(SYS_write, ends[0], halves + 64, 256) == 256 && recvmsg(ends[1], &message, 0) == 256);
+    OK(syscall(SYS_clock_gettime, CLOCK_REALTIME, halves + 64));
+    EXPECT(download(halves) == 1 && halves[64] > 0);
+}
+
+CASE(a_ring_fills_one_half_while_a_kernel_fills_the_other) {
+    int *halves = pinned(128);
+    Ring ring;
+    fill<<<1, 64>>>(halves, 1);
+    EXPECT(ring.read(halves + 64, 256) == 256 && !memcmp(halves + 64, "\177ELF", 4));
+    EXPECT(download(halves) == 1);
+}
+
+// Has a thread that `block`s signals, and makes no call, use the bytes beside running work.
+template <class Block> static void use_from_a_worker(Block block) {
+    std::atomic<bool> is_ready(false);
+    std::atomic<int *> halves(nullptr);
+    std::thread worker([&] {
+        block(), is_ready = true;
+        while (!halves) usleep(100);
+        halves[64] = 2;
+    });
+    while (!is_ready) usleep(100);
+    int *x = pinned(128);
+    fill<<<1, 64>>>(x, 1);
+    halves = x;
+    worker.join();
+    EXPECT(download(x) + x[64] == 3);
+}
+
+CASE(a_worker_blocks_all_signals) {
+    sigset_t all;
+    sigfillset(&all);
+    fill<<<1, 64>>>(pinned(64), 1);
+    use_from_a_worker([&] { pthread_sigmask(SIG_BLOCK, &all, nullptr); });
+}
+
+CASE(a_worker_has_blocked_faults_unseen) {
+    long fault = 1 << SIGSEGV - 1;
+    use_from_a_worker([&] { OK(bare_call(SYS_rt_sigprocmask, SIG_BLOCK, (long)&fault, 0, 8)); });
+}
+
+CASE(the_program_handles_its_own_faults_and_signals) {
+    static sigjmp_buf retry;
+    static volatile int faults, *halves = pinned(128);
+    volatile int *guard = (int *)mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    fill<<<1, 64>>>((int *)halves, 1);
+    EXPECT(signal(SIGSEGV, [](int) { faults++, siglongjmp(retry, 1); }) == SIG_DFL);
+    for (int round = 0; round < 2; round++) {
+        if (!sigsetjmp(retry, 1)) *guard = 1;
+        halves[64]++;
+    }
+    struct sigaction action = {};
+    action.sa_handler = [](int) { halves[64]++; }, sigfillset(&action.sa_mask);
+    OK(sigaction(SIGUSR1, &action, nullptr) || raise(SIGUSR1));
+    EXPECT(faults == 2 && halves[64] == 3);
+}
+
+CASE(threads_wait_for_a_lock_beside_running_work) {
+    int *x = managed(128);
+    pthread_mutex_t *lock = (pthread_mutex_t *)(x + 64);
+    fill<<<1, 64>>>(x, 1);
+    OK(pthread_mutex_lock(lock));
+    std::thread other([&] { OK(pthread_mutex_lock(lock)); });
+    usleep(20000);
+    OK(pthread_mutex_unlock(lock));
+    other.join();
+}
+
+CASE(the_child_of_a_fork_has_no_watch) {
+    int *halves = (int *)memset(aligned_alloc(4096, 4096), 0, 4096), status;
+    OK(cudaHostRegister(halves, 4096, 0));
+    fill<<<1, 64>>>(halves, 1);
+    if (!fork()) _exit(halves[64] + (bare_call(SYS_getrandom, (long)halves, 4) != 4));
+    EXPECT(wait(&status) > 0 && status == 0);
+    EXPECT(download(halves) == 1);
+}
+
+CASE(a_graphs_pageable_memory_is_the_hosts_again_after_its_copy) {
+    static const int constants[4096] = {7};
+    int *x = device(4096), *host = (int *)malloc(16384);
+    cudaStream_t a = stream();
+    cudaEvent_t copied = event();
+    OK(cudaGraphLaunch(instantiate(captured(a, [&] {
+        OK(cudaMemcpyAsync(x, constants, 16384, cudaMemcpyHostToDevice, a));
+        OK(cudaMemcpyAsync(host, x, 16384, cudaMemcpyDeviceToHost, a));
+        OK(cudaEventRecordWithFlags(copied, a, cudaEventRecordExternal));
+        fill<<<1, 64, 0, a>>>(x, 1);
+    })), a));
+    OK(cudaEventSynchronize(copied));
+    EXPECT(host[0] == 7 && bare_call(SYS_getrandom, (long)(host + 2048), 4) == 4);
+    free(host);
+    EXPECT(download(x) == 1);
+}
+
+CASE(the_host_polls_a_registered_word) {
+    static volatile int flag;
+    OK(cudaHostRegister((int *)&flag, 4, 0));
+    for (int round = 0; round < 2; round++, flag = 0) {
+        OK(cudaMemsetAsync((int *)&flag, 1, 4));
+        while (!flag) {}
+    }
 }
 
 CASE(a_kernel_polls_the_host) {

@@ -63,8 +63,9 @@ impl Settings {
             stream.context.device.ordinal == self.context.device.ordinal,
             Status::LAUNCH_FAILED,
         )?;
-        let addresses = work.addresses();
-        let kernel = LibraryKernel { work: Arc::new(work), device: self.context.device.ordinal };
+        let (addresses, follows_pointers) = (work.addresses(), work.follows_pointers());
+        let device = self.context.device.ordinal;
+        let kernel = LibraryKernel { work: Arc::new(work), device, follows_pointers };
         stream.submit(call, Work::Library(kernel, addresses))
     }
 }

@@ -59,7 +59,7 @@ impl Executable {
     pub(crate) fn launch(&self, call: &Call, stream: &Arc<Stream>) -> Result<()> {
         Capture::forbid_on(stream)?;
         let lowered = self.lowered()?;
-        let (graph, Lowered { work, waits, records, user_objects, .. }) = &*lowered;
+        let (graph, Lowered { work, pageable, waits, records, user_objects, .. }) = &*lowered;
         let is_leaked = |it: &Work| matches!(it, Work::Allocate(memory) if memory.is_live());
         ensure(self.flags & AUTO_FREE != 0 || !work.iter().any(is_leaked), Status::INVALID_VALUE)?;
         for work in work {
@@ -84,7 +84,7 @@ impl Executable {
         }
         *latest = Some(stream.tail()?);
         records.iter().zip(points).for_each(|((_, event), point)| event.set(point));
-        stream.watch(work)
+        stream.watch(work, pageable)
     }
 
     /// Gives `change` one of its nodes, for the launches from now on.

@@ -8,6 +8,7 @@ use twinhal_machine::{Command, Emulation, Environment, Node};
 
 use super::{Conditional, Control, Graph, NodeId, References};
 use crate::driver::memory::Condition;
+use crate::driver::memory::watch::Use;
 use crate::driver::{Event, Work};
 use crate::ffi::{Result, Status, ensure};
 
@@ -19,6 +20,8 @@ pub(super) struct Lowered {
     pub(super) nodes: Vec<Node>,
     /// The work of the program's nodes that are enabled, in the same order.
     pub(super) work: Vec<Work>,
+    /// What its copies do to pageable memory.
+    pub(super) pageable: Vec<Use>,
     /// The nodes that wait for an event. Each launch gives them the record to wait for.
     pub(super) waits: Vec<(usize, Arc<Event>)>,
     /// The same for those that record one.
@@ -92,6 +95,12 @@ impl Lowered {
             Work::Wait(_) | Work::Record(_) | Work::Host(_) | Work::Allocate(_) | Work::Free(_)
         );
         ensure(at.parent.is_none() || !is_only_outside, Status::INVALID_VALUE)?;
+        if let Work::Copy(copy) = work {
+            for end in copy.pageable_ends() {
+                self.pageable.extend(end.watched.clone());
+                self.add(Command::Emulation(Arc::new(end)), at);
+            }
+        }
         work.commands().into_iter().for_each(|command| _ = self.add(command, at));
         self.work.push(work.clone());
         match work {

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::ptr;
 use std::sync::Arc;
+use std::{fs, ptr};
 
 use parking_lot::RwLock;
 use twinhal_machine::Work;
@@ -52,17 +52,33 @@ impl Region {
         REGISTERED.write().insert(host, start..start + bytes);
         let region =
             Self::add(call, &context, start..start + bytes, Some(host), Kind::Registered(flags));
-        watch::register(&region, flags & READ_ONLY == 0);
+        watch::register(&region, host, flags & READ_ONLY == 0 || is_writable(host..end));
         Ok(())
     }
 }
 
 /// Whether the host has memory at all of `range`.
-fn is_mapped(Range { start, end }: Range<u64>) -> bool {
+pub(super) fn is_mapped(Range { start, end }: Range<u64>) -> bool {
     let first = start - start % PAGE;
     let pages = ptr::without_provenance_mut(first as usize);
     // SAFETY: it changes nothing, and fails unless all the pages are mapped.
     unsafe { libc::msync(pages, (end - first) as usize, libc::MS_ASYNC) == 0 }
+}
+
+/// Whether the host can write all of `range`, and not run it.
+pub(super) fn is_writable(Range { mut start, end }: Range<u64>) -> bool {
+    // What is protected would seem not to be.
+    let mappings = watch::while_open(|| fs::read_to_string("/proc/self/maps").unwrap_or_default());
+    for (addresses, rest) in mappings.lines().filter_map(|line| line.split_once(' ')) {
+        let mut bounds = addresses.split('-').filter_map(|it| u64::from_str_radix(it, 16).ok());
+        if let (Some(from), Some(to)) = (bounds.next(), bounds.next())
+            && (from..to).contains(&start)
+            && rest.starts_with("rw-")
+        {
+            start = to;
+        }
+    }
+    start >= end
 }
 
 /// Whether `address` is in memory that only the host can use.
@@ -71,7 +87,7 @@ pub(in crate::driver) fn is_pageable(address: u64) -> bool {
 }
 
 /// The address on the devices of the byte at `host`, if that is registered.
-pub(super) fn registered_at(host: u64) -> Option<u64> {
+pub(in crate::driver) fn registered_at(host: u64) -> Option<u64> {
     let all = REGISTERED.read();
     let (start, range) = all.range(..=host).next_back()?;
     range.start.checked_add(host - start).filter(|address| range.contains(address))
@@ -110,14 +126,14 @@ fn share(
         context.system.machine.with_memory(|memory| memory.map_host(range.start, start))??;
     }
     let region = Region::add(call, context, range, Some(start as u64), kind);
-    watch::register(&region, true);
+    watch::register(&region, start as u64, true);
     Ok(region)
 }
 
 /// Stops watching the host's accesses to `region`.
 pub(super) fn unshare(region: &Region) {
     region.host.inspect(|host| {
-        watch::unregister(region);
+        watch::unregister(*host);
         REGISTERED.write().remove(host);
     });
 }

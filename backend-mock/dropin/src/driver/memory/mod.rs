@@ -2,6 +2,7 @@
 
 mod graph;
 mod host;
+mod pageable;
 mod pool;
 mod region;
 mod reservation;
@@ -9,7 +10,8 @@ mod transfer;
 pub(super) mod watch;
 
 pub(crate) use graph::{Condition, GraphMemory, GraphUsage};
-pub(super) use host::is_pageable;
+pub(super) use host::{is_pageable, registered_at};
+use pageable::PageableEnd;
 pub(crate) use pool::Pool;
 pub(crate) use region::{Kind, Region};
 pub(crate) use reservation::{GRANULARITY, Physical, Reservation};

@@ -11,7 +11,7 @@ use twinhal_machine::Command;
 use twinhal_ptx::{Footprint, Patch, Usage};
 
 use super::graph::Phase;
-use super::{GraphMemory, Pool, Reservation, host, watch};
+use super::{GraphMemory, Pool, Reservation, host};
 use crate::driver::{Capture, Context, Device, Stream, System, Work, report};
 use crate::ffi::{Call, Object, Result, Site, Status, ensure};
 
@@ -100,25 +100,6 @@ impl Region {
     /// The same for an address of a device's or of the host's.
     pub(crate) fn of_pointer(pointer: u64) -> Option<Arc<Self>> {
         Self::at(Self::device_address(pointer))
-    }
-
-    /// The addresses of those that the host can use too, and that the `pointers` lead to. That is also
-    /// through what they point to, as in a managed struct.
-    pub(crate) fn shared_with_host(
-        pointers: impl Iterator<Item = u64>,
-    ) -> impl Iterator<Item = Range<u64>> {
-        const MAX_FOLLOWED: usize = 16;
-        let (mut pointers, mut found) = (VecDeque::from_iter(pointers), Vec::new());
-        while let Some(pointer) = pointers.pop_front() {
-            let Some(region) = Self::of_pointer(pointer) else { continue };
-            if region.host.is_some() && !found.contains(&region.range) {
-                found.push(region.range.clone());
-                if found.len() <= MAX_FOLLOWED {
-                    pointers.extend(watch::pointers_at(pointer));
-                }
-            }
-        }
-        found.into_iter()
     }
 
     /// Like [`at`](Self::at), and finds those that were freed lately.

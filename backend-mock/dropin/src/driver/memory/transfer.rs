@@ -8,7 +8,8 @@ use std::{ptr, slice};
 use twinhal_machine::{Address, Command, Emulation, Environment, Error, Memcpy, transfer_time};
 use twinhal_ptx::Usage;
 
-use super::Region;
+use super::watch::Effect;
+use super::{PageableEnd, Region};
 use crate::driver::{Capture, Stream, Work, report};
 use crate::ffi::{Call, Handle, Result, Status, ensure};
 use crate::overlap::overlaps;
@@ -212,11 +213,12 @@ impl Copy {
                             slice::from_raw_parts(first, extent.0[0])
                         });
                     }
-                    if extent.dense_range(target, to.pitches).is_some() {
-                        return stream.run(call, Command::Upload { to: target, data });
-                    }
-                    let rows = extent.rows(target, to.pitches).map(|row| row.start).collect();
-                    return stream.run(call, Command::Emulation(Arc::new(Staged { rows, data })));
+                    let rows = extent.rows(target, to.pitches).map(|row| row.start);
+                    let command = match extent.dense_range(target, to.pitches) {
+                        Some(_) => Command::Upload { to: target, data },
+                        None => Command::Emulation(Arc::new(Staged { rows: rows.collect(), data })),
+                    };
+                    return stream.run(call, command).and_then(|()| stream.watch(&[work], &[]));
                 }
                 wait_unasked(stream)?;
                 stream.submit(call, work)?;
@@ -260,13 +262,29 @@ impl Copy {
         (0..depth).map(slice).collect()
     }
 
-    /// The addresses from the first to the last of each end that devices address, and whether it is written.
-    pub(in crate::driver) fn spans(&self) -> Vec<(Range<u64>, bool)> {
-        let span = |(end, is_written): (Place, bool)| match end.address {
-            Address::Device(at) => Some((at..at + self.extent.span(end.pitches).ok()?, is_written)),
+    /// The addresses from the first to the last of each end that devices address.
+    pub(in crate::driver) fn spans(&self) -> Vec<(Range<u64>, Effect)> {
+        let span = |(end, effect): (Place, Effect)| match end.address {
+            Address::Device(at) => Some((at..at + self.extent.span(end.pitches).ok()?, effect)),
             Address::Host(_) => None,
         };
-        [(self.from, false), (self.to, true)].into_iter().filter_map(span).collect()
+        self.ends().into_iter().filter_map(span).collect()
+    }
+
+    pub(in crate::driver) fn pageable_ends(&self) -> impl Iterator<Item = PageableEnd> {
+        self.ends().into_iter().filter_map(|(Place { address, pitches, .. }, effect)| {
+            let Address::Host(start) = address else { return None };
+            let rows = match self.extent.dense_range(start as u64, pitches) {
+                Some(all) => vec![all],
+                None => self.extent.rows(start as u64, pitches).collect(),
+            };
+            Some(PageableEnd::new(rows, effect))
+        })
+    }
+
+    fn ends(&self) -> [(Place, Effect); 2] {
+        let is_dense = self.extent.dense_range(0, self.to.pitches).is_some();
+        [(self.from, Effect::Reads), (self.to, Effect::of_write(is_dense))]
     }
 }
 
@@ -367,8 +385,9 @@ impl Fill {
         (self.height > 1).then_some((self.pitch, self.element_bytes, self.width, self.height))
     }
 
-    pub(in crate::driver) fn span(&self) -> Option<Range<u64>> {
-        Some(self.target..self.target.saturating_add(self.extent().span([self.pitch, 0]).ok()?))
+    pub(in crate::driver) fn span(&self) -> Option<(Range<u64>, Effect)> {
+        let end = self.target.saturating_add(self.extent().span([self.pitch, 0]).ok()?);
+        Some((self.target..end, Effect::of_write(self.dense_range().is_some())))
     }
 
     fn dense_range(&self) -> Option<Range<u64>> {

@@ -1,176 +1,169 @@
 //! Sees the host's own accesses to memory that queued work may use.
 //!
 //! From a submission until the host has waited for it, the pages concerned are [protected](protection).
-//! Each access that faults there, or that [a system call](system_calls) would make, is noted for the
-//! order check, which compares it with the bytes that the work really touches. No page is protected
-//! while the machine runs. A host that [polls](polling) sees progress.
+//! Each access that [faults] there, or that [a system call](system_calls) would make, is noted for the
+//! order check, which compares it with the bytes that the work really touches. Where a fault could
+//! break a correct program, the bytes are [compared](comparison) instead. Nothing is watched while the
+//! machine runs. A host that [polls](polling) sees progress.
 
+mod comparison;
+mod faults;
 mod polling;
 mod protection;
+mod state;
 mod system_calls;
+mod uses;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
-use std::{mem, ptr};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 
-use parking_lot::Mutex;
+pub(in crate::driver) use faults::on_signal;
 pub(in crate::driver) use polling::is_poll;
 use polling::{POLLS, Polls};
-use protection::Protection;
+use protection::EVERYTHING;
+use state::{Freshness, HostAccess, MANY_WATCHES, with_state};
+pub(in crate::driver) use system_calls::HOOKS;
 use twinhal_machine::Event;
-use twinhal_ptx::{Footprint, Usage};
+use twinhal_ptx::Footprint;
+pub(crate) use uses::{Effect, Use, Uses};
 
 use super::Region;
-use crate::driver::system::IS_IN_HOST_FUNCTION;
-use crate::driver::{System, report};
-use crate::ffi::Site;
+use crate::driver::{System, report, threads};
+use crate::ffi::Result;
 use crate::settings::{CheckSet, Settings};
 
 pub(crate) const PAGE: u64 = 4096;
-/// Older ones are dropped, so that a call's cost is bounded.
-const MAX_WATCHES: usize = 256;
-
-thread_local!(static HAS_MADE_A_CALL: Cell<bool> = const { Cell::new(false) });
 
 static IS_NEEDED: AtomicBool = AtomicBool::new(false);
-static HAS_RUN_A_HOST_FUNCTION: AtomicBool = AtomicBool::new(false);
-/// Nothing touches protected memory while it holds this, so the signal handlers can take it.
-static STATE: Mutex<State> = Mutex::new(State {
-    regions: BTreeMap::new(),
-    watches: VecDeque::new(),
-    protection: Protection::NONE,
-    accesses: Vec::new(),
-    is_current: true,
-    host_function: None,
-});
-
-struct State {
-    /// Those whose pages may be protected, by their start on the host.
-    regions: BTreeMap<u64, Arc<Region>>,
-    watches: VecDeque<Watch>,
-    protection: Protection,
-    /// Those that the order check has not been told of.
-    accesses: Vec<HostAccess>,
-    /// Whether what is protected is what the watches ask for.
-    is_current: bool,
-    /// The sequence number of the submission of the one that is running. Later work may be waiting for
-    /// it, so it is held only to earlier work.
-    host_function: Option<u64>,
-}
-
-#[derive(Clone)]
-struct Watch {
-    /// On the host.
-    pages: Range<u64>,
-    /// Whether the work may write them, so that even reads matter.
-    is_written: bool,
-    /// The end of the work.
-    until: Event,
-    /// That of its submission.
-    sequence: u64,
-}
-
-struct HostAccess {
-    /// On the devices.
-    bytes: Range<u64>,
-    /// That of the first byte, on the host.
-    page: u64,
-    usage: Usage,
-    site: Arc<Site>,
-    time: Instant,
-}
+/// The bounds of all the pages that have been watched, so that others take no lock.
+static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
+static HIGHEST: AtomicU64 = AtomicU64::new(0);
 
 /// Whether the program has ever had memory that it shares with the devices.
 pub(in crate::driver) fn is_needed() -> bool {
     IS_NEEDED.load(Relaxed)
 }
 
-pub(super) fn register(region: &Arc<Region>, is_writable: bool) {
-    IS_NEEDED.store(true, Relaxed);
-    polling::keep_devices_working(region.context.system);
-    let is_watched = is_writable && Settings::get().checks != CheckSet::None;
-    if let Some(host) = region.host.filter(|_| is_watched) {
-        system_calls::intercept(host..host + region.len());
-        STATE.lock().regions.insert(host, Arc::clone(region));
+fn may_be_watched(bytes: &Range<u64>) -> bool {
+    !bytes.is_empty() && bytes.start < HIGHEST.load(Relaxed) && LOWEST.load(Relaxed) < bytes.end
+}
+
+fn pages_of(bytes: &Range<u64>) -> Range<u64> {
+    bytes.start - bytes.start % PAGE..bytes.end.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX)
+}
+
+/// Gets ready for work that uses these `bytes` of the host's. Says whether they are to be watched.
+pub(super) fn prepare(bytes: &Range<u64>, is_writable: bool) -> bool {
+    static STARTED: Once = Once::new();
+    let is_checked = Settings::get().checks != CheckSet::None;
+    STARTED.call_once(|| {
+        // The child of a fork has no devices, so it gets all its pages open.
+        // SAFETY: both functions can run at any time, and this library is never unloaded.
+        unsafe { libc::pthread_atfork(Some(lend_all), Some(take_all_back), None) };
+        _ = System::get().map(|system| polling::keep_devices_working(system, is_checked));
+        IS_NEEDED.store(true, Relaxed);
+    });
+    let is_watched = is_checked && is_writable;
+    if is_watched {
+        LOWEST.fetch_min(pages_of(bytes).start, Relaxed);
+        HIGHEST.fetch_max(pages_of(bytes).end, Relaxed);
+    }
+    is_watched
+}
+
+extern "C" fn lend_all() {
+    with_state(|state| state.protection.lend(EVERYTHING));
+}
+
+extern "C" fn take_all_back() {
+    with_state(|state| state.protection.take_back(EVERYTHING));
+}
+
+/// Runs `function` while no page is protected.
+pub(super) fn while_open<R>(function: impl FnOnce() -> R) -> R {
+    lend_all();
+    (function(), take_all_back()).0
+}
+
+pub(super) fn register(region: &Region, host: u64, is_writable: bool) {
+    let whole = Use::of_region(region, host);
+    if prepare(&whole.bytes, is_writable) {
+        with_state(|state| state.allocations.insert(host, whole));
     }
 }
 
-pub(super) fn unregister(region: &Region) {
-    let (mut state, start) = (STATE.lock(), region.host.unwrap_or(0));
-    state.unprotect();
-    state.regions.remove(&start);
-    state.watches.retain(|watch| !(start..start + region.len()).contains(&watch.pages.start));
-}
-
-pub(in crate::driver) fn note_submission() {
-    if is_needed() {
-        POLLS.lock().note_submission();
-    }
-}
-
-/// Watches some ranges of the devices' addresses, each of which work may write or only read.
-pub(in crate::driver) fn add(uses: Vec<(Range<u64>, bool)>, until: &Event) {
-    for (range, is_written) in uses {
-        let Some(region) = Region::at(range.start) else { continue };
-        let Some(host) = region.host else { continue };
-        let [start, end] = [range.start, range.end].map(|it| it - region.range.start + host);
-        let mut pages = start - start % PAGE..end.next_multiple_of(PAGE);
-        // A page that is only partly registered may hold anything of the program's, or of ours.
-        if host != region.range.start {
-            let whole = host.next_multiple_of(PAGE)..(host + region.len()) / PAGE * PAGE;
-            pages = pages.start.max(whole.start)..pages.end.min(whole.end);
+pub(super) fn unregister(host: u64) {
+    with_state(|state| {
+        state.lift();
+        if let Some(whole) = state.allocations.remove(&host) {
+            state.watches.retain(|(it, _), _| it.allocation != whole.allocation);
         }
-        let is_watched = STATE.lock().regions.contains_key(&host) && !pages.is_empty();
-        POLLS.lock().note_work(range, is_watched && pages.start <= start && end <= pages.end);
-        if is_watched {
-            let mut state = STATE.lock();
-            let (until, sequence) = (until.clone(), Site::next_sequence());
-            state.watches.push_front(Watch { pages, is_written, until, sequence });
-            state.watches.truncate(MAX_WATCHES);
-            state.is_current = false;
-        }
-    }
+    });
 }
 
-/// The pointers to watched memory that are stored from `pointer` to the end of its page, if that is watched.
-pub(super) fn pointers_at(pointer: u64) -> Vec<u64> {
-    let (mut state, start) = (STATE.lock(), pointer.next_multiple_of(8));
-    let page = start - start % PAGE..start - start % PAGE + PAGE;
-    let Some(bytes) = state.on_devices(start..page.end) else { return Vec::new() };
-    state.protection.lend(page.clone());
-    // SAFETY: the words are in a region, which stays mapped and readable while the state is locked.
-    let read = |address| unsafe { ptr::with_exposed_provenance::<u64>(address).read_volatile() };
-    let words = (0..(bytes.end - bytes.start) / 8).map(|it| read((start + 8 * it) as usize));
-    let pointers =
-        words.filter(|&it| state.on_devices(it..it.saturating_add(1)).is_some()).collect();
-    state.protection.take_back(page);
-    pointers
+/// Watches the `uses` of what has just been queued on the `stream` with this number, until its `end`.
+pub(in crate::driver) fn add(
+    uses: Uses,
+    stream: usize,
+    end: impl FnOnce() -> Result<Event>,
+) -> Result<()> {
+    POLLS.lock().note_submission(&uses.all);
+    // The event takes room in the queue.
+    if uses.all.is_empty() {
+        return Ok(());
+    }
+    let end = end()?;
+    let is_costly = with_state(|state| {
+        let is_costly = state.freshness == Freshness::Lifted && state.watches.len() > MANY_WATCHES;
+        uses.all.into_iter().for_each(|it| state.add(it, stream, &end));
+        is_costly
+    });
+    // With a full queue each call would run one command, and then protect all those pages again.
+    if is_costly == Some(true) {
+        System::get()?.machine.run_ahead()?;
+    }
+    Ok(())
+}
+
+/// Ends the oldest watch for a use of pageable memory, which may be anything again after its copy.
+pub(super) fn end(used: &Use) {
+    with_state(|state| {
+        state.lift();
+        let watches = state.watches.iter_mut().filter(|((it, _), _)| it == used);
+        if let Some((key, submissions)) = watches.min_by_key(|(_, all)| all[0].sequence) {
+            let key = key.clone();
+            submissions.pop_front();
+            submissions.is_empty().then(|| state.watches.remove(&key));
+        }
+    });
 }
 
 /// Call it before a command runs, and when the host may have waited for some of the work.
 pub(in crate::driver) fn unprotect() {
     if is_needed() {
-        STATE.lock().unprotect();
+        with_state(|state| state.lift());
     }
+}
+
+/// Whether the host has not waited for some work that may use its memory.
+pub(in crate::driver) fn is_active() -> bool {
+    is_needed() && with_state(|state| !state.watches.is_empty()) == Some(true)
 }
 
 /// Runs a host function that was submitted at this `sequence` number.
 pub(in crate::driver) fn around_host_function(sequence: u64, function: impl FnOnce()) {
-    HAS_RUN_A_HOST_FUNCTION.store(true, Relaxed);
     let set = |running| {
-        let mut state = STATE.lock();
-        state.unprotect();
-        state.host_function = running;
+        with_state(|state| {
+            state.lift();
+            (state.host_function, state.has_run_a_host_function) = (running, true);
+            !state.accesses.is_empty()
+        })
     };
     set(Some(sequence));
     system().inspect(|system| protect(system));
     function();
-    set(None);
-    if !STATE.lock().accesses.is_empty() {
+    if set(None) == Some(true) {
         system().inspect(|system| check_accesses(system));
     }
 }
@@ -180,11 +173,10 @@ fn system() -> Option<&'static System> {
 }
 
 pub(in crate::driver) fn around_call<R>(function: impl FnOnce() -> R) -> R {
-    HAS_MADE_A_CALL.set(true);
     system().inspect(|system| check_accesses(system));
     let result = function();
     if let Some(system) = system() {
-        STATE.lock().protection.allow_steps();
+        with_state(|state| state.protection.allow_steps());
         protect(system);
     }
     result
@@ -194,71 +186,35 @@ pub(in crate::driver) fn around_call<R>(function: impl FnOnce() -> R) -> R {
 pub(in crate::driver) fn during(system: &System, delay: impl FnOnce()) {
     is_needed().then(|| protect(system));
     delay();
-    check_accesses(system);
+    is_needed().then(|| check_accesses(system));
 }
 
 fn check_accesses(system: &System) {
-    check_accesses_with(system, &mut POLLS.lock());
+    let polls = &mut POLLS.lock();
+    with_state(|state| state.compare());
+    check_noted_accesses(system, polls);
 }
 
-fn check_accesses_with(system: &System, polls: &mut Polls) {
-    let accesses = mem::take(&mut STATE.lock().accesses);
-    for access in accesses {
-        let mut footprint = Footprint::default();
-        footprint.add(access.bytes.clone(), access.usage);
-        let origin = Arc::clone(&access.site) as _;
-        polls.note_access(system, access);
-        let conflicts = system.machine.access_from_host(&origin, &footprint);
+fn check_noted_accesses(system: &System, polls: &mut Polls) {
+    let accesses = with_state(|state| Vec::from_iter(state.accesses.drain(..)));
+    for access in accesses.into_iter().flatten() {
+        polls.note_access(system, &access);
+        let HostAccess { bytes, usage, site, .. } = access;
+        let (start, mut footprint) = (Region::device_address(bytes.start), Footprint::default());
+        footprint.add(start..start + (bytes.end - bytes.start), usage);
+        let conflicts = system.machine.access_from_host(&(Arc::new(site) as _), &footprint);
         conflicts.iter().flatten().for_each(report::conflict);
     }
 }
 
 fn protect(system: &System) {
-    if STATE.lock().is_current {
-        return;
+    let is_current = |state: &mut state::State| {
+        state.freshness == Freshness::Current || state.watches.is_empty()
+    };
+    if with_state(is_current) == Some(false) {
+        let faults_are_harmless = !system_calls::has_queue() && !threads::may_block_faults();
+        _ = system.machine.between_commands(|has_observed| {
+            with_state(|state| state.refresh(has_observed, faults_are_harmless))
+        });
     }
-    let watches = STATE.lock().watches.clone();
-    let is_over = |watch: &Watch| system.machine.has_observed(&watch.until).unwrap_or(true);
-    let over = Vec::from_iter(watches.into_iter().filter(is_over));
-    // With the machine locked, so that no command is running.
-    _ = system.machine.with_memory(|_| {
-        let state = &mut *STATE.lock();
-        state.watches.retain(|watch| !over.iter().any(|it| it.until == watch.until));
-        state.is_current = true;
-        let limit = state.host_function.unwrap_or(u64::MAX);
-        let watches = state.watches.iter().filter(|watch| watch.sequence < limit);
-        state.protection.set(watches.map(|watch| (watch.is_written, watch.pages.clone())));
-    });
-}
-
-impl State {
-    fn unprotect(&mut self) {
-        self.protection.lift();
-        self.is_current = false;
-    }
-
-    /// The devices' addresses of some bytes of the host's, as far as they are in the region of the first.
-    fn on_devices(&self, bytes: Range<u64>) -> Option<Range<u64>> {
-        let (host, region) = self.regions.range(..=bytes.start).next_back()?;
-        let [start, end] = [bytes.start, bytes.end].map(|it| (it - host).min(region.len()));
-        (start < end).then(|| region.range.start + start..region.range.start + end)
-    }
-}
-
-/// Takes note that the calling code uses some bytes of the host's.
-fn note(bytes: Range<u64>, usage: Usage) {
-    let running = STATE.lock().host_function;
-    let own = running.filter(|_| IS_IN_HOST_FUNCTION.get());
-    // A host function may be waiting for this thread, or have woken it for a later one to wait for.
-    let may_serve =
-        running.is_some() || HAS_RUN_A_HOST_FUNCTION.load(Relaxed) && !HAS_MADE_A_CALL.get();
-    if own.is_none() && may_serve {
-        return;
-    }
-    let page = bytes.start - bytes.start % PAGE;
-    let Some(bytes) = STATE.lock().on_devices(bytes) else { return };
-    let mut site = Site::here(if own.is_some() { Site::HOST_FUNCTION } else { Site::HOST });
-    site.sequence = own.unwrap_or(site.sequence);
-    let (site, time) = (Arc::new(site), Instant::now());
-    STATE.lock().accesses.push(HostAccess { bytes, page, usage, site, time });
 }

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::Once;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,9 @@ use parking_lot::{Mutex, MutexGuard};
 use twinhal_machine::Event;
 use twinhal_ptx::Usage;
 
-use super::{HostAccess, PAGE, STATE, check_accesses_with, protect};
+use super::{
+    Effect, HostAccess, Use, check_noted_accesses, pages_of, protect, unprotect, with_state,
+};
 use crate::driver::System;
 use crate::driver::threads::BACKGROUND_THREAD;
 use crate::ffi::Site;
@@ -29,26 +30,34 @@ pub(super) static POLLS: Mutex<Polls> = Mutex::new(Polls {
     reads: VecDeque::new(),
     awaited: Vec::new(),
     last_submission: None,
-    patience: PATIENCE,
+    are_seen: true,
 });
 /// The places in the program that poll.
 static SITES: Mutex<BTreeSet<Vec<usize>>> = Mutex::new(BTreeSet::new());
 
 pub(super) struct Polls {
     /// The latest reads, each the first of its address by its place in the program.
-    reads: VecDeque<HostAccess>,
-    /// The ends of the work on the pages that are being polled.
+    reads: VecDeque<Read>,
+    /// The ends of the work on the bytes that are being polled.
     awaited: Vec<Event>,
     last_submission: Option<Instant>,
-    patience: Duration,
+    /// Whether the host's accesses are watched at all.
+    are_seen: bool,
+}
+
+struct Read {
+    bytes: Range<u64>,
+    site: Vec<usize>,
+    time: Instant,
 }
 
 pub(in crate::driver) fn is_poll(site: &Site) -> bool {
     SITES.lock().contains(site.key())
 }
 
-pub(super) fn keep_devices_working(system: &'static System) {
-    static STARTED: Once = Once::new();
+/// Unless the host's accesses `are_seen`, it may be polling at any time.
+pub(super) fn keep_devices_working(system: &'static System, are_seen: bool) {
+    POLLS.lock().are_seen = are_seen;
     let run = move || {
         // That also wakes the kernels that poll what the host may have written.
         while system.machine.with_memory(|_| ()).is_ok() {
@@ -57,64 +66,73 @@ pub(super) fn keep_devices_working(system: &'static System) {
         }
     };
     let thread = thread::Builder::new().name(BACKGROUND_THREAD.into());
-    STARTED.call_once(|| _ = thread.spawn(run).expect("a thread can be started"));
+    thread.spawn(run).expect("a thread can be started");
 }
 
 fn serve(system: &System) {
     let mut polls = POLLS.lock();
-    check_accesses_with(system, &mut polls);
+    check_noted_accesses(system, &mut polls);
     while polls.wants_progress() && system.machine.step().unwrap_or(false) {
         polls.observe(system);
         MutexGuard::bump(&mut polls);
     }
     protect(system);
-    let state = STATE.lock();
-    polls.reads.iter().for_each(|read| state.protection.restore(read.page..read.page + PAGE));
+    with_state(|state| {
+        polls.reads.iter().for_each(|read| state.protection.restore(pages_of(&read.bytes)));
+    });
 }
 
 impl Polls {
-    pub(super) fn note_submission(&mut self) {
+    /// Takes note of new work, with these `uses` of the host's memory.
+    pub(super) fn note_submission(&mut self, uses: &[Use]) {
         self.last_submission = Some(Instant::now());
+        self.reads.retain(|read| !uses.iter().any(|it| it.bytes.contains(&read.bytes.start)));
     }
 
-    /// Takes note of new work on `bytes`. Unless they are all watched, a poll of them would go unseen.
-    pub(super) fn note_work(&mut self, bytes: Range<u64>, is_watched: bool) {
-        self.reads.retain(|read| !bytes.contains(&read.bytes.start));
-        self.patience = if is_watched { self.patience } else { PERIOD };
-    }
-
-    pub(super) fn note_access(&mut self, system: &System, access: HostAccess) {
-        let is_same =
-            |it: &&HostAccess| it.bytes == access.bytes && it.site.key() == access.site.key();
-        match self.reads.iter().find(is_same) {
+    pub(super) fn note_access(&mut self, system: &System, access: &HostAccess) {
+        let (HostAccess { bytes, time, .. }, site) = (access, access.site.key());
+        match self.reads.iter().find(|it| it.bytes == *bytes && it.site == site) {
             _ if access.usage != Usage::READ => {}
-            Some(first) if access.time >= first.time + PERIOD => {
-                SITES.lock().insert(access.site.key().to_vec());
-                for watch in STATE.lock().watches.iter().filter(|it| it.is_written) {
-                    if watch.pages.contains(&access.page) && !self.awaited.contains(&watch.until) {
-                        self.awaited.push(watch.until.clone());
-                    }
-                }
+            Some(first) if *time >= first.time + PERIOD => {
+                SITES.lock().insert(site.to_vec());
+                self.await_writers_of(bytes.start);
                 self.observe(system);
             }
             Some(_) => {}
             None => {
-                self.reads.push_front(access);
+                self.reads.push_front(Read {
+                    bytes: bytes.clone(),
+                    site: site.into(),
+                    time: *time,
+                });
                 self.reads.truncate(MAX_READS);
             }
         }
     }
 
+    fn await_writers_of(&mut self, address: u64) {
+        with_state(|state| {
+            for ((used, _), submissions) in &state.watches {
+                let ends = submissions.iter().map(|it| &it.end);
+                let is_new = ends.clone().next_back().is_some_and(|it| !self.awaited.contains(it));
+                if is_new && used.effect != Effect::Reads && used.bytes.contains(&address) {
+                    self.awaited.extend(ends.cloned());
+                }
+            }
+        });
+    }
+
     fn wants_progress(&self) -> bool {
-        !self.awaited.is_empty()
-            || self.last_submission.is_some_and(|time| time.elapsed() >= self.patience)
+        let is_blind = || !self.are_seen || with_state(|it| it.may_miss_a_poll()) == Some(true);
+        let is_due = |quiet| quiet >= PATIENCE || quiet >= PERIOD && is_blind();
+        !self.awaited.is_empty() || self.last_submission.is_some_and(|it| is_due(it.elapsed()))
     }
 
     /// Orders the host after the work that it polls for, as far as that has ended.
     fn observe(&mut self, system: &System) {
         for end in self.awaited.extract_if(.., |end| end.time().is_some()) {
             _ = system.machine.observe(&end);
-            STATE.lock().unprotect();
+            unprotect();
         }
     }
 }

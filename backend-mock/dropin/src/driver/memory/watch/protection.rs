@@ -1,73 +1,65 @@
-//! Protects pages, and takes the faults on them.
-//!
-//! After a fault the page is opened for one instruction, which is single-stepped. That is slow, so
-//! after some steps a page stays open until the next call: to reads after a read, and to all after a write.
+//! Protects pages. None of this allocates while it has room, so that a fault in `malloc` can use it.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ops::Range;
-use std::{mem, ptr};
+use std::{iter, mem, ptr};
 
-use libc::{PROT_NONE, PROT_READ, PROT_WRITE, SIGSEGV, SIGTRAP, siginfo_t, ucontext_t};
-use twinhal_ptx::Usage;
+use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
 
-use super::{PAGE, STATE, note};
-use crate::ffi::Site;
-use crate::verdict::Verdict;
+use super::PAGE;
 
 const OPEN: c_int = PROT_READ | PROT_WRITE;
-const STEPS_AFTER_A_CALL: u32 = 256;
-/// The bit of x86's flags that traps after each instruction.
-const TRAP_FLAG: i64 = 0x100;
-/// The bit of x86's error code for a page fault that marks a write.
-const WRITE_FAULT: i64 = 2;
-/// `SEGV_ACCERR`: the page is mapped, but does not allow the access.
-const NOT_PERMITTED: c_int = 2;
+pub(super) const EVERYTHING: Range<u64> = 0..u64::MAX;
+/// How many accesses after each call are single-stepped, so that their pages stay protected.
+pub(super) const STEPS_AFTER_A_CALL: usize = 256;
 
-type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
-const HANDLERS: [(c_int, Handler); 2] = [(SIGSEGV, on_fault), (SIGTRAP, on_step)];
-
+#[derive(Default)]
 pub(super) struct Protection {
     /// Pages, and whether reads of them fault too. Those that do come last.
     protected: Vec<(bool, Range<u64>)>,
-    /// The pages that system calls are using, which stay open.
+    /// The pages that the system is using, which stay open.
     lent: Vec<Range<u64>>,
     /// The pages that are open for one instruction.
     stepping: Vec<u64>,
-    steps_left: u32,
-    /// The program's own, for each of the [`HANDLERS`].
-    program_handlers: [Option<libc::sigaction>; 2],
+    steps_left: usize,
+    /// It holds all the pages that are open only until the next [`set`](Self::set).
+    opened: Option<Range<u64>>,
+    /// How often it has been lifted.
+    pub(super) lifts: u64,
 }
 
 impl Protection {
-    pub(super) const NONE: Self = Self {
-        protected: Vec::new(),
-        lent: Vec::new(),
-        stepping: Vec::new(),
-        steps_left: 0,
-        program_handlers: [None; 2],
-    };
-
-    /// Protects more pages from writes, and from reads if the flag is set.
-    pub(super) fn set(&mut self, pages: impl Iterator<Item = (bool, Range<u64>)>) {
-        self.protected.extend(pages);
-        self.protected.sort_by_key(|(from_reads, pages)| (*from_reads, pages.start, pages.end));
-        self.protected.dedup();
-        if !self.protected.is_empty() {
-            self.install_handlers();
-            self.restore(0..u64::MAX);
-        }
+    /// Protects these pages from writes, and from reads if the flag is set. They include all that are
+    /// protected now.
+    pub(super) fn set(&mut self, mut pages: Vec<(bool, Range<u64>)>) {
+        let key = |(from_reads, pages): &(bool, Range<u64>)| (*from_reads, pages.start, pages.end);
+        pages.sort_unstable_by_key(key);
+        pages.dedup_by(|next, last| {
+            let touches = next.0 == last.0 && next.1.start <= last.1.end;
+            touches.then(|| last.1.end = last.1.end.max(next.1.end)).is_some()
+        });
+        let old = mem::replace(&mut self.protected, pages);
+        let new =
+            self.protected.iter().filter(|it| old.binary_search_by_key(&key(it), key).is_err());
+        let changed = new.map(|it| it.1.clone()).chain(self.opened.take()).reduce(hull);
+        changed.into_iter().for_each(|range| self.restore(range));
+        self.stepping.reserve(STEPS_AFTER_A_CALL);
+        self.lent.reserve(STEPS_AFTER_A_CALL);
     }
 
     pub(super) fn lift(&mut self) {
-        self.protected.drain(..).for_each(|(_, pages)| _ = change(&pages, OPEN));
+        self.open(&EVERYTHING);
+        self.lifts += u64::from(!self.protected.is_empty());
+        self.protected.clear();
     }
 
     /// Protects again what has been opened of the pages in `range`.
     pub(super) fn restore(&self, range: Range<u64>) {
         for (from_reads, pages) in self.protected_in(&range) {
-            change(&pages, if from_reads { PROT_NONE } else { PROT_READ });
+            for pages in outside(pages, self.lent.iter()) {
+                change(&pages, if from_reads { PROT_NONE } else { PROT_READ });
+            }
         }
-        self.lent.iter().for_each(|pages| self.open(pages));
     }
 
     /// It leaves alone what is not protected, which may be the program's own.
@@ -80,13 +72,41 @@ impl Protection {
         self.protected.iter().map(move |it| (it.0, part(&it.1))).filter(|it| !it.1.is_empty())
     }
 
-    fn stops_writes_to(&self, page: u64) -> bool {
+    pub(super) fn covers(&self, page: u64) -> bool {
         self.protected.iter().any(|(_, pages)| pages.contains(&page))
-            && !self.lent.iter().any(|pages| pages.contains(&page))
+    }
+
+    pub(super) fn unreadable(&self) -> impl Iterator<Item = &Range<u64>> + Clone {
+        self.protected.iter().filter(|(from_reads, _)| *from_reads).map(|(_, pages)| pages)
     }
 
     pub(super) fn allow_steps(&mut self) {
         self.steps_left = STEPS_AFTER_A_CALL;
+    }
+
+    /// Opens `page` to the access that has faulted there. Says whether that is to be single-stepped, which
+    /// is slow. Otherwise the page stays open: to reads after a read, and to all after a write.
+    pub(super) fn admit(&mut self, page: u64, writes: bool) -> bool {
+        let is_lent = self.lent.iter().any(|pages| pages.contains(&page));
+        // Splitting a mapping fails when a process has too many.
+        if !change(&(page..page + PAGE), if writes || is_lent { OPEN } else { PROT_READ }) {
+            self.open(&EVERYTHING);
+            (self.opened, self.steps_left) = (Some(EVERYTHING), 0);
+        }
+        if self.steps_left == 0 {
+            self.opened =
+                self.opened.take().into_iter().chain(Some(page..page + PAGE)).reduce(hull);
+            return false;
+        }
+        self.steps_left -= 1;
+        self.stepping.push(page);
+        true
+    }
+
+    pub(super) fn end_step(&mut self) {
+        while let Some(page) = self.stepping.pop() {
+            self.restore(page..page + PAGE);
+        }
     }
 
     /// Keeps `pages` open until they are [returned](Self::take_back).
@@ -99,90 +119,43 @@ impl Protection {
         self.lent.iter().position(|it| *it == pages).map(|index| self.lent.swap_remove(index));
         self.restore(pages);
     }
+}
 
-    /// The program may have installed handlers of its own, or blocked the signals, since the last time.
-    fn install_handlers(&mut self) {
-        // SAFETY: zeros are a valid `sigaction` and an empty set, and the handlers have the type that the flag asks for.
-        unsafe {
-            let mut signals = mem::zeroed();
-            for ((signal, handler), kept) in HANDLERS.into_iter().zip(&mut self.program_handlers) {
-                let (mut own, mut old): (libc::sigaction, libc::sigaction) = mem::zeroed();
-                (own.sa_sigaction, own.sa_flags) = (handler as usize, libc::SA_SIGINFO);
-                libc::sigaction(signal, &own, &mut old);
-                if old.sa_sigaction != own.sa_sigaction {
-                    *kept = Some(old);
-                }
-                libc::sigaddset(&mut signals, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &signals, ptr::null_mut());
-        }
-    }
-
-    /// Has the next such `signal` go to the program.
-    fn pass_on(&self, signal: c_int) {
-        if let Some(handler) = &self.program_handlers[usize::from(signal == SIGTRAP)] {
-            // SAFETY: it is what `sigaction` gave.
-            unsafe { libc::sigaction(signal, handler, ptr::null_mut()) };
-        }
-    }
+/// For a fault in code that cannot get at the [`Protection`].
+pub(super) fn force_open(page: u64) -> bool {
+    change(&(page..page + PAGE), OPEN)
 }
 
 fn change(pages: &Range<u64>, protection: c_int) -> bool {
     let (start, length) = (pages.start as usize, (pages.end - pages.start) as usize);
-    // SAFETY: the pages are those of a live region, and an access that faults is made again.
+    // SAFETY: the pages are ones that work may use, and an access that faults is made again.
     unsafe { libc::mprotect(ptr::without_provenance_mut(start), length, protection) == 0 }
 }
 
-/// The fault is the thread's own, in code that reads or writes a buffer, so this may do as a call would.
-extern "C" fn on_fault(_: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes both for this signal.
-    let (host, code, context) = unsafe {
-        ((*info).si_addr().addr() as u64, (*info).si_code, &mut *context.cast::<ucontext_t>())
-    };
-    let (mut state, page) = (STATE.lock(), host - host % PAGE);
-    let is_in_region = [host, page].iter().any(|&it| state.on_devices(it..it + 1).is_some());
-    if !is_in_region || code != NOT_PERMITTED {
-        state.protection.pass_on(SIGSEGV);
-        drop(state);
-        if is_in_region {
-            let what = "use after free of registered memory, which has to be unregistered first";
-            Verdict::Finding
-                .pronounce(what.into(), || format!("{what}\n  used by {}", Site::here(Site::HOST)));
-        }
-        return;
-    }
-    let registers = &mut context.uc_mcontext.gregs;
-    let writes = registers[libc::REG_ERR as usize] & WRITE_FAULT != 0;
-    // Another thread may have lifted the protection since the fault.
-    let stays_protected = !writes && state.protection.stops_writes_to(page);
-    // Splitting a mapping fails when a process has too many.
-    if !change(&(page..page + PAGE), if stays_protected { PROT_READ } else { OPEN }) {
-        state.unprotect();
-    }
-    let protection = &mut state.protection;
-    // SAFETY: the set is the thread's.
-    if protection.steps_left > 0 && unsafe { libc::sigismember(&context.uc_sigmask, SIGTRAP) } == 0
-    {
-        protection.steps_left -= 1;
-        protection.stepping.push(page);
-        registers[libc::REG_EFL as usize] |= TRAP_FLAG;
-    }
-    drop(state);
-    note(host..host + 1, if writes { Usage::WRITE } else { Usage::READ });
+fn hull(a: Range<u64>, b: Range<u64>) -> Range<u64> {
+    a.start.min(b.start)..a.end.max(b.end)
 }
 
-extern "C" fn on_step(_: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    let protection = &mut STATE.lock().protection;
-    // SAFETY: the kernel passes both for this signal.
-    unsafe {
-        if (*info).si_code != libc::TRAP_TRACE {
-            protection.pass_on(SIGTRAP);
-            libc::raise(SIGTRAP);
-            return;
+/// The parts of `range` that are in none of the `holes`.
+pub(super) fn outside<'a>(
+    Range { mut start, end }: Range<u64>,
+    holes: impl Iterator<Item = &'a Range<u64>> + Clone,
+) -> impl Iterator<Item = Range<u64>> {
+    iter::from_fn(move || {
+        while let Some(hole) = holes.clone().find(|hole| start < end && hole.contains(&start)) {
+            start = hole.end;
         }
-        (*context.cast::<ucontext_t>()).uc_mcontext.gregs[libc::REG_EFL as usize] &= !TRAP_FLAG;
-    }
-    for page in mem::take(&mut protection.stepping) {
-        protection.restore(page..page + PAGE);
+        let later = holes.clone().filter(|hole| start < hole.start && !hole.is_empty());
+        let stop = later.map(|hole| hole.start).fold(end, u64::min);
+        (start < end).then(|| mem::replace(&mut start, stop)..stop)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn holes_may_overlap_and_come_in_any_order() {
+        let holes = [7..8, 0..2, 5..5, 1..3, 9..20];
+        assert_eq!(Vec::from_iter(super::outside(1..12, holes.iter())), [3..7, 8..9]);
     }
 }

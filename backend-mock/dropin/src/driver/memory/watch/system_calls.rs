@@ -1,144 +1,156 @@
-//! Stands between the program and C's functions for input and output.
+//! Stands between the program and the system.
 //!
-//! A system call does not fault on a protected page. It fails, and nobody sees the access. So these
-//! functions open the pages of their buffers, and take note of the bytes that they have used.
+//! A system call does not fault on a protected page. It fails, and nobody sees the access. So the C
+//! library's functions for input and output, and `syscall`, open the pages of their buffers and take
+//! note of the bytes that they have used. The hooks allocate nothing, as signal handlers call them.
 
-use std::ffi::{CStr, c_void};
 use std::ops::Range;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{mem, ptr, slice};
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{fs, ptr, slice};
 
 use twinhal_ptx::Usage;
 
-use super::{PAGE, STATE, note};
-use crate::ffi::redirect_imports;
+use self::Buffer::{Bytes, Items, Message, Vectors};
+use super::{may_be_watched, pages_of, protect, system, unprotect, with_state};
+use crate::ffi::{Hook, Intercepted, Trace, hooks};
 
-/// Any of them, with room for the most arguments.
-type Function = unsafe extern "C-unwind" fn(u64, u64, u64, u64, u64, u64) -> i64;
+/// The system reads the buffer of a write, and writes that of a read.
+const INPUT: Usage = Usage::WRITE;
+const OUTPUT: Usage = Usage::READ;
 
-/// Where a function takes its buffer, by the places of the arguments.
+/// Where a call takes its buffer, by the places of the arguments.
 #[derive(Clone, Copy)]
 enum Buffer {
-    /// After the descriptor, and before its length.
-    Bytes,
-    /// After the descriptor, as a list of `iovec`s before its length.
-    Vectors,
+    /// At this place, before its length.
+    Bytes(usize),
+    /// The same for a list of `iovec`s.
+    Vectors(usize),
+    /// In the `msghdr` at this place.
+    Message(usize),
     /// First. An item's size is at this place, and their number follows. It returns a number of items.
     Items(usize),
 }
 
-macro_rules! functions {
-    ($($index:literal $name:literal $buffer:expr, $usage:ident;)*) => {
-        [$(($name, $buffer, Usage::$usage, call::<$index> as Function)),*]
-    };
-}
-
-static FUNCTIONS: [(&CStr, Buffer, Usage, Function); 26] = functions! {
-    0 c"read" Buffer::Bytes, WRITE;
-    1 c"pread" Buffer::Bytes, WRITE;
-    2 c"pread64" Buffer::Bytes, WRITE;
-    3 c"recv" Buffer::Bytes, WRITE;
-    4 c"recvfrom" Buffer::Bytes, WRITE;
-    5 c"__read_chk" Buffer::Bytes, WRITE;
-    6 c"__pread_chk" Buffer::Bytes, WRITE;
-    7 c"__pread64_chk" Buffer::Bytes, WRITE;
-    8 c"__recv_chk" Buffer::Bytes, WRITE;
-    9 c"readv" Buffer::Vectors, WRITE;
-    10 c"preadv" Buffer::Vectors, WRITE;
-    11 c"preadv64" Buffer::Vectors, WRITE;
-    12 c"preadv64v2" Buffer::Vectors, WRITE;
-    13 c"fread" Buffer::Items(1), WRITE;
-    14 c"fread_unlocked" Buffer::Items(1), WRITE;
-    15 c"__fread_chk" Buffer::Items(2), WRITE;
-    16 c"write" Buffer::Bytes, READ;
-    17 c"pwrite" Buffer::Bytes, READ;
-    18 c"pwrite64" Buffer::Bytes, READ;
-    19 c"send" Buffer::Bytes, READ;
-    20 c"sendto" Buffer::Bytes, READ;
-    21 c"writev" Buffer::Vectors, READ;
-    22 c"pwritev" Buffer::Vectors, READ;
-    23 c"pwritev64" Buffer::Vectors, READ;
-    24 c"fwrite" Buffer::Items(1), READ;
-    25 c"fwrite_unlocked" Buffer::Items(1), READ;
+pub(in crate::driver) const HOOKS: &[Hook] = hooks! {
+    c"read" | c"pread" | c"pread64" | c"recv" | c"recvfrom" | c"__read_chk" | c"__pread_chk"
+        | c"__pread64_chk" | c"__recv_chk" | c"__recvfrom_chk" => |call| transfer(call, Bytes(1), INPUT),
+    c"write" | c"pwrite" | c"pwrite64" | c"send" | c"sendto" => |call| transfer(call, Bytes(1), OUTPUT),
+    c"getrandom" => |call| transfer(call, Bytes(0), INPUT),
+    c"readv" | c"preadv" | c"preadv2" | c"preadv64" | c"preadv64v2" => |call| transfer(call, Vectors(1), INPUT),
+    c"writev" | c"pwritev" | c"pwritev2" | c"pwritev64" | c"pwritev64v2" => |call| transfer(call, Vectors(1), OUTPUT),
+    c"recvmsg" => |call| transfer(call, Message(1), INPUT),
+    c"sendmsg" => |call| transfer(call, Message(1), OUTPUT),
+    c"fread" | c"fread_unlocked" => |call| transfer(call, Items(1), INPUT),
+    c"__fread_chk" | c"__fread_unlocked_chk" => |call| transfer(call, Items(2), INPUT),
+    c"fwrite" | c"fwrite_unlocked" => |call| transfer(call, Items(1), OUTPUT),
+    c"aio_read" | c"aio_read64" | c"aio_write" | c"aio_write64" | c"lio_listio" | c"lio_listio64" => queue,
+    c"syscall" => by_number,
 };
 
-static ORIGINALS: LazyLock<[Option<Function>; FUNCTIONS.len()]> = LazyLock::new(|| {
-    // SAFETY: the C library is loaded. Each function takes at most six integers, and returns one.
-    unsafe {
-        let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let find = |name: &CStr| libc::dlsym(library, name.as_ptr());
-        FUNCTIONS.map(|(name, ..)| mem::transmute::<*mut c_void, Option<Function>>(find(name)))
+static HAS_QUEUE: AtomicBool = AtomicBool::new(false);
+
+/// Whether the system may use the program's buffers at any time, for `io_uring` or the like.
+pub(super) fn has_queue() -> bool {
+    // A ring may be made with no hook. The size of the directory is the number of its entries.
+    static DESCRIPTORS: AtomicU64 = AtomicU64::new(u64::MAX);
+    let count = fs::metadata("/proc/self/fd").map_or(0, |directory| directory.size());
+    if DESCRIPTORS.swap(count, Relaxed) != count {
+        let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let mut files = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+        HAS_QUEUE.fetch_or(files.any(|it| it.as_os_str() == "anon_inode:[io_uring]"), Relaxed);
     }
-});
-
-/// The bounds of all watched memory, so that other buffers take no lock.
-static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
-static HIGHEST: AtomicU64 = AtomicU64::new(0);
-
-/// Has the code that is loaded now call these functions, which see to buffers in `memory` from then on.
-pub(super) fn intercept(memory: Range<u64>) {
-    LOWEST.fetch_min(memory.start, Relaxed);
-    HIGHEST.fetch_max(memory.end, Relaxed);
-    let originals = &*ORIGINALS;
-    let replacement = |name: &CStr| {
-        let index = FUNCTIONS.iter().position(|it| it.0 == name)?;
-        originals[index].map(|_| FUNCTIONS[index].3 as usize)
-    };
-    // SAFETY: each replacement does what its original does.
-    unsafe { redirect_imports(&replacement) }
+    HAS_QUEUE.load(Relaxed)
 }
 
-unsafe extern "C-unwind" fn call<const INDEX: usize>(
-    a: u64,
-    b: u64,
-    c: u64,
-    d: u64,
-    e: u64,
-    f: u64,
-) -> i64 {
-    let original = ORIGINALS[INDEX].expect("only a function that exists is replaced");
-    // SAFETY: the program has made this call.
-    unsafe { around(INDEX, [a, b, c, d], &|| original(a, b, c, d, e, f)) }
+fn queue(call: Intercepted) -> i64 {
+    if !HAS_QUEUE.swap(true, Relaxed) {
+        unprotect();
+        system().inspect(|system| protect(system));
+    }
+    call.proceed()
 }
 
-/// # Safety
-/// The `arguments` are valid for the function with this `index`.
-unsafe fn around(index: usize, arguments: [u64; 4], call: &dyn Fn() -> i64) -> i64 {
-    let ((_, buffer, usage, _), [first, second, third, _]) = (FUNCTIONS[index], arguments);
+#[allow(non_upper_case_globals, reason = "they are the C library's names")]
+fn by_number(call: Intercepted) -> i64 {
+    use libc::*;
+    let [number, arguments @ ..] = call.arguments();
+    match number as i64 {
+        SYS_read | SYS_pread64 | SYS_recvfrom => transfer(call, Bytes(2), INPUT),
+        SYS_write | SYS_pwrite64 | SYS_sendto => transfer(call, Bytes(2), OUTPUT),
+        SYS_getrandom => transfer(call, Bytes(1), INPUT),
+        SYS_readv | SYS_preadv | SYS_preadv2 => transfer(call, Vectors(2), INPUT),
+        SYS_writev | SYS_pwritev | SYS_pwritev2 => transfer(call, Vectors(2), OUTPUT),
+        SYS_recvmsg => transfer(call, Message(2), INPUT),
+        SYS_sendmsg => transfer(call, Message(2), OUTPUT),
+        SYS_io_uring_setup | SYS_io_setup => queue(call),
+        SYS_futex => lending(call, [bytes_at(arguments[0], 4)].into_iter()),
+        // Any argument may lead to a struct, which is no larger than this.
+        _ => lending(call, arguments.into_iter().map(|it| bytes_at(it, 512))),
+    }
+}
+
+fn bytes_at(start: u64, length: u64) -> Range<u64> {
+    start..start.saturating_add(length)
+}
+
+fn transfer(call: Intercepted, buffer: Buffer, usage: Usage) -> i64 {
+    let arguments = call.arguments();
     let (buffers, item_bytes): (&[[u64; 2]], _) = match buffer {
-        Buffer::Bytes => (&[[second, third]], 1),
-        Buffer::Items(at) => {
-            (&[[first, arguments[at].saturating_mul(arguments[at + 1])]], arguments[at])
+        Bytes(at) => (&[[arguments[at], arguments[at + 1]]], 1),
+        Items(at) => {
+            (&[[arguments[0], arguments[at].saturating_mul(arguments[at + 1])]], arguments[at])
         }
-        Buffer::Vectors if second == 0 || third as i32 <= 0 => return call(),
-        Buffer::Vectors => {
-            let list = ptr::with_exposed_provenance(second as usize);
-            // SAFETY: an `iovec` is an address and a length.
-            (unsafe { slice::from_raw_parts(list, third as i32 as usize) }, 1)
+        // SAFETY: the call has such a list.
+        Vectors(at) => (unsafe { pairs(arguments[at], arguments[at + 1] as i32 as u64) }, 1),
+        // SAFETY: a `msghdr` starts with a name and its length, and then has the same.
+        Message(at) => match unsafe { pairs(arguments[at], 2) } {
+            // SAFETY: as above.
+            &[_, [list, count]] => (unsafe { pairs(list, count) }, 1),
+            _ => return call.proceed(),
+        },
+    };
+    let ranges = buffers.iter().map(|&[start, length]| bytes_at(start, length));
+    let result = lending(call, ranges.clone());
+    let mut left = u64::try_from(result).unwrap_or(0).saturating_mul(item_bytes);
+    for Range { start, end } in ranges {
+        let used = bytes_at(start, (end - start).min(left));
+        left -= used.end - used.start;
+        if may_be_watched(&used) {
+            with_state(|state| state.note(used, usage, || Trace::of_fault(0)));
         }
-    };
-    let watched_pages = |&[start, length]: &[u64; 2]| {
-        let is_near = (LOWEST.load(Relaxed)..HIGHEST.load(Relaxed)).contains(&start);
-        let bytes =
-            is_near.then(|| STATE.lock().on_devices(start..start.saturating_add(length)))??;
-        Some(start - start % PAGE..(start + (bytes.end - bytes.start)).next_multiple_of(PAGE))
-    };
-    let lent = Vec::from_iter(buffers.iter().filter_map(watched_pages));
-    if lent.is_empty() {
-        return call();
     }
-    lent.iter().for_each(|pages| STATE.lock().protection.lend(pages.clone()));
-    let result = call();
-    // SAFETY: each thread has its `errno`.
-    let error = unsafe { *libc::__errno_location() };
-    lent.into_iter().for_each(|pages| STATE.lock().protection.take_back(pages));
-    let mut left = u64::try_from(result).unwrap_or(0) * item_bytes;
-    for &[start, length] in buffers {
-        note(start..start + length.min(left), usage);
-        left = left.saturating_sub(length);
-    }
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = error };
     result
+}
+
+/// Pairs of an address and a length. There are none if the system would refuse so many.
+///
+/// # Safety
+/// They are at `address`, unless that is null.
+unsafe fn pairs<'a>(address: u64, count: u64) -> &'a [[u64; 2]] {
+    if address == 0 || !address.is_multiple_of(8) || count > libc::UIO_MAXIOV as u64 {
+        return &[];
+    }
+    // SAFETY: the caller has promised it.
+    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), count as usize) }
+}
+
+/// Makes `call` while the pages of its `buffers` are open.
+fn lending(call: Intercepted, buffers: impl Iterator<Item = Range<u64>> + Clone) -> i64 {
+    /// A thread can be cancelled in the call.
+    struct Lent<I: Iterator<Item = Range<u64>>>(I);
+    impl<I: Iterator<Item = Range<u64>>> Drop for Lent<I> {
+        fn drop(&mut self) {
+            for pages in &mut self.0 {
+                with_state(|state| state.protection.take_back(pages));
+            }
+        }
+    }
+    if !buffers.clone().any(|it| may_be_watched(&it)) {
+        return call.proceed();
+    }
+    let pages = buffers.filter(|it| !it.is_empty()).map(|it| pages_of(&it));
+    pages.clone().for_each(|pages| _ = with_state(|state| state.protection.lend(pages)));
+    let _lent = Lent(pages);
+    call.proceed()
 }

@@ -1,0 +1,173 @@
+//! What is being watched, and what the host has done to it.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Instant;
+
+use twinhal_machine::Event;
+use twinhal_ptx::Usage;
+
+use super::comparison::Comparison;
+use super::protection::{Protection, STEPS_AFTER_A_CALL, outside};
+use super::{Effect, Use};
+use crate::driver::system::IS_IN_HOST_FUNCTION;
+use crate::driver::{System, threads};
+use crate::ffi::{Site, Trace};
+
+/// With so many, a new one is for a whole allocation, so that a call's cost is bounded.
+pub(super) const MANY_WATCHES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Those that the host can write, by their start.
+    pub(super) allocations: BTreeMap<u64, Use>,
+    /// For each use and the number of a stream, the submissions that the host has not waited for, in order.
+    pub(super) watches: HashMap<(Use, usize), VecDeque<Submission>>,
+    pub(super) protection: Protection,
+    comparison: Comparison,
+    /// Those that the order check has not been told of.
+    pub(super) accesses: Vec<HostAccess>,
+    pub(super) freshness: Freshness,
+    faults_are_harmless: bool,
+    /// The sequence number of the submission of the one that is running. Later work may be waiting for
+    /// it, so it is held only to earlier work.
+    pub(super) host_function: Option<u64>,
+    pub(super) has_run_a_host_function: bool,
+}
+
+/// How what is protected and compared stands to what the watches ask for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Freshness {
+    #[default]
+    Current,
+    Incomplete,
+    /// Nothing is, and some of the watches may be over.
+    Lifted,
+}
+
+pub(super) struct Submission {
+    pub(super) end: Event,
+    pub(super) sequence: u64,
+}
+
+pub(super) struct HostAccess {
+    pub(super) bytes: Range<u64>,
+    pub(super) usage: Usage,
+    pub(super) site: Site,
+    pub(super) time: Instant,
+}
+
+/// Gives nothing in the child of a fork, nor to a signal handler that has interrupted another use.
+pub(super) fn with_state<R>(use_it: impl FnOnce(&mut State) -> R) -> Option<R> {
+    static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+    thread_local!(static IS_IN_USE: Cell<bool> = const { Cell::new(false) });
+    if System::get().is_err() || IS_IN_USE.replace(true) {
+        return None;
+    }
+    // SAFETY: each thread has its `errno`, which the program may be about to read.
+    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let result = use_it(&mut STATE.lock().unwrap_or_else(PoisonError::into_inner));
+    IS_IN_USE.set(false);
+    // SAFETY: as above.
+    unsafe { *errno = saved };
+    Some(result)
+}
+
+fn is_queued(submissions: &VecDeque<Submission>) -> bool {
+    submissions.back().is_some_and(|last| last.end.time().is_none())
+}
+
+impl State {
+    pub(super) fn add(&mut self, mut used: Use, stream: usize, end: &Event) {
+        if self.watches.len() >= MANY_WATCHES {
+            used = used.widened();
+        }
+        let submissions = self.watches.entry((used, stream)).or_default();
+        if submissions.back().is_none_or(|last| last.end != *end) {
+            submissions.push_back(Submission { end: end.clone(), sequence: Site::next_sequence() });
+        }
+        self.freshness = self.freshness.max(Freshness::Incomplete);
+    }
+
+    pub(super) fn lift(&mut self) {
+        self.compare();
+        self.comparison.set([].into_iter());
+        self.protection.lift();
+        self.freshness = Freshness::Lifted;
+    }
+
+    /// Protects and compares what the watches ask for. No command may be running.
+    pub(super) fn refresh(&mut self, has_observed: &dyn Fn(&Event) -> bool, are_harmless: bool) {
+        if std::mem::replace(&mut self.faults_are_harmless, are_harmless) != are_harmless {
+            self.lift();
+        }
+        if std::mem::take(&mut self.freshness) == Freshness::Lifted {
+            self.watches.retain(|_, submissions| {
+                submissions.drain(..submissions.partition_point(|it| has_observed(&it.end)));
+                !submissions.is_empty()
+            });
+        }
+        let limit = self.host_function.unwrap_or(u64::MAX);
+        let active = self.watches.iter().filter(|(_, all)| all[0].sequence < limit);
+        let pages =
+            active.clone().map(|((it, _), _)| (it.effect != Effect::Reads, it.pages(are_harmless)));
+        self.protection.set(pages.filter(|(_, pages)| !pages.is_empty()).collect());
+        // A poll of these bytes goes unseen, so once the work has run the host may know that.
+        let queued = active.filter(|(_, all)| is_queued(all));
+        let unprotected = queued.flat_map(|((it, _), _)| {
+            Vec::from_iter(outside(it.bytes.clone(), [it.pages(are_harmless)].iter()))
+        });
+        self.comparison.set(unprotected.flat_map(|it| outside(it, self.protection.unreadable())));
+        self.accesses.reserve(2 * STEPS_AFTER_A_CALL);
+    }
+
+    /// Whether work that has yet to run may write bytes whose reads go unseen.
+    pub(super) fn may_miss_a_poll(&self) -> bool {
+        self.watches.iter().any(|((used, _), submissions)| {
+            let (pages, bytes) = (used.pages(self.faults_are_harmless), &used.bytes);
+            let is_seen = pages.start <= bytes.start && bytes.end <= pages.end;
+            !is_seen && used.effect != Effect::Reads && is_queued(submissions)
+        })
+    }
+
+    /// Takes note of the writes to the bytes that are compared.
+    pub(super) fn compare(&mut self) {
+        let changes = self.comparison.changes();
+        // It is not known which thread has made them, so it may be a host function or work for one.
+        if changes.is_empty() || self.has_run_a_host_function && threads::are_several() {
+            return;
+        }
+        let (trace, time) = (Trace::here(), Instant::now());
+        self.accesses.extend(changes.into_iter().map(|bytes| HostAccess {
+            bytes,
+            usage: Usage::WRITE,
+            site: Site::new(Site::HOST_EARLIER, trace),
+            time,
+        }));
+    }
+
+    /// Takes note that the calling code, which has this `trace`, uses some `bytes`.
+    pub(super) fn note(&mut self, bytes: Range<u64>, usage: Usage, trace: impl Fn() -> Trace) {
+        let own = self.host_function.filter(|_| IS_IN_HOST_FUNCTION.get());
+        // A host function may be waiting for this thread, or have woken it for a later one to wait for.
+        let may_serve = self.host_function.is_some()
+            || self.has_run_a_host_function && !threads::has_made_a_call();
+        if own.is_none() && may_serve {
+            return;
+        }
+        let uses = self.watches.keys().map(|(it, _)| it);
+        let watched = uses.filter(|it| usage.writes || it.effect != Effect::Reads);
+        let parts = watched.map(|it| it.bytes.start.max(bytes.start)..it.bytes.end.min(bytes.end));
+        for part in parts.filter(|part| !part.is_empty()) {
+            let name = if own.is_some() { Site::HOST_FUNCTION } else { Site::HOST };
+            let (mut site, is_all) = (Site::new(name, trace()), part == bytes);
+            site.sequence = own.unwrap_or(site.sequence);
+            self.accesses.push(HostAccess { bytes: part, usage, site, time: Instant::now() });
+            if is_all {
+                break;
+            }
+        }
+    }
+}

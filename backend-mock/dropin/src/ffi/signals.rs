@@ -1,0 +1,254 @@
+//! Takes `SIGSEGV` and `SIGTRAP` before the program does.
+//!
+//! A thread that blocks a fault dies of it, and a handler that the program installs later would get
+//! faults that are not its own. So the program can block neither signal, and its handlers are kept here.
+
+use std::arch::naked_asm;
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
+use std::{mem, process, ptr};
+
+use libc::{SIG_DFL, SIG_IGN, SIGSEGV, SIGTRAP, sigaction, siginfo_t, sigset_t, ucontext_t};
+
+use super::{Hook, Intercepted, Original, hooks};
+
+const SIGNALS: [c_int; 2] = [SIGSEGV, SIGTRAP];
+/// A report reads debug information, for which the stack that a program gives its handlers is too small.
+const STACK_BYTES: usize = 1 << 20;
+/// In the unused `si_errno`, it marks a signal that the program's handler has had.
+const PASSED_ON: c_int = -1;
+
+/// Says whether it has dealt with a signal.
+pub(crate) type Handler = fn(&siginfo_t, &mut ucontext_t) -> bool;
+
+pub(crate) const HOOKS: &[Hook] = hooks! {
+    c"pthread_sigmask" | c"sigprocmask" => |call| match call.arguments()[0] as c_int {
+        libc::SIG_UNBLOCK => call.proceed(),
+        _ => block_others(call),
+    },
+    c"pthread_attr_setsigmask_np" => block_others,
+    c"sigaction" => set_action,
+    c"signal" => set_handler,
+};
+
+/// With the process that has installed it.
+static HANDLER: OnceLock<(Handler, u32)> = OnceLock::new();
+static SIGACTION: Original = Original::new(c"sigaction");
+/// For each of the [`SIGNALS`].
+static KEPT: [Kept; 2] = [const { Kept::new() }; 2];
+
+/// The program's own action for a signal. A signal handler can read and set it.
+struct Kept {
+    handler: AtomicUsize,
+    flags: AtomicI32,
+    mask: AtomicU64,
+}
+
+impl Kept {
+    const fn new() -> Self {
+        Self { handler: AtomicUsize::new(0), flags: AtomicI32::new(0), mask: AtomicU64::new(0) }
+    }
+
+    /// Nothing, unless the signal goes to our handler. The child of `vfork` must leave its parent's alone.
+    fn of(signal: c_int) -> Option<&'static Self> {
+        let index = SIGNALS.iter().position(|&it| it == signal)?;
+        HANDLER.get().filter(|(_, owner)| *owner == process::id()).map(|_| &KEPT[index])
+    }
+
+    fn get(&self) -> sigaction {
+        action(self.handler.load(Relaxed), self.flags.load(Relaxed), self.mask.load(Relaxed))
+    }
+
+    /// Also installs our handler, on the stack that the program has asked for.
+    fn set(&self, signal: c_int, new: &sigaction) {
+        self.flags.store(new.sa_flags, Relaxed);
+        self.mask.store(bits(new.sa_mask), Relaxed);
+        self.handler.store(new.sa_sigaction, Relaxed);
+        let flags = libc::SA_SIGINFO | libc::SA_NODEFER | new.sa_flags & libc::SA_ONSTACK;
+        exchange(signal, Some(&action(on_signal as *const () as usize, flags, !OWN)));
+    }
+}
+
+/// The bits of the [`SIGNALS`] in a set.
+const OWN: u64 = 1 << (SIGSEGV - 1) | 1 << (SIGTRAP - 1);
+
+fn bits(set: sigset_t) -> u64 {
+    // SAFETY: a set is words of bits, of which Linux has one.
+    unsafe { mem::transmute_copy(&set) }
+}
+
+fn set_of(bits: u64) -> sigset_t {
+    let mut words = [0; 16];
+    words[0] = bits;
+    // SAFETY: as above.
+    unsafe { mem::transmute::<[u64; 16], sigset_t>(words) }
+}
+
+fn action(sa_sigaction: usize, sa_flags: c_int, mask: u64) -> sigaction {
+    sigaction { sa_sigaction, sa_mask: set_of(mask), sa_flags, sa_restorer: None }
+}
+
+/// Gives the system's action for `signal`, and sets it to any that is `new`.
+fn exchange(signal: c_int, new: Option<&sigaction>) -> sigaction {
+    let mut old = action(SIG_DFL, 0, 0);
+    let pointers = [new.map_or(ptr::null(), ptr::from_ref), &raw mut old];
+    let [new, into] = pointers.map(|it| it.expose_provenance() as u64);
+    // SAFETY: those are its arguments.
+    unsafe { Intercepted::new(&SIGACTION, [signal as u64, new, into, 0, 0, 0, 0]) }.proceed();
+    old
+}
+
+/// Puts `handler` in front of the program's. Call it again if code with no hooks may have replaced it.
+pub(crate) fn install(handler: Handler) {
+    for (signal, kept) in SIGNALS.into_iter().zip(&KEPT) {
+        let current = exchange(signal, None);
+        HANDLER.get_or_init(|| (handler, process::id()));
+        if current.sa_sigaction != on_signal as *const () as usize {
+            kept.set(signal, &current);
+        }
+    }
+}
+
+/// For a thread that may have blocked the signals before there were hooks.
+pub(crate) fn unblock() {
+    // SAFETY: it takes any set.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(OWN), ptr::null_mut()) };
+}
+
+/// Whether the program has blocked one of them, in a thread with this `mask`.
+pub(crate) fn are_blocked_by(mask: u64) -> bool {
+    // Only the C library can block this one, which it does for a moment as a thread starts or ends.
+    const INTERNAL: u64 = 1 << 32;
+    mask & OWN != 0 && mask & INTERNAL == 0
+}
+
+/// The argument at `index`, which is a pointer to a `T` or null.
+///
+/// # Safety
+/// It is that.
+unsafe fn argument<'a, T>(call: Intercepted, index: usize) -> Option<&'a T> {
+    // SAFETY: the caller has promised it.
+    unsafe { ptr::with_exposed_provenance::<T>(call.arguments()[index] as usize).as_ref() }
+}
+
+fn block_others(call: Intercepted) -> i64 {
+    // SAFETY: each of these functions takes a set there.
+    unsafe {
+        let Some(&set) = argument(call, 1) else { return call.proceed() };
+        call.proceed_with(1, &set_of(bits(set) & !OWN))
+    }
+}
+
+fn set_action(call: Intercepted) -> i64 {
+    let [signal, _, old, ..] = call.arguments();
+    // SAFETY: the function takes the new action, and then a place for the old one.
+    unsafe {
+        let new = argument::<sigaction>(call, 1).copied();
+        let Some(kept) = Kept::of(signal as c_int) else {
+            let Some(new) = new else { return call.proceed() };
+            let sa_mask = set_of(bits(new.sa_mask) & !OWN);
+            return call.proceed_with(1, &sigaction { sa_mask, ..new });
+        };
+        (old != 0)
+            .then(|| ptr::with_exposed_provenance_mut::<sigaction>(old as _).write(kept.get()));
+        new.inspect(|new| kept.set(signal as c_int, new));
+    }
+    0
+}
+
+fn set_handler(call: Intercepted) -> i64 {
+    let [signal, handler, ..] = call.arguments();
+    let Some(kept) = Kept::of(signal as c_int) else { return call.proceed() };
+    let old = kept.get().sa_sigaction;
+    kept.set(signal as c_int, &action(handler as usize, libc::SA_RESTART, 0));
+    old as i64
+}
+
+extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let (Some((handler, _)), kept) = (HANDLER.get(), &KEPT[usize::from(signal == SIGTRAP)]) else {
+        return;
+    };
+    // SAFETY: the kernel passes both for this signal, and each thread has its `errno`.
+    let (info, context, errno) =
+        unsafe { (&mut *info, &mut *context.cast::<ucontext_t>(), &mut *libc::__errno_location()) };
+    // A handler that was installed with no hook may pass the signal back, to the one before it.
+    let mut program = action(SIG_DFL, 0, 0);
+    if mem::replace(&mut info.si_errno, PASSED_ON) != PASSED_ON {
+        let (saved, mut is_handled) = (*errno, false);
+        on_own_stack(&mut || is_handled = handler(info, context));
+        *errno = saved;
+        if is_handled {
+            return;
+        }
+        program = kept.get();
+    }
+    let is_sent = info.si_code <= 0;
+    // SAFETY: the program has installed the handler, with flags that give its type.
+    unsafe {
+        match program.sa_sigaction {
+            SIG_IGN if is_sent => {}
+            SIG_DFL | SIG_IGN => {
+                exchange(signal, Some(&action(SIG_DFL, 0, 0)));
+                // A fault comes again by itself, at the instruction that a debugger should show.
+                (is_sent || signal == SIGTRAP).then(|| libc::raise(signal));
+            }
+            code => {
+                if program.sa_flags & libc::SA_RESETHAND != 0 {
+                    kept.handler.store(SIG_DFL, Relaxed);
+                }
+                // Its own signal is blocked, so that a fault in it ends the process.
+                let own = u64::from(program.sa_flags & libc::SA_NODEFER == 0) << (signal - 1);
+                let mask = bits(context.uc_sigmask) | bits(program.sa_mask) & !OWN | own;
+                libc::pthread_sigmask(libc::SIG_SETMASK, &set_of(mask), ptr::null_mut());
+                type Code = extern "C" fn(c_int, &mut siginfo_t, &mut ucontext_t);
+                mem::transmute::<usize, Code>(code)(signal, info, context);
+            }
+        }
+    }
+}
+
+fn on_own_stack(mut function: &mut dyn FnMut()) {
+    static SPARE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    extern "C" fn call(function: &mut &mut dyn FnMut()) {
+        function();
+    }
+    /// Calls the second argument with the first, on a stack that ends at the third.
+    #[unsafe(naked)]
+    unsafe extern "C" fn switch(
+        _: &mut &mut dyn FnMut(),
+        _: extern "C" fn(&mut &mut dyn FnMut()),
+        _: *mut c_void,
+    ) {
+        naked_asm!(
+            ".cfi_startproc",
+            "push rbp",
+            ".cfi_def_cfa_offset 16",
+            ".cfi_offset rbp, -16",
+            "mov rbp, rsp",
+            ".cfi_def_cfa_register rbp",
+            "mov rsp, rdx",
+            "call rsi",
+            "leave",
+            ".cfi_def_cfa rsp, 8",
+            "ret",
+            ".cfi_endproc",
+        )
+    }
+    let mut stack = SPARE.swap(ptr::null_mut(), AcqRel);
+    // SAFETY: the stack is a mapping that only this thread has, until it is spare again.
+    unsafe {
+        if stack.is_null() {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK;
+            stack =
+                libc::mmap(stack, STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
+        }
+        if stack == libc::MAP_FAILED {
+            return function();
+        }
+        switch(&mut function, call, stack.byte_add(STACK_BYTES));
+        let displaced = SPARE.swap(stack, AcqRel);
+        (!displaced.is_null()).then(|| libc::munmap(displaced, STACK_BYTES));
+    }
+}
