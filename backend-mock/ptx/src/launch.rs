@@ -1,5 +1,7 @@
 //! The description of a launch, and of how to run and check it.
 
+use std::num::NonZero;
+
 use crate::isa::{Dim3, max_resident_threads};
 
 /// A range of global memory that a launch may touch. Views may overlap.
@@ -198,6 +200,9 @@ pub struct Options {
     /// Whether that tells apart the stores that leave memory as it is, which then
     /// [conflict](crate::Usage::conflicts_with) with no earlier store. It needs the race check.
     pub tolerates_equal_stores: bool,
+    /// How many of the host's threads may run its blocks, which changes no result or finding. The default is
+    /// one for each core.
+    pub host_threads: Option<NonZero<usize>>,
 }
 
 impl Default for Options {
@@ -211,6 +216,7 @@ impl Default for Options {
             collect: false,
             footprint: false,
             tolerates_equal_stores: false,
+            host_threads: None,
         }
     }
 }

@@ -47,6 +47,7 @@ mod tensor;
 
 // Running and checking.
 mod check;
+mod cores;
 mod exec;
 mod footprint;
 mod memory;

@@ -17,7 +17,7 @@ use crate::ffi::signals;
 
 pub(super) const BACKGROUND_THREAD: &str = "twinhal-devices";
 /// The names of the lasting threads that run none of the program's code.
-const OWN_THREADS: [&str; 2] = [BACKGROUND_THREAD, "twinhal-dnn"];
+const OWN_THREADS: [&str; 3] = [BACKGROUND_THREAD, "twinhal-dnn", "twinhal-ptx"];
 
 /// The longest that one wait is delayed, as another thread may be spinning until it returns.
 const MAX_DELAY: Duration = Duration::from_millis(250);

@@ -1,5 +1,6 @@
 //! Timing a launch on the engine.
 
+use std::num::NonZero;
 use std::sync::LazyLock;
 
 use twinhal_ptx::{Checks, Instance, Launch, Memory, Module, Options, View};
@@ -13,6 +14,15 @@ static MODULE: LazyLock<Module> =
 
 /// The seconds that the launch takes in a new memory, and all that it has written. It must have no finding.
 pub(crate) fn run(workload: &Workload, checks: Checks) -> Result<(f64, Vec<u8>)> {
+    run_on(workload, checks, None)
+}
+
+/// The same on so many of the host's threads.
+pub(crate) fn run_on(
+    workload: &Workload,
+    checks: Checks,
+    threads: Option<NonZero<usize>>,
+) -> Result<(f64, Vec<u8>)> {
     let (mut memory, kernel) = (Memory::new(0), MODULE.kernel(workload.kernel)?);
     let instance = Instance::new(&MODULE, &mut memory)?;
     let (mut arguments, mut views) = (Vec::new(), Vec::new());
@@ -33,7 +43,7 @@ pub(crate) fn run(workload: &Workload, checks: Checks) -> Result<(f64, Vec<u8>)>
     }
     let [grid, block] = [workload.grid, workload.block].map(|[x, y]| [x, y, 1]);
     let (launch, mut options) = (Launch::new(grid, block, &arguments, &views), Options::default());
-    options.checks = checks;
+    (options.checks, options.host_threads) = (checks, threads);
 
     let (seconds, outcome) =
         timed(|| Ok(instance.launch(&mut memory, &kernel, &launch, &options)?))?;

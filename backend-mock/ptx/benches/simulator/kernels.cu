@@ -27,6 +27,69 @@ extern "C" __global__ void print_lines() {
     printf("thread %d of block %d has the value %f\n", threadIdx.x, blockIdx.x, threadIdx.x / 7.0);
 }
 
+extern "C" __global__ void permute(const uint *places, uint *to) {
+    uint i = blockIdx.x * blockDim.x + threadIdx.x;
+    to[places[i]] = i;
+}
+
+// Gives each thread the sum of the values up to its own, in a block of 256.
+__device__ uint running_sum(uint value) {
+    __shared__ uint totals[8];
+    for (int step = 1; step < 32; step *= 2) {
+        uint before = __shfl_up_sync(~0u, value, step);
+        if (threadIdx.x % 32 >= step) value += before;
+    }
+    if (threadIdx.x % 32 == 31) totals[threadIdx.x / 32] = value;
+    __syncthreads();
+    for (int warp = 0; warp < threadIdx.x / 32; warp++) value += totals[warp];
+    return value;
+}
+
+// Merrill and Garland's scan, with four numbers for each thread. A block's state is a sum above a status,
+// which is 1 if the sum is only its own, and 2 if it is that of all blocks so far.
+extern "C" __global__ void look_back_scan(const uint4 *from, uint4 *to, volatile ulong *states) {
+    __shared__ uint before;
+    uint i = blockIdx.x * 256 + threadIdx.x;
+    uint4 x = from[i];
+    x.y += x.x, x.z += x.y, x.w += x.z;
+    uint sum = running_sum(x.w);
+    if (threadIdx.x == 255) {
+        states[blockIdx.x] = (ulong)sum << 32 | 1;
+        uint earlier = 0;
+        for (int block = blockIdx.x - 1; block >= 0; block--) {
+            ulong state;
+            while (!(state = states[block])) {}
+            earlier += state >> 32;
+            if (state & 2) break;
+        }
+        states[blockIdx.x] = (ulong)(earlier + sum) << 32 | 2;
+        before = earlier;
+    }
+    __syncthreads();
+    uint start = before + sum - x.w;
+    to[i] = make_uint4(start + x.x, start + x.y, start + x.z, start + x.w);
+}
+
+// Each block sums 4,096 numbers, and the one that ends last sums those sums.
+extern "C" __global__ void sum_by_last_block(const uint *from, uint *sums, uint *count) {
+    __shared__ bool is_last;
+    uint sum = 0;
+    for (int i = 0; i < 16; i++) sum += from[(blockIdx.x * 16 + i) * 256 + threadIdx.x];
+    sum = running_sum(sum);
+    if (threadIdx.x == 255) {
+        sums[blockIdx.x] = sum;
+        __threadfence();
+        is_last = atomicAdd(count, 1) == gridDim.x - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    if (!is_last) return;
+    sum = 0;
+    for (int i = threadIdx.x; i < gridDim.x; i += 256) sum += sums[i];
+    sum = running_sum(sum);
+    if (threadIdx.x == 255) *count = sum;
+}
+
 // `__global__` may be a macro that has the word `global` in it.
 #undef __global__
 #define kernel extern "C" __attribute__((__global__))

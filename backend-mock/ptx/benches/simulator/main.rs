@@ -4,8 +4,8 @@
 //! cargo bench -p twinhal-ptx --bench simulator [-- TABLE... KERNEL... --cpu-time]
 //! ```
 //!
-//! The tables are `pocl`, `numpy`, `printf`, `oclgrind`, `scaling` and `memory`. Naming kernels leaves the
-//! others out of the first.
+//! The tables are `pocl`, `numpy`, `printf`, `oclgrind`, `cores`, `scaling` and `memory`. Naming kernels leaves the
+//! others out of `pocl` and `cores`.
 
 mod engine;
 mod numpy;
@@ -15,8 +15,9 @@ mod timing;
 mod workload;
 
 use std::error::Error;
+use std::num::NonZero;
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use pocl::Pocl;
 use twinhal_ptx::Checks;
@@ -30,15 +31,32 @@ const MEMORY_OF: &str = "TWINHAL_BENCH_MEMORY_OF";
 /// How many of the kernels the slower tables have.
 const FEW: usize = 3;
 
+/// Kernels that strain different parts of sharing a grid, with their sizes.
+const LARGE_GRIDS: [(&str, usize); 12] = [
+    ("sgemm", 512),
+    ("wmma_product", 1024),
+    ("reduce", 1 << 23),
+    ("radix_sort", 1 << 20),
+    ("saxpy", 1 << 24),
+    ("transpose", 4096),
+    ("histogram", 1 << 22),
+    ("scatter_add", 1 << 22),
+    ("permute", 1 << 21),
+    ("sum_by_last_block", 1 << 24),
+    ("look_back_scan", 1 << 22),
+    ("bfs", 1 << 19),
+];
+
 fn main() -> Result {
     if let Ok(index) = env::var(MEMORY_OF) {
         return memory_of(&large(index.parse()?));
     }
-    let tables: [(_, fn() -> Result); 6] = [
+    let tables: [(_, fn() -> Result); 7] = [
         ("pocl", beside_pocl),
         ("numpy", beside_numpy),
         ("printf", printing),
         ("oclgrind", beside_oclgrind),
+        ("cores", on_all_cores),
         ("scaling", scaling),
         ("memory", memory),
     ];
@@ -127,6 +145,27 @@ fn beside_oclgrind() -> Result {
             let ours = ours * 1e3;
             println!("| `{kernel}` | {name} | {theirs:.2} s | {ours:.1} ms | {ratio:.0}× |");
         }
+    }
+    Ok(())
+}
+
+fn on_all_cores() -> Result {
+    let cores = thread::available_parallelism()?;
+    println!("| kernel | size | one thread | {cores} threads | ratio |\n|---|--:|--:|--:|--:|");
+    for (kernel, size) in chosen(&LARGE_GRIDS) {
+        let (workload, mut first) = (Workload::new(kernel, size), None);
+        let mut seconds = |threads| {
+            timing::median(|| {
+                let (seconds, written) = engine::run_on(&workload, Checks::ALL, Some(threads))?;
+                assert!(
+                    *first.get_or_insert_with(|| written.clone()) == written,
+                    "{kernel} varies"
+                );
+                Ok(seconds)
+            })
+        };
+        let (one, all) = (seconds(NonZero::<usize>::MIN)? * 1e3, seconds(cores)? * 1e3);
+        println!("| `{kernel}` | {size} | {one:.0} ms | {all:.1} ms | {:.1}× |", one / all);
     }
     Ok(())
 }

@@ -143,6 +143,21 @@ impl Workload {
                 let [a, b] = [(); 2].map(|()| Input(data.halves(n * n)));
                 (([n / 64, n / 16], [32, 4]), Floats, vec![a, b, Output(4 * n * n), Int(n)])
             }
+            "permute" => {
+                let mut places = Vec::from_iter(0..n as u32);
+                data.0.shuffle(&mut places);
+                (linear(n, 256), Integers, vec![Input(bytes_of(places.into_iter())), Output(4 * n)])
+            }
+            "look_back_scan" => (
+                linear(n / 4, 256),
+                Integers,
+                vec![Input(data.bytes(4 * n)), Output(4 * n), zeros(n / 512)],
+            ),
+            "sum_by_last_block" => (
+                linear(n / 16, 256),
+                Integers,
+                vec![Input(data.bytes(4 * n)), Output(n / 1024), zeros(1)],
+            ),
             "print_lines" => (linear(n, 256), Integers, Vec::new()),
             _ => unreachable!("there is no kernel {kernel}"),
         };

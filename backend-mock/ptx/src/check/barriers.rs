@@ -43,6 +43,10 @@ impl Observer for BarrierChecker {
         Detail::Addresses
     }
 
+    fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
+        read.span.space == Space::Shared
+    }
+
     /// Keeps each lane's latest access that another thread could have noticed.
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {

@@ -15,15 +15,17 @@ use bounds::BoundsChecker;
 use definedness::DefinednessChecker;
 pub(crate) use doubts::{Doubt, Evidence};
 use footprint::FootprintRecorder;
+use races::{ChunkHistory, RaceChecker};
 pub use races::{Clock, FIRST_WORK_KEY, Peers, Trace, seen_key};
-use races::{History, RaceChecker};
 
+use crate::cores::Cores;
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
 use crate::footprint::Footprint;
 use crate::launch::{Launch, Options};
 use crate::module::Kernel;
-use crate::schedule::ParallelObserver;
+use crate::passes::Linked;
+use crate::schedule::{ParallelObserver, Unchanged};
 
 /// The checks that are on, as one observer, so that the interpreter is compiled once.
 #[derive(Debug)]
@@ -121,6 +123,13 @@ impl Observer for Checker {
         Ok(())
     }
 
+    #[inline(always)]
+    fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
+        let mut tells = false;
+        each_check!(self, check => tells |= check.tells_lanes_apart(read));
+        tells
+    }
+
     #[inline(never)]
     fn warp_event(&mut self, active: &ActiveLanes<'_>, event: &WarpEvent<'_>) -> ExecResult {
         each_check!(self, check => check.warp_event(active, event)?);
@@ -142,7 +151,7 @@ impl Observer for Checker {
 
 /// Only the race check and the footprint relate one block to another.
 impl ParallelObserver for Checker {
-    type Summary = (Option<History>, Option<FootprintRecorder>, Vec<Doubt>);
+    type Summary = (Option<ChunkHistory>, Option<FootprintRecorder>, Vec<Doubt>);
 
     fn fork(&self) -> Self {
         Self {
@@ -163,11 +172,24 @@ impl ParallelObserver for Checker {
         )
     }
 
+    fn compare(
+        &mut self,
+        kernel: &Linked,
+        chunks: &[&Self::Summary],
+        unchanged: Unchanged<'_>,
+        cores: Cores,
+    ) {
+        if let Some(races) = &mut self.races {
+            let histories =
+                Vec::from_iter(chunks.iter().filter_map(|(history, ..)| history.as_ref()));
+            races.compare(kernel, &histories, unchanged, cores);
+        }
+    }
+
     fn merge(
         &mut self,
         context: &Context<'_>,
-        (later, footprint, doubts): Self::Summary,
-        unchanged: &dyn Fn(u64) -> bool,
+        (history, footprint, doubts): Self::Summary,
     ) -> ExecResult {
         if let Some((own, later)) = self.footprint.as_mut().zip(footprint) {
             own.merge(later);
@@ -175,8 +197,11 @@ impl ParallelObserver for Checker {
         if let Some(barriers) = &mut self.barriers {
             barriers.doubts.extend(doubts);
         }
-        let both = self.races.as_mut().zip(later);
-        both.map_or(Ok(()), |(races, later)| races.merge(context, later, unchanged))
+        history.map_or(Ok(()), |history| RaceChecker::report_chunk(context, history))
+    }
+
+    fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores) {
+        self.races.iter_mut().for_each(|races| races.end_waves(kernel, has_ended, cores));
     }
 }
 

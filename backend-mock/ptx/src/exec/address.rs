@@ -126,6 +126,20 @@ impl Addresses {
         Ok(true)
     }
 
+    /// Moves all the lanes to `target`, and says so, if they are aligned and inside one region.
+    #[inline(always)]
+    pub(super) fn resolve_in_region<'a>(
+        &mut self,
+        active: &mut ActiveLanes<'a>,
+        access: &Access,
+        effect: Effect,
+        target: &mut Target<'a>,
+    ) -> bool {
+        self.split_off(active, access, effect, target)
+            && self.lanes.is_empty()
+            && target.region.is_some()
+    }
+
     /// Says whether the lanes that it has moved are plainly aligned and mapped.
     #[inline(never)]
     fn split_off<'a>(

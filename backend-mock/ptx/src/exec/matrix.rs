@@ -5,9 +5,11 @@ use smallvec::SmallVec;
 use super::active::Next;
 use super::address::{Addresses, Target};
 use super::lsu::LoadStoreUnit;
-use super::{ActiveLanes, Effect, ExecResult, Observer, WarpEvent, collective, undefined};
+use super::{
+    ActiveLanes, Effect, ExecResult, Observer, WarpEvent, collective, segments, undefined,
+};
 use crate::ir::{Access, Matrix, MatrixOp};
-use crate::isa::{ElementPlace, MatrixTransfer, Space};
+use crate::isa::{ElementPlace, MatrixTransfer, SEGMENT_BYTES, Space};
 use crate::lanes::{LaneMask, Slot, VectorRegister, WARP, widest};
 use crate::memory::Source;
 use crate::report::{FindingKind, RawFinding};
@@ -90,21 +92,32 @@ fn transfer(
     stride: Slot,
 ) -> ExecResult {
     widest!({
-        let (lanes, places) = (active.warp.live, layout.places.iter().flatten());
-        let suppliers = places.map(|place| place.address_lane).collect::<LaneMask>() & lanes;
+        // Without a stride, a lane gives the address of each segment.
+        let bytes = layout.places.len() * WARP * layout.element_bytes as usize;
+        let count = if layout.stride.is_some() { WARP } else { bytes / SEGMENT_BYTES };
+        let (lanes, suppliers) = (active.warp.live, active.warp.live & LaneMask::below(count));
         undefined::note_address(active, observer, access, suppliers)?;
         undefined::note_use(active, observer, stride, lanes, "address")?;
         let given = Addresses::of(active, access, suppliers);
         let stride_bits = u64::from(active.read(stride).0[lanes.lowest()])
             * layout.stride.map_or(0, |(unit, _)| u64::from(unit));
-        let is_misaligned = |&lane: &usize| !given.low.0[lane].is_multiple_of(layout.alignment);
-        if let Some(lane) = suppliers.into_iter().find(is_misaligned) {
+        let is_misaligned = |lane: usize| given.low.0[lane] & (layout.alignment - 1) != 0;
+        if let Some(lane) = (LaneMask::from_fn(is_misaligned) & suppliers).next() {
             let detail =
                 format!("the address of a matrix is not a multiple of {}", layout.alignment);
             let space = access.space.unwrap_or(Space::Global);
             let place = active.place(access.site, space, given.get(lane), lane);
             let event = active.event("matrix instruction", lane);
             return active.fault(RawFinding::new(FindingKind::Misaligned, event, detail).at(place));
+        }
+        if !layout.stores
+            && lanes == LaneMask::ALL
+            && stride_bits.is_multiple_of(8)
+            && active.action_at(active.path.pc).is_none()
+            && let Ok(stride) = u32::try_from(stride_bits / 8)
+            && segments::load(active, lsu, observer, (layout, access), (&given, stride), fragment)?
+        {
+            return Ok(());
         }
         for (offset, places) in (0..).step_by(layout.element_bytes as usize).zip(&layout.places) {
             let mut addresses = Addresses::from_fn(lanes, |lane| {

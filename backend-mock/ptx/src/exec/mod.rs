@@ -39,6 +39,7 @@ mod matrix;
 mod mbarrier;
 mod plain;
 mod printf;
+mod segments;
 mod special;
 mod transfer;
 

@@ -25,6 +25,11 @@ pub(crate) trait Observer {
         Ok(())
     }
 
+    /// Whether it matters which lane makes which part of a read like this one.
+    fn tells_lanes_apart(&self, _: &MemoryAccess<'_>) -> bool {
+        false
+    }
+
     fn warp_event(&mut self, _: &ActiveLanes<'_>, _: &WarpEvent<'_>) -> ExecResult {
         Ok(())
     }

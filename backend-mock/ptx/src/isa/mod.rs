@@ -11,7 +11,7 @@ mod types;
 mod version;
 
 pub use dim::Dim3;
-pub(crate) use matrix::{ElementPlace, MatrixTransfer};
+pub(crate) use matrix::{ElementPlace, MatrixTransfer, SEGMENT_BYTES, Segments};
 pub(crate) use mnemonic::{Mnemonic, ROUNDINGS, Rejection, Selector};
 pub(crate) use recent::NEWEST_KNOWN;
 pub use registers::max_block_threads;

@@ -177,12 +177,12 @@ impl Backings {
         self.0.remove(&start);
     }
 
-    /// The host memory for the page that holds `address`, filled with zeros.
+    /// The host memory for the page that holds `address`.
     ///
     /// # Safety
     /// No `HostPage` that this has given for the same page still exists.
     #[inline(never)]
-    pub(super) unsafe fn take_page(&mut self, address: u64) -> Result<HostPage> {
+    pub(super) unsafe fn take_page(&mut self, address: u64) -> Result<BlankPage> {
         let before = self.0.range_mut(..=address).next_back();
         let (backing, index) = match before.filter(|(_, (end, _))| address < *end) {
             Some((&start, (end, backing))) => {
@@ -194,11 +194,19 @@ impl Backings {
             }
             None => (Arc::new(Backing::new(PAGE)?), 0),
         };
-        // SAFETY: the page is inside the backing, and the caller promises that nothing else uses it.
-        unsafe {
-            let bytes = NonNull::new_unchecked(backing.first_page().add(index as usize));
-            bytes.write_bytes(0, 1);
-            Ok(HostPage { bytes, backing })
-        }
+        // SAFETY: the page is inside the backing.
+        let bytes = unsafe { NonNull::new_unchecked(backing.first_page().add(index as usize)) };
+        Ok(BlankPage(HostPage { bytes, backing }))
+    }
+}
+
+/// A page that is not initialized yet. Doing that takes the host a page fault, and needs no lock.
+pub(super) struct BlankPage(HostPage);
+
+impl BlankPage {
+    pub(super) fn zeroed(self) -> HostPage {
+        // SAFETY: it is the only way to its bytes.
+        unsafe { self.0.bytes.write_bytes(0, 1) };
+        self.0
     }
 }

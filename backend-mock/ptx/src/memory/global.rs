@@ -56,6 +56,29 @@ impl Global<'_> {
         widest!({ sized!(span.bytes, |N| self.write_sized::<N>(span, from)) })
     }
 
+    /// Copies the bytes that each lane accesses, unless any is undefined. The lanes are the first few.
+    #[inline(always)]
+    pub(crate) fn read_segments<const N: usize>(
+        &self,
+        span: &Span,
+        into: &mut [[u8; N]; WARP],
+    ) -> bool {
+        let (mut spare, mut undefined, mut lane) = (Line::ZERO, 0, 0);
+        let offsets = &span.offsets.0[..span.lanes.size()];
+        while let Some(&first) = offsets.get(lane) {
+            let line = self.line(span.base | u64::from(first), &mut spare);
+            while let Some(&offset) =
+                offsets.get(lane).filter(|&offset| (offset ^ first) < LINE as u32)
+            {
+                let index = offset as usize % LINE / N;
+                into[lane] = line.bytes.as_chunks().0[index];
+                undefined |= line.undefined_in(index * N..(index + 1) * N);
+                lane += 1;
+            }
+        }
+        undefined == 0
+    }
+
     /// Writes what `atomic` has made of `operand`. A buffer does the update over at its commit.
     pub(crate) fn update(
         &mut self,

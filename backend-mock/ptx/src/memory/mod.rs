@@ -9,7 +9,7 @@
 //! | [`heap`] | what kernels get from `malloc` |
 //! | [`scratchpad`], [`places`] | shared, local and parameter memory |
 //! | [`span`], [`global`] | a warp's access |
-//! | [`write_buffer`], [`updates`] | the writes of blocks that run in parallel |
+//! | [`write_buffer`], [`updates`], [`shard`] | the writes of blocks that run in parallel |
 
 mod backing;
 mod global;
@@ -21,6 +21,7 @@ mod pages;
 mod places;
 mod results;
 mod scratchpad;
+mod shard;
 mod source;
 mod span;
 mod symbols;
@@ -43,6 +44,7 @@ use page::Pattern;
 use pages::TABLE_SPAN;
 pub(crate) use pages::{Pages, UndoLog};
 pub(crate) use scratchpad::Scratchpad;
+pub(crate) use shard::{SHARDS, shard_of};
 pub(crate) use source::{Cause, Source};
 pub(crate) use span::{Payload, Span, sized, zone_shift};
 pub(crate) use symbols::{Combination, LOW_BITS, StoredSymbols, Symbol, Symbols, complete};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::backing::{HostPage, PAGE};
 use super::line::{LINE, Line, LineMut, LineRef, byte_mask, pieces, within_line};
+use crate::error::Result;
 use crate::lanes::{simd, widest};
 use crate::seed::{arbitrary, garbage};
 
@@ -51,6 +52,23 @@ impl Pattern {
 pub(super) enum Page {
     Pattern(Pattern),
     Resident(Resident),
+}
+
+impl Page {
+    /// If it is only a pattern, `make` gives it bytes.
+    #[inline(always)]
+    pub(super) fn make_resident(
+        &mut self,
+        make: impl FnOnce(Pattern) -> Result<Resident>,
+    ) -> Result<&mut Resident> {
+        if let Self::Pattern(pattern) = *self {
+            *self = Self::Resident(make(pattern)?);
+        }
+        match self {
+            Self::Resident(page) => Ok(page),
+            Self::Pattern(_) => unreachable!("the page has just been made resident"),
+        }
+    }
 }
 
 /// A page that has been written to. Its methods take any address in it.

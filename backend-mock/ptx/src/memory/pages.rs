@@ -10,10 +10,12 @@ use rustc_hash::FxHashMap;
 use super::backing::{Backings, HostPage, HostRun, PAGE};
 use super::line::{LINE, Line, LineMut, LineRef, byte_mask, pieces, runs, within_line};
 use super::page::{PAGE_COST, Page, Pattern, Resident};
+use super::shard::{Shard, SharedTables};
 use super::source::Source;
 use super::span::Span;
 use super::tags::{Tag, Tags, bytes_where};
 use super::write_buffer::WriteBuffer;
+use crate::cores::Cores;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lanes::WARP;
 
@@ -163,21 +165,41 @@ impl Pages {
     #[inline(always)]
     fn page_mut(&mut self, address: u64, keeps: bool) -> Result<(&mut Resident, &mut u128)> {
         let page = self.tables.entry(address / TABLE_SPAN).or_default().page_mut(address);
-        if let Page::Pattern(pattern) = *page {
+        let page = page.make_resident(|pattern| {
             check_limit(self.host_bytes + PAGE_COST, self.host_limit)?;
             // SAFETY: an address has one entry in the tables, which keeps the page that is taken for it,
             // and this entry has none.
-            let bytes = unsafe { self.backings.take_page(address)? };
+            let bytes = unsafe { self.backings.take_page(address)? }.zeroed();
             let mut new = Resident { bytes, shadow: None };
             if keeps {
                 new.set(address, pattern, self.seed);
             }
-            (*page, self.host_bytes) = (Page::Resident(new), self.host_bytes + PAGE_COST);
+            self.host_bytes += PAGE_COST;
+            Ok(new)
+        })?;
+        Ok((page, &mut self.defined))
+    }
+
+    /// Whether it can be [written in shards](Self::write_shards), which keep no log and heed no limit.
+    pub(super) fn can_shard(&self) -> bool {
+        self.undo_log.is_none() && self.host_limit == u64::MAX
+    }
+
+    /// Has `write` work on each shard. It goes no further into any page table than one of `furthest`.
+    pub(super) fn write_shards(
+        &mut self,
+        furthest: impl Iterator<Item = u64>,
+        cores: Cores,
+        write: impl Fn(&mut Shard<'_, '_>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        for address in furthest {
+            self.tables.entry(address / TABLE_SPAN).or_default().page_mut(address);
         }
-        match page {
-            Page::Resident(page) => Ok((page, &mut self.defined)),
-            Page::Pattern(_) => unreachable!("the page has just been made resident"),
-        }
+        let tables = self.tables.iter_mut().map(|(&number, table)| (number, &mut table.pages[..]));
+        let (new_pages, outcome) =
+            SharedTables::new(tables, &mut self.backings, self.seed).write(cores, write);
+        self.host_bytes += new_pages * PAGE_COST;
+        outcome
     }
 
     /// The line that holds `address`. One that is not resident is made in `spare`.
@@ -475,7 +497,7 @@ fn offsets(piece: &Range<u64>, address: u64) -> Range<usize> {
 }
 
 #[inline(always)]
-fn page_index(address: u64) -> usize {
+pub(super) fn page_index(address: u64) -> usize {
     (address % TABLE_SPAN / PAGE) as usize
 }
 

@@ -73,6 +73,20 @@ impl Scratchpad {
         self.survey = Survey { shift: zone_shift(4 * length).max(2), defined, undefined: 0 };
     }
 
+    /// Copies the four words that each lane accesses in shared memory, unless any of that is undefined.
+    #[inline(always)]
+    pub(crate) fn read_segments(&self, span: &Span, into: &mut [[u8; 16]; WARP]) -> bool {
+        let [words, shadows] = [&self.words, &self.undefined].map(|plane| plane.as_chunks::<4>().0);
+        let mut undefined = 0;
+        let bytes =
+            |words: [u32; 4]| words.iter().rfold(0, |all, &word| all << 32 | u128::from(word));
+        for (segment, offset) in into.iter_mut().zip(span.offsets.0) {
+            *segment = bytes(words[offset as usize / 16]).to_le_bytes();
+            undefined |= shadows.get(offset as usize / 16).copied().map_or(0, bytes);
+        }
+        undefined == 0
+    }
+
     /// Writes zeros to whole words.
     pub(crate) fn zero(&mut self, bytes: Range<u64>) {
         for plane in [&mut self.words, &mut self.undefined] {

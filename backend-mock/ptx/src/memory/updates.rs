@@ -4,6 +4,7 @@
 
 use super::line::LINE;
 use super::pages::Pages;
+use super::shard::{Lines, SHARDS, shard_of};
 use super::source::Source;
 use super::span::{Payload, Span};
 use super::tags::Tag;
@@ -19,7 +20,6 @@ struct Batch {
     update: AtomicUpdate,
     /// The upper half of their addresses, in place.
     base: u64,
-    lanes: LaneMask,
     /// The lanes whose operands are not fully defined.
     undefined: LaneMask,
     bytes: u8,
@@ -31,8 +31,11 @@ struct Batch {
 #[derive(Debug, Default)]
 pub(super) struct Updates {
     batches: Vec<Batch>,
-    /// For each lane of each batch, the lower half of its address and then its operand.
-    words: Vec<u32>,
+    /// For each shard and each update of it: the numbers of the batch and the lane, the lower half of the
+    /// address, and the operand. Empty until there is any.
+    shards: Vec<Vec<u32>>,
+    /// How many words those have.
+    words: usize,
 }
 
 impl Updates {
@@ -45,15 +48,21 @@ impl Updates {
         operand: &Payload,
         results: &Payload,
     ) {
+        self.shards.resize(SHARDS, Vec::new());
         for lane in lanes {
-            self.words.push(span.offsets.0[lane]);
-            let words = operand.words[..span.words()].iter();
-            self.words.extend(words.map(|word| word.0[lane] & span.word_mask()));
+            let (log, word) =
+                (&mut self.shards[shard_of(span.address(lane))], operand.words[0].0[lane]);
+            log.extend([
+                (self.batches.len() * WARP + lane) as u32,
+                span.offsets.0[lane],
+                word & span.word_mask(),
+            ]);
+            log.extend(operand.words[1..span.words()].iter().map(|word| word.0[lane]));
         }
+        self.words += lanes.size() * (2 + span.words());
         self.batches.push(Batch {
             update: atomic_update(atomic, Space::Global),
             base: span.base,
-            lanes,
             undefined: lanes.filter(|&lane| operand.undefined_bytes(lane, span) != 0).collect(),
             bytes: span.bytes as u8,
             operator: atomic.operator,
@@ -63,44 +72,54 @@ impl Updates {
     }
 
     pub(super) fn host_bytes(&self) -> u64 {
-        (size_of_val(&self.batches[..]) + size_of_val(&self.words[..])) as u64
+        (size_of_val(&self.batches[..]) + size_of::<u32>() * self.words) as u64
     }
 
-    /// Makes the updates, and forgets them.
-    pub(super) fn commit(&mut self, pages: &mut Pages) -> Result<()> {
-        let mut rest = &self.words[..];
-        for batch in self.batches.drain(..) {
+    /// Makes the updates of one shard.
+    pub(super) fn commit(&self, shard: usize, lines: &mut impl Lines) -> Result<()> {
+        let mut rest = self.shards.get(shard).map_or(&[][..], Vec::as_slice);
+        while let [number, entry @ ..] = rest {
+            let (batch, lane) = (&self.batches[*number as usize / WARP], *number as usize % WARP);
             rest = match batch.bytes {
-                2 => batch.commit::<2>(rest, pages),
-                4 => batch.commit::<4>(rest, pages),
-                8 => batch.commit::<8>(rest, pages),
-                _ => batch.commit::<16>(rest, pages),
+                2 => batch.commit::<2>(lane, entry, lines),
+                4 => batch.commit::<4>(lane, entry, lines),
+                8 => batch.commit::<8>(lane, entry, lines),
+                _ => batch.commit::<16>(lane, entry, lines),
             }?;
         }
-        self.words.clear();
         Ok(())
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.batches.clear();
+        self.shards.iter_mut().for_each(Vec::clear);
+        self.words = 0;
     }
 }
 
 impl Batch {
-    /// Takes its own from the start of `words`, and gives the rest. `N` is the size of an update.
-    fn commit<'a, const N: usize>(&self, words: &'a [u32], pages: &mut Pages) -> Result<&'a [u32]> {
-        let mut entries = words.chunks_exact(1 + N.div_ceil(4));
-        for (lane, entry) in self.lanes.zip(&mut entries) {
-            let operand = entry[1..].iter().rfold(0, |all, &word| all << 32 | u128::from(word));
-            let address = self.base | u64::from(entry[0]);
-            let mut line = pages.line_mut(address, false)?;
-            let (offset, mut old) = (entry[0] as usize % LINE, [0; 16]);
-            old[..N].copy_from_slice(&line.bytes[offset..][..N]);
-            let old = u128::from_le_bytes(old);
-            let new = (self.update)(old, operand, 0).to_le_bytes();
-            if self.undefined.has(lane) || line.as_ref().undefined_in(offset..offset + N) != 0 {
-                self.put_undefined(pages, address, lane, [old, operand], &new[..N])?;
-            } else {
-                line.put(offset, &new[..N], 0);
-            }
+    /// Makes the update of `lane` that `words` start with, which has `N` bytes, and gives the rest.
+    #[inline(always)]
+    fn commit<'a, const N: usize>(
+        &self,
+        lane: usize,
+        words: &'a [u32],
+        lines: &mut impl Lines,
+    ) -> Result<&'a [u32]> {
+        let (entry, rest) = words.split_at(1 + N.div_ceil(4));
+        let operand = entry[1..].iter().rfold(0, |all, &word| all << 32 | u128::from(word));
+        let address = self.base | u64::from(entry[0]);
+        let mut line = lines.line_mut(address, false)?;
+        let (offset, mut old) = (entry[0] as usize % LINE, [0; 16]);
+        old[..N].copy_from_slice(&line.bytes[offset..][..N]);
+        let old = u128::from_le_bytes(old);
+        let new = (self.update)(old, operand, 0).to_le_bytes();
+        if self.undefined.has(lane) || line.as_ref().undefined_in(offset..offset + N) != 0 {
+            self.put_undefined(lines.whole(), address, lane, [old, operand], &new[..N])?;
+        } else {
+            line.put(offset, &new[..N], 0);
         }
-        Ok(&words[self.lanes.size() * (1 + N.div_ceil(4))..])
+        Ok(rest)
     }
 
     /// Writes what `lane` has made of an old value and an operand that are not both defined.

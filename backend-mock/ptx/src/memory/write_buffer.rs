@@ -2,7 +2,8 @@
 //!
 //! Each host thread reads the memory as it was, overlaid with its own buffer. The buffers are then
 //! committed in the order of their blocks. No thread ever writes what another reads, so even a
-//! kernel full of races gives the same result every time.
+//! kernel full of races gives the same result every time. That order matters only within a
+//! [shard](super::shard), so the cores share the commit too.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -10,10 +11,12 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::line::{LINE, Line, LineMut, LineRef, byte_mask, runs, within_line};
-use super::pages::Pages;
+use super::pages::{Pages, TABLE_SPAN};
+use super::shard::{Lines, SHARDS, shard_of};
 use super::span::{Payload, Span};
 use super::tags::{Tags, bytes_where};
 use super::updates::Updates;
+use crate::cores::Cores;
 use crate::error::Result;
 use crate::ir::Atomic;
 use crate::lanes::LaneMask;
@@ -24,10 +27,15 @@ struct Edit {
     /// A bit for each byte that has been written.
     written: u128,
     address: u64,
+    /// The one before it in the same shard.
+    previous: Option<NonZeroU32>,
 }
 
 /// Lines are indexed in groups, so that neighbouring accesses look in the same place.
 const GROUP: usize = 8;
+
+/// Less than this is committed before other threads have come to help.
+const MIN_SHARDED_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct WriteBuffer {
@@ -36,6 +44,12 @@ pub(crate) struct WriteBuffer {
     index: FxHashMap<u64, [Option<NonZeroU32>; GROUP]>,
     /// The groups' numbers are all in here, which spares most reads a lookup.
     extent: Range<u64>,
+    /// For each shard, where its last edit is. Empty until there is any.
+    last_edits: Vec<Option<NonZeroU32>>,
+    /// For each page table that it writes to, the highest address.
+    furthest: FxHashMap<u64, u64>,
+    /// Whether it updates bytes that are undefined, which it may not be tracking.
+    updates_undefined: bool,
     /// The edits show these too, but do not count their bytes as written.
     updates: Updates,
     /// They do not count as host memory of the buffer's, as the checks must not change how a grid is cut up.
@@ -52,7 +66,7 @@ impl WriteBuffer {
     /// What it keeps for a line that has been written to.
     pub(crate) const LINE_BYTES: u64 = size_of::<Edit>() as u64;
     /// What it keeps for one thread's atomic update of a word.
-    pub(crate) const UPDATE_BYTES: u64 = 8;
+    pub(crate) const UPDATE_BYTES: u64 = 12;
 
     #[inline(always)]
     pub(super) fn line(&self, address: u64) -> Option<LineRef<'_>> {
@@ -101,10 +115,11 @@ impl WriteBuffer {
         atomic: &Atomic,
         operand: &Payload,
     ) {
-        let mut shared = span.lanes;
+        let (mut shared, mut undefined) = (span.lanes, 0);
         for lane in span.lanes {
             let (edit, within) =
                 (self.open(pages, span.address(lane), false), within_line(&span.range_of(lane)));
+            undefined |= edit.line.as_ref().undefined_in(within.clone());
             let value = results.value(lane, span.words()).to_le_bytes();
             edit.line.as_mut().put(
                 within.start,
@@ -117,6 +132,7 @@ impl WriteBuffer {
                 shared -= LaneMask::only(lane);
             }
         }
+        self.updates_undefined |= undefined != 0 || operand.tainted;
         self.updates.add(span, shared, atomic, operand, results);
     }
 
@@ -132,8 +148,12 @@ impl WriteBuffer {
         };
         let is_new = place.is_none();
         if is_new {
-            self.edits.push(Edit { line: Line::ZERO, written: 0, address });
-            *place = NonZeroU32::new(self.edits.len() as u32);
+            *place = NonZeroU32::new(self.edits.len() as u32 + 1);
+            self.last_edits.resize(SHARDS, None);
+            let previous = std::mem::replace(&mut self.last_edits[shard_of(address)], *place);
+            self.edits.push(Edit { line: Line::ZERO, written: 0, address, previous });
+            let furthest = self.furthest.entry(address / TABLE_SPAN).or_default();
+            *furthest = address.max(*furthest);
         }
         let edit = &mut self.edits[place.map_or(0, NonZeroU32::get) as usize - 1];
         if is_new && !replaced {
@@ -149,24 +169,47 @@ impl WriteBuffer {
             + self.updates.host_bytes()
     }
 
-    /// Writes the buffer to `pages`, which leaves it empty.
-    pub(crate) fn commit(&mut self, pages: &mut Pages) -> Result<()> {
-        self.updates.commit(pages)?;
-        let tags = std::mem::take(&mut self.tags);
-        pages.tags.pointers.extend(&tags.pointers);
-        for (address, _, tag) in tags.within(0..u64::MAX / 2) {
+    /// Writes `buffers` to `pages`, in order.
+    pub(crate) fn commit(buffers: &[Self], pages: &mut Pages, cores: Cores) -> Result<()> {
+        let is_defined = |buffer: &Self| buffer.tags.is_empty() && !buffer.updates_undefined;
+        let bytes: u64 = buffers.iter().map(Self::host_bytes).sum();
+        if bytes >= MIN_SHARDED_BYTES && pages.can_shard() && buffers.iter().all(is_defined) {
+            let furthest = buffers.iter().flat_map(|buffer| buffer.furthest.values().copied());
+            return pages.write_shards(furthest, cores, |shard| {
+                buffers.iter().try_for_each(|buffer| {
+                    buffer.updates.commit(shard.number(), shard)?;
+                    buffer.commit_stores(shard.number(), shard)
+                })
+            });
+        }
+        buffers.iter().try_for_each(|buffer| {
+            (0..SHARDS).try_for_each(|shard| buffer.updates.commit(shard, pages))?;
+            buffer.commit_tags(pages);
+            (0..SHARDS).try_for_each(|shard| buffer.commit_stores(shard, pages))
+        })
+    }
+
+    fn commit_tags(&self, pages: &mut Pages) {
+        pages.tags.pointers.extend(&self.tags.pointers);
+        for (address, _, tag) in self.tags.within(0..u64::MAX / 2) {
             let written =
                 self.find(address).map_or(0, |edit| edit.written >> (address % LINE as u64));
             if written & 0b1111 != 0 {
                 pages.tags.put(address, bytes_where(|byte| written >> byte & 1 != 0), tag);
             }
         }
-        self.index.clear();
-        self.extent = 0..0;
-        for &Edit { ref line, written, address } in
-            self.edits.iter().filter(|edit| edit.written != 0)
-        {
-            let mut target = pages.line_mut(address, line.undefined & written != 0)?;
+    }
+
+    fn commit_stores(&self, shard: usize, lines: &mut impl Lines) -> Result<()> {
+        let mut next = self.last_edits.get(shard).copied().flatten();
+        while let Some(place) = next {
+            let Edit { ref line, written, address, previous } =
+                self.edits[place.get() as usize - 1];
+            next = previous;
+            if written == 0 {
+                continue;
+            }
+            let mut target = lines.line_mut(address, line.undefined & written != 0)?;
             if written == u128::MAX {
                 (*target.bytes, *target.undefined) = (line.bytes, line.undefined);
                 continue;
@@ -176,7 +219,16 @@ impl WriteBuffer {
                 target.put(run.start, &line.bytes[run], undefined);
             }
         }
-        self.edits.clear();
         Ok(())
+    }
+
+    /// Empties it, and keeps its storage.
+    pub(crate) fn clear(&mut self) {
+        self.edits.clear();
+        self.index.clear();
+        self.last_edits.clear();
+        self.furthest.clear();
+        self.updates.clear();
+        (self.extent, self.updates_undefined, self.tags) = (0..0, false, Tags::default());
     }
 }

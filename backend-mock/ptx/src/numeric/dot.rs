@@ -9,7 +9,7 @@
 use std::ops::{Mul, Range};
 
 use super::single::to_odd;
-use super::{F16, Float, Format, Half, Rounding};
+use super::{F16, Float, Format, Half};
 
 /// How many sums are computed side by side, which makes a vector loop of it.
 pub(crate) const ROW_LENGTH: usize = 8;
@@ -40,6 +40,15 @@ fn take_apart(bits: u32, format: Format) -> (f32, i32) {
     if magnitude < format.infinity() as i32 { (value, exponent) } else { (0.0, NOT_FINITE) }
 }
 
+/// A zero, a one, an infinity or a NaN, whichever is like the number in the low bits of `bits`.
+#[inline(always)]
+fn kind(bits: u32, format: Format) -> f32 {
+    let (magnitude, infinity) = (bits as i32 & format.nan() as i32, format.infinity() as i32);
+    let not_finite = if magnitude == infinity { f32::INFINITY } else { f32::NAN };
+    let kind = if magnitude < infinity { magnitude.min(1) as f32 } else { not_finite };
+    if bits & format.sign() as u32 == 0 { kind } else { -kind }
+}
+
 /// Numbers that have been [taken apart](take_apart).
 #[derive(Debug, Default)]
 struct Parts {
@@ -60,8 +69,15 @@ impl Parts {
 
     #[inline(always)]
     fn are_moderate(&self) -> bool {
-        let is_moderate = |exponent: i32| (exponent.abs() <= MODERATE) | (exponent == ZERO);
-        self.exponents.iter().fold(true, |all, &exponent| all & is_moderate(exponent))
+        let mut furthest = 0;
+        for &exponent in &self.exponents {
+            furthest = furthest.max(if exponent == ZERO || exponent == NOT_FINITE {
+                0
+            } else {
+                exponent.abs()
+            });
+        }
+        furthest <= MODERATE
     }
 }
 
@@ -74,6 +90,8 @@ pub(crate) struct Workspace {
     addends: Parts,
     /// For each sum, that of its aligned products, and in the end its own bits.
     products: Vec<i32>,
+    /// The [`kind`] of each element of `A` and of `B`.
+    kinds: [Vec<f32>; 2],
 }
 
 /// The two sides of a product. `A` is in rows of `depth` elements, and `B` in panels of `depth` [`Row`]s.
@@ -124,28 +142,46 @@ impl<'a> Multiplicands<'a> {
             (*sum, highest) = (total::<F>(*sum, addend, top) as i32, highest.max(top));
         }
         if highest > MAX_EXPONENT {
-            self.redo_not_finite(sums, F::FORMAT, terms);
+            self.redo_not_finite::<F>(sums, terms);
         }
-        sums.iter_mut().zip(&self.workspace.products).for_each(|(sum, &bits)| *sum = bits as u32);
+        for (sum, &bits) in sums.iter_mut().zip(&self.workspace.products) {
+            *sum = bits as u32;
+        }
     }
 
-    /// Computes again the sums that have an infinity or a NaN in them, as their tops show.
-    #[cold]
-    fn redo_not_finite(&mut self, addends: &[u32], accumulator: Format, terms: Range<usize>) {
-        let double = |bits: u32, format: Format| {
-            let bits = u64::from(bits) & (format.sign() | format.nan());
-            f64::from_bits(format.convert(bits, Format::F64, Rounding::NearestEven))
-        };
-        let Self { elements, format, depth, .. } = *self;
-        let [a, b] = elements.map(|side| move |at: usize| double(side[at], format));
-        let rows = elements[0].len() / depth;
-        let tops = self.workspace.addends.exponents.iter();
-        for (at, _) in tops.enumerate().filter(|&(_, &top)| top > MAX_EXPONENT) {
-            let (panel, row, n) = (at / ROW_LENGTH / rows, at / ROW_LENGTH % rows, at % ROW_LENGTH);
-            let product = |k| a(row * depth + k) * b((panel * depth + k) * ROW_LENGTH + n);
-            let sum = double(addends[at], accumulator) + terms.clone().map(product).sum::<f64>();
-            self.workspace.products[at] =
-                Format::F64.convert(sum.to_bits(), accumulator, Rounding::NearestEven) as i32;
+    /// Computes again the sums that have an infinity or a NaN in them, as their tops show. The finite factors
+    /// give those only their signs.
+    #[inline(always)]
+    fn redo_not_finite<F: Accumulator>(&mut self, addends: &[u32], terms: Range<usize>) {
+        let Workspace { addends: Parts { values: sums, exponents: tops }, products, kinds, .. } =
+            self.workspace;
+        let ([a, b], [a_kinds, b_kinds]) = (self.elements, kinds);
+        let sides = [
+            (&mut *a_kinds, a, self.format),
+            (b_kinds, b, self.format),
+            (sums, addends, F::FORMAT),
+        ];
+        for (kinds, numbers, format) in sides {
+            kinds.resize(numbers.len(), 0.0);
+            for (kept, &bits) in kinds.iter_mut().zip(numbers) {
+                *kept = kind(bits, format);
+            }
+        }
+        for start in terms.step_by(4) {
+            combine::<_, _, 4>(
+                [a_kinds, b_kinds],
+                [self.depth, start],
+                sums,
+                #[inline(always)]
+                |a, b, n, sum| {
+                    sum + a[0] * b[0][n] + a[1] * b[1][n] + a[2] * b[2][n] + a[3] * b[3][n]
+                },
+            );
+        }
+        for ((bits, &sum), &top) in products.iter_mut().zip(&*sums).zip(&*tops) {
+            let infinity = F::FORMAT.infinity() | if sum < 0.0 { F::FORMAT.sign() } else { 0 };
+            let other = if sum.is_nan() { F::FORMAT.nan() } else { infinity };
+            *bits = if top > MAX_EXPONENT { other as i32 } else { *bits };
         }
     }
 }
@@ -154,14 +190,18 @@ impl Workspace {
     /// Finds each sum's top, and adds up its `TERMS` products from `start` on.
     #[inline(always)]
     fn sum_products<H: Host, const TERMS: usize>(&mut self, depth: usize, start: usize) {
-        let Self { a, b, addends: Parts { exponents: tops, .. }, products } = self;
+        let Self { a, b, addends: Parts { exponents: tops, .. }, products, .. } = self;
         combine::<_, _, TERMS>(
             [&a.exponents, &b.exponents],
             [depth, start],
             tops,
             #[inline(always)]
             |a, b, n, addend| {
-                (0..TERMS).fold(addend.max(MIN_EXPONENT), |top, k| top.max(a[k] + b[k][n]))
+                let mut top = addend.max(MIN_EXPONENT);
+                for k in 0..TERMS {
+                    top = top.max(a[k] + b[k][n]);
+                }
+                top
             },
         );
         products.clone_from(tops);
@@ -271,7 +311,7 @@ host!(f32: u32, f64: u64);
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::numeric::Exact;
+    use crate::numeric::{Exact, Rounding};
     use crate::seed::arbitrary;
 
     /// The definition, in integers. Each number is a significand with 25 binary places, and an exponent.

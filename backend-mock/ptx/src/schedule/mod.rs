@@ -15,10 +15,12 @@ use resident::ResidentBlocks;
 pub(crate) use resident::run_one_or_all;
 use waves::Waves;
 
+use crate::cores::Cores;
 use crate::exec::{
     Context, Counters, ExecResult, Log, Observer, PreparedLaunch, StaleValues, Worker,
 };
 use crate::memory::{Global, Memory};
+use crate::passes::Linked;
 
 /// Where a launch stands after it has run for a while.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +36,9 @@ pub enum Status {
     Blocked,
 }
 
+/// Says whether the chunk with some index leaves the byte at an address as the blocks before it did.
+pub(crate) type Unchanged<'a> = &'a (dyn Fn(usize, u64) -> bool + Sync);
+
 /// An observer of which other host threads can have copies, each for blocks of its own.
 pub(crate) trait ParallelObserver: Observer + Send + Sized {
     /// What a copy has seen that blocks elsewhere are concerned with.
@@ -45,14 +50,20 @@ pub(crate) trait ParallelObserver: Observer + Send + Sized {
     /// Sums up the blocks that have run since the last summary, and forgets them.
     fn summarize(&mut self) -> Self::Summary;
 
-    /// Takes in blocks that come after all those seen so far, and are ordered with none of them.
-    /// `unchanged` says whether they leave a byte of global memory as the earlier ones did.
-    fn merge(
+    /// Relates each of `chunks` to all the blocks before it, with none of which it is ordered.
+    fn compare(
         &mut self,
-        context: &Context<'_>,
-        later: Self::Summary,
-        unchanged: &dyn Fn(u64) -> bool,
-    ) -> ExecResult;
+        kernel: &Linked,
+        chunks: &[&Self::Summary],
+        unchanged: Unchanged<'_>,
+        cores: Cores,
+    );
+
+    /// Takes in the next of the chunks that have been compared, and reports what that has found.
+    fn merge(&mut self, context: &Context<'_>, chunk: Self::Summary) -> ExecResult;
+
+    /// No more chunks will come. Unless the grid `has_ended`, its other blocks run here.
+    fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores);
 }
 
 /// What the blocks that have run so far leave behind, beside memory.

@@ -7,15 +7,18 @@
 //!
 //! A wave's chunks run in *batches*, which bound what the observer's copies keep. No chunk can tell
 //! which batch it is in.
+//!
+//! The cores share all three phases: running a batch, by chunks, and comparing its accesses and committing the
+//! wave, by shards of memory. One thread does only what takes a few steps for each chunk.
 
 use std::cell::RefCell;
-use std::num::NonZero;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, PoisonError};
 
 use super::budget::{Budget, Precedent};
 use super::{ParallelObserver, ResidentBlocks, Totals};
+use crate::cores::{Cores, lock};
 use crate::exec::{
     Cancellation, Context, Counters, ExecResult, Log, PreparedLaunch, SectorCounter, Worker,
 };
@@ -23,11 +26,14 @@ use crate::memory::{Global, Memory, WriteBuffer};
 
 /// The instructions in a chunk: some hundred microseconds' worth, far more than starting one costs.
 const CHUNK_INSTRUCTIONS: u64 = 10_000;
-const FIRST_WAVE_CHUNKS: u64 = 8;
+/// Less work than so many chunks is not shared.
+const MIN_CHUNKS: u64 = 8;
+const FIRST_WAVE_CHUNKS: u64 = 32;
 const MAX_CHUNKS: u64 = 256;
 
-/// The host memory that the write buffers of an early wave may take between them: what a cache holds.
-const WAVE_BYTES: u64 = 1 << 20;
+/// The host memory that the write buffers of an early wave may take between them is a share of the launch's
+/// views, within these bounds: what one core's cache holds, and what those of many do.
+const WAVE_BYTES: RangeInclusive<u64> = 1 << 20..=16 << 20;
 /// What chunks may keep of the same memory, if that is more than half the size of the launch's views.
 const DUPLICATED_BYTES: u64 = 256 << 10;
 /// What they may keep beside that if each records its footprint, which covers the inputs too.
@@ -37,9 +43,6 @@ const FOOTPRINT_BYTES: u64 = 4 << 20;
 const MAX_BYTES_PER_INSTRUCTION: u64 = 128;
 /// Blocks whose atomic updates take more than this to buffer are run where they can be made at once.
 const MAX_UPDATE_BYTES: u64 = 16 << 20;
-
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
 #[derive(Debug)]
 pub(super) struct Waves<O> {
@@ -51,13 +54,14 @@ pub(super) struct Waves<O> {
     observer_bytes: u64,
     /// That of the waves before this one.
     precedent: Precedent,
-    cores: Vec<Core<O>>,
+    cores: Cores,
+    runners: Vec<Runner<O>>,
     spare_buffers: Vec<WriteBuffer>,
 }
 
 /// What one host thread keeps from chunk to chunk.
 #[derive(Debug)]
-struct Core<O> {
+struct Runner<O> {
     resident: ResidentBlocks,
     observer: O,
 }
@@ -98,8 +102,9 @@ impl<O: ParallelObserver> Waves<O> {
         let scattered_bytes = WriteBuffer::LINE_BYTES * sectors;
         let remaining =
             instructions.saturating_mul((blocks - next_block).into()) / u64::from(next_block);
-        let chunks = chunks_that_fit(worker.context.launch, scattered_bytes).min(FIRST_WAVE_CHUNKS);
-        let pays = remaining >= FIRST_WAVE_CHUNKS * CHUNK_INSTRUCTIONS
+        let chunks = chunks_that_fit(worker.context.launch, scattered_bytes)
+            .min((MAX_UPDATE_BYTES / update_bytes.max(1)).clamp(MIN_CHUNKS, FIRST_WAVE_CHUNKS));
+        let pays = remaining >= MIN_CHUNKS * CHUNK_INSTRUCTIONS
             && chunks >= 2
             && scattered_bytes + update_bytes <= MAX_BYTES_PER_INSTRUCTION * instructions
             && update_bytes <= MAX_UPDATE_BYTES;
@@ -109,7 +114,8 @@ impl<O: ParallelObserver> Waves<O> {
             committed_bytes: 0,
             observer_bytes: worker.observer.host_bytes(),
             precedent: resident.budget.precedent,
-            cores: Vec::new(),
+            cores: Cores::new(worker.context.launch.options.host_threads),
+            runners: Vec::new(),
             spare_buffers: Vec::new(),
         });
         Ok((next_block, waves))
@@ -144,24 +150,29 @@ impl<O: ParallelObserver> Waves<O> {
             self.observer_bytes =
                 chunks.iter().map(|chunk| chunk.observer_bytes).max().unwrap_or(0);
             longest = chunks.iter().map(|chunk| chunk.longest).fold(longest, u64::max);
-            ending = (chunks.into_iter())
-                .try_for_each(|chunk| chunk.merge(launch, memory, totals, &mut buffers));
+            ending = self.merge(launch, memory, totals, chunks, &mut buffers);
         }
         let wave_bytes: u64 = buffers.iter().map(WriteBuffer::host_bytes).sum();
-        buffers.iter_mut().try_for_each(|buffer| buffer.commit(&mut memory.pages))?;
+        WriteBuffer::commit(&buffers, &mut memory.pages, self.cores)?;
         ending?;
 
         self.precedent.longest = longest;
         self.committed_bytes += wave_bytes;
-        let allowance = WAVE_BYTES.max(self.committed_bytes / 16);
+        let allowance = (launch.view_bytes / 8)
+            .clamp(*WAVE_BYTES.start(), *WAVE_BYTES.end())
+            .max(self.committed_bytes / 16);
         self.chunks = (buffers.len() as u64 * allowance / wave_bytes.max(1)).clamp(2, MAX_CHUNKS);
         self.spare_buffers.append(&mut buffers);
         let instructions = totals.counters.instructions - before;
-        Ok(self.next_block < launch.blocks()
-            && wave_bytes <= MAX_BYTES_PER_INSTRUCTION * instructions)
+        let has_ended = self.next_block == launch.blocks();
+        let goes_on = !has_ended && wave_bytes <= MAX_BYTES_PER_INSTRUCTION * instructions;
+        if !goes_on {
+            totals.observer.end_waves(&launch.kernel.linked, has_ended, self.cores);
+        }
+        Ok(goes_on)
     }
 
-    /// Runs `blocks`, and gives their chunks in order, at least as far as the first that halts.
+    /// Runs `blocks`, and gives their chunks in order, as far as the first that halts.
     fn run_batch(
         &mut self,
         launch: &PreparedLaunch,
@@ -171,39 +182,62 @@ impl<O: ParallelObserver> Waves<O> {
         chunk_blocks: u32,
     ) -> Vec<Chunk<O::Summary>> {
         let firsts = blocks.clone().step_by(chunk_blocks as usize);
-        let threads = firsts.len().min(*CORES);
-        let new_core = || Core { resident: ResidentBlocks::default(), observer: observer.fork() };
-        self.cores.resize_with(threads.max(self.cores.len()), new_core);
+        let threads = firsts.len().min(self.cores.count());
+        let new = || Runner { resident: ResidentBlocks::default(), observer: observer.fork() };
+        self.runners.resize_with(threads.max(self.runners.len()), new);
         let (queue, first_halted) =
             (Mutex::new((firsts, &mut self.spare_buffers)), AtomicU32::new(u32::MAX));
         let take = || {
-            let (firsts, buffers) = &mut *queue.lock().unwrap_or_else(PoisonError::into_inner);
+            let (firsts, buffers) = &mut *lock(&queue);
             let first = firsts.next().filter(|&first| first < first_halted.load(Relaxed))?;
             let ranks = first..blocks.end.min(first.saturating_add(chunk_blocks));
             Some((ranks, buffers.pop().unwrap_or_default()))
         };
-        let work = |core: &mut Core<O>| -> Vec<_> {
+        let shares = self.cores.map(self.runners[..threads].iter_mut(), |runner| {
             let run = |(ranks, writes)| {
-                core.resident.budget = Budget::after(self.precedent);
-                core.run_chunk(launch, memory, ranks, writes, &first_halted)
+                runner.resident.budget = Budget::after(self.precedent);
+                runner.run_chunk(launch, memory, ranks, writes, &first_halted)
             };
-            std::iter::from_fn(take).map(run).collect()
-        };
-        let (own, others) = self.cores[..threads].split_first_mut().expect("a batch has a chunk");
-        let mut chunks = std::thread::scope(|scope| {
-            // If the host has no thread to spare, the others do its share.
-            let spawn =
-                |core| std::thread::Builder::new().spawn_scoped(scope, move || work(core)).ok();
-            let helpers: Vec<_> = others.iter_mut().filter_map(spawn).collect();
-            let mut chunks = work(own);
-            for helper in helpers {
-                chunks
-                    .extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            chunks
+            Vec::from_iter(std::iter::from_fn(take).map(run))
         });
-        chunks.sort_unstable_by_key(|chunk| chunk.first);
+        let last = first_halted.into_inner();
+        let mut chunks =
+            Vec::from_iter(shares.into_iter().flatten().filter(|chunk| chunk.first <= last));
+        chunks.sort_by_cached_key(|chunk| chunk.first);
         chunks
+    }
+
+    /// Adds `chunks` to `totals` until one halts, and their writes to those of the wave's `earlier` chunks.
+    fn merge(
+        &self,
+        launch: &PreparedLaunch,
+        memory: &Memory,
+        totals: &mut Totals<O>,
+        chunks: Vec<Chunk<O::Summary>>,
+        earlier: &mut Vec<WriteBuffer>,
+    ) -> ExecResult {
+        let writes = Vec::from_iter(chunks.iter().map(|chunk| &chunk.writes));
+        let unchanged = |index: usize, address| {
+            let before = || {
+                let buffers = earlier.iter().chain(writes[..index].iter().copied());
+                let buffered = buffers.rev().find_map(|writes| writes.stored_byte(address));
+                buffered.unwrap_or_else(|| memory.pages.byte(address))
+            };
+            writes[index].stored_byte(address).is_none_or(|byte| byte == before())
+        };
+        let summaries = Vec::from_iter(chunks.iter().map(|chunk| &chunk.summary));
+        totals.observer.compare(&launch.kernel.linked, &summaries, &unchanged, self.cores);
+
+        let context = Context::new(launch, &memory.allocations, &totals.log);
+        for Chunk { writes, log, instructions, summary, ending, .. } in chunks {
+            earlier.push(writes);
+            totals.counters.instructions += instructions;
+            context.append_output(&log)?;
+            // A race with an earlier chunk comes first, as it may be the cause of what this one found.
+            totals.observer.merge(&context, summary)?;
+            context.append_findings(log.findings).and(ending)?;
+        }
+        Ok(memory.pages.check_limit(|| totals.observer.host_bytes())?)
     }
 }
 
@@ -212,7 +246,7 @@ fn chunks_that_fit(launch: &PreparedLaunch, bytes: u64) -> u64 {
     DUPLICATED_BYTES.max(launch.view_bytes / 2) / bytes.max(1)
 }
 
-impl<O: ParallelObserver> Core<O> {
+impl<O: ParallelObserver> Runner<O> {
     fn run_chunk(
         &mut self,
         launch: &PreparedLaunch,
@@ -221,6 +255,7 @@ impl<O: ParallelObserver> Core<O> {
         mut writes: WriteBuffer,
         first_halted: &AtomicU32,
     ) -> Chunk<O::Summary> {
+        writes.clear();
         let (first, log, mut counters) = (ranks.start, RefCell::default(), Counters::default());
         let context = Context::new(launch, &memory.allocations, &log);
         let global = Global::Buffered(&memory.pages, &mut writes);
@@ -240,34 +275,5 @@ impl<O: ParallelObserver> Core<O> {
             summary: self.observer.summarize(),
             ending,
         }
-    }
-}
-
-impl<S> Chunk<S> {
-    /// Adds it to `totals`, and its writes to those of the wave's `earlier` chunks.
-    fn merge(
-        self,
-        launch: &PreparedLaunch,
-        memory: &Memory,
-        totals: &mut Totals<impl ParallelObserver<Summary = S>>,
-        earlier: &mut Vec<WriteBuffer>,
-    ) -> ExecResult {
-        let context = Context::new(launch, &memory.allocations, &totals.log);
-        let unchanged = |address| {
-            let before = || {
-                let buffered = earlier.iter().rev().find_map(|writes| writes.stored_byte(address));
-                buffered.unwrap_or_else(|| memory.pages.byte(address))
-            };
-            self.writes.stored_byte(address).is_none_or(|byte| byte == before())
-        };
-        let printed = context.append_output(&self.log);
-        // A race with an earlier chunk comes first, as it may be the cause of what this one found.
-        let merged =
-            printed.and_then(|()| totals.observer.merge(&context, self.summary, &unchanged));
-        earlier.push(self.writes);
-        totals.counters.instructions += self.instructions;
-        merged?;
-        memory.pages.check_limit(|| totals.observer.host_bytes())?;
-        context.append_findings(self.log.findings).and(self.ending)
     }
 }

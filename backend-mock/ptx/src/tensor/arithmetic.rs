@@ -104,7 +104,9 @@ impl Arithmetic {
 
 #[inline(always)]
 fn map(words: &mut [u32], function: impl Fn(u32) -> u32) {
-    words.iter_mut().for_each(|word| *word = function(*word));
+    for word in words {
+        *word = function(*word);
+    }
 }
 
 /// Runs `work` on single-precision sums, converted from format `c` and back to `d`.
@@ -146,14 +148,17 @@ fn widened<F: Accumulator>(tile: Tile<'_>, elements: [Format; 2], workspace: &mu
     let (Tile { depth, a, b, sums }, Workspace { dot, products }) = (tile, workspace);
     for (words, format, width) in [(&mut *a, elements[0], 1), (&mut *b, elements[1], ROW_LENGTH)] {
         let halves = &HALVES[usize::from(format == Format::E5M2)];
-        for line in words.chunks_exact_mut(depth * width) {
-            // The pairs that are lower halves go first.
-            products.clear();
-            for first in [0, 1] {
-                let pairs = line.chunks_exact(2 * width).skip(first).step_by(2).flatten();
-                products.extend(pairs.map(|&bits| u32::from(halves[usize::from(bits as u8)])));
+        products.clear();
+        products.extend(words.iter().map(|&bits| u32::from(halves[usize::from(bits as u8)])));
+        // The pairs that are lower halves go first.
+        let length = depth * width;
+        for (line, widened) in words.chunks_exact_mut(length).zip(products.chunks_exact(length)) {
+            for (pair, elements) in widened.chunks_exact(2 * width).enumerate() {
+                let place = pair % 2 * length / 2 + pair / 2 * 2 * width;
+                for (word, &element) in line[place..].iter_mut().zip(elements) {
+                    *word = element;
+                }
             }
-            line.copy_from_slice(products);
         }
     }
     products.clear();
@@ -201,8 +206,11 @@ fn integers(tile: Tile<'_>, [left, right]: [Integer; 2], saturate: bool, product
                 [depth, start],
                 products,
                 #[inline(always)]
-                |a, b, n, sum| {
-                    (0..BATCH).fold(sum, |sum, k| a[k].wrapping_mul(b[k][n]).wrapping_add(sum))
+                |a, b, n, mut sum| {
+                    for k in 0..BATCH {
+                        sum = a[k].wrapping_mul(b[k][n]).wrapping_add(sum);
+                    }
+                    sum
                 },
             );
         }

@@ -42,26 +42,45 @@ impl Fragment {
         u32::MAX >> (32 - self.field_bits)
     }
 
+    #[inline(always)]
+    fn field(&self, registers: &[&VectorRegister], number: usize) -> VectorRegister {
+        let (start, mask) = (number * self.field_bits, self.mask());
+        let register = registers[start / 32];
+        VectorRegister::from_fn(|lane| register.0[lane] >> (start % 32) & mask)
+    }
+
+    /// Sets a field, and clears those above it in its register.
+    #[inline(always)]
+    fn put(&self, registers: &mut [VectorRegister], number: usize, values: VectorRegister) {
+        let (start, shift, mask) =
+            (number * self.field_bits, number * self.field_bits % 32, self.mask());
+        let (register, below) = (&mut registers[start / 32], (1 << shift) - 1);
+        *register = VectorRegister::from_fn(|lane| {
+            register.0[lane] & below | (values.0[lane] & mask) << shift
+        });
+    }
+
     /// Makes `tile` the matrix in `registers`.
     #[inline(always)]
     pub(super) fn gather(&self, registers: &[&VectorRegister], tile: &mut Vec<u32>) {
         tile.resize(self.indices.len() * WARP, 0);
-        let (tile, mask) = (&mut tile[..], self.mask());
-        let field = |number: usize| {
-            let start = number * self.field_bits;
-            let register = registers[start / 32];
-            VectorRegister::from_fn(|lane| register.0[lane] >> (start % 32) & mask)
-        };
+        let tile = &mut tile[..];
         if !self.is_in_runs {
             for (number, indices) in self.indices.iter().enumerate() {
-                let values = field(number);
-                (0..WARP).for_each(|lane| tile[usize::from(indices[lane])] = values.0[lane]);
+                let values = self.field(registers, number);
+                for lane in 0..WARP {
+                    tile[usize::from(indices[lane])] = values.0[lane];
+                }
             }
             return;
         }
         for (pair, [indices, _]) in self.indices.as_chunks().0.iter().enumerate() {
-            let (first, second, mut pairs) = (field(2 * pair), field(2 * pair + 1), [[0; 2]; WARP]);
-            (0..WARP).for_each(|lane| pairs[lane] = [first.0[lane], second.0[lane]]);
+            let (first, second) =
+                (self.field(registers, 2 * pair), self.field(registers, 2 * pair + 1));
+            let mut pairs = [[0; 2]; WARP];
+            for (lane, pair) in pairs.iter_mut().enumerate() {
+                *pair = [first.0[lane], second.0[lane]];
+            }
             for (quad, run) in pairs.as_chunks::<QUAD>().0.iter().enumerate() {
                 let start = usize::from(indices[quad * QUAD]);
                 tile[start..][..2 * QUAD].copy_from_slice(run.as_flattened());
@@ -73,17 +92,13 @@ impl Fragment {
     #[inline(always)]
     pub(super) fn scatter(&self, tile: &[u32], registers: &mut Vec<VectorRegister>) {
         registers.resize(self.words, VectorRegister::ZERO);
-        let mask = self.mask();
-        let mut put = |number: usize, values: VectorRegister| {
-            let (start, shift) = (number * self.field_bits, number * self.field_bits % 32);
-            let (register, below) = (&mut registers[start / 32], (1 << shift) - 1);
-            *register = VectorRegister::from_fn(|lane| {
-                register.0[lane] & below | (values.0[lane] & mask) << shift
-            });
-        };
         if !self.is_in_runs {
             for (number, indices) in self.indices.iter().enumerate() {
-                put(number, VectorRegister::from_fn(|lane| tile[usize::from(indices[lane])]));
+                self.put(
+                    registers,
+                    number,
+                    VectorRegister::from_fn(|lane| tile[usize::from(indices[lane])]),
+                );
             }
             return;
         }
@@ -93,8 +108,8 @@ impl Fragment {
                 let start = usize::from(indices[quad * QUAD]);
                 run.as_flattened_mut().copy_from_slice(&tile[start..][..2 * QUAD]);
             }
-            put(2 * pair, VectorRegister::from_fn(|lane| pairs[lane][0]));
-            put(2 * pair + 1, VectorRegister::from_fn(|lane| pairs[lane][1]));
+            self.put(registers, 2 * pair, VectorRegister::from_fn(|lane| pairs[lane][0]));
+            self.put(registers, 2 * pair + 1, VectorRegister::from_fn(|lane| pairs[lane][1]));
         }
     }
 }

@@ -1,15 +1,12 @@
 //! Moves of fragments: `ldmatrix`, `stmatrix`, `movmatrix`, `wmma.load` and `wmma.store`.
 
 use std::array;
+use std::sync::OnceLock;
 
 use super::fragment::Fragment;
 use super::layout::{Layout, ORDERS, Position};
 use crate::ir::{MatrixOp, Shape};
-use crate::isa::{ElementPlace, MatrixTransfer, Mnemonic, Rejection, Type};
-
-/// The size of a row of an 8 × 8 matrix of 16-bit elements, and the most that any row must be
-/// aligned to.
-const ROW_BYTES: u32 = 16;
+use crate::isa::{ElementPlace, MatrixTransfer, Mnemonic, Rejection, SEGMENT_BYTES, Type};
 
 /// The layout of an 8 × 8 matrix of 16-bit elements.
 fn square() -> Layout {
@@ -41,8 +38,9 @@ pub(super) fn rows(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Reject
         stores,
         element_bytes,
         places: places.collect(),
-        alignment: ROW_BYTES,
+        alignment: SEGMENT_BYTES as u32,
         stride: None,
+        segments: OnceLock::new(),
     })
 }
 
@@ -91,8 +89,15 @@ pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Reject
     };
     let line = if inner_is_contiguous { inner } else { outer };
     let (element_bytes, places) = pieces(&layout, inner_is_contiguous);
-    let alignment = ROW_BYTES.min(line * ty.bits() / 8);
-    Ok(MatrixTransfer { stores, element_bytes, places, alignment, stride: Some((ty.bits(), line)) })
+    let alignment = (SEGMENT_BYTES as u32).min(line * ty.bits() / 8);
+    Ok(MatrixTransfer {
+        stores,
+        element_bytes,
+        places,
+        alignment,
+        stride: Some((ty.bits(), line)),
+        segments: OnceLock::new(),
+    })
 }
 
 /// Cuts a fragment into whole registers if their elements are neighbours in memory, or else into

@@ -3,6 +3,7 @@
 mod bench;
 mod budget;
 mod checks;
+mod cores;
 mod depot;
 mod guide;
 mod independence;

@@ -113,7 +113,7 @@ fn memory_that_is_freed_while_a_launch_is_suspended_is_not_to_be_used() {
 #[test]
 fn where_a_launch_is_suspended_changes_nothing() {
     let launches = [
-        (LANGUAGE, "block_sums", 600, 256),
+        (LANGUAGE, "block_sums", 3000, 256),
         (LANGUAGE, "lost_updates", 20_000, 32),
         (RACE_FREE, "a_lock_that_every_lane_takes", 4, 64),
         (RACE_FREE, "a_scan_that_looks_back_with_a_warp", 100, 32),

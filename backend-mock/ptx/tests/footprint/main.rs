@@ -1,6 +1,7 @@
 //! What checking costs in memory, as the allocator counts it. Nothing else may run in this process.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use twinhal_ptx::{Instance, Launch, Memory, Module, Options, View};
@@ -49,7 +50,8 @@ fn cost_of(module: &Module, name: &str, threads: u32, bytes_per_thread: usize, s
     launch.cooperative = name.ends_with("in_a_cooperative_grid");
 
     let mut options = Options::default();
-    options.seed = seed;
+    // What each thread of the host keeps is a constant of the process's, or of the launch's.
+    (options.seed, options.host_threads) = (seed, NonZero::new(2));
     let before = IN_USE.load(Relaxed);
     PEAK.store(before, Relaxed);
     let outcome = instance.launch(&mut memory, &kernel, &launch, &options).unwrap();

@@ -13,7 +13,7 @@ use super::record::{Kind, Record};
 use super::retention::Retention;
 use super::sector::{Relation, Sector};
 use crate::lanes::LaneMask;
-use crate::memory::SECTOR;
+use crate::memory::{SECTOR, SHARDS, shard_of};
 use crate::passes::Site;
 
 const SECTORS_PER_PAGE: usize = 32;
@@ -166,6 +166,11 @@ impl Page {
     fn heap_bytes(&self) -> usize {
         allocation(self.slots.capacity() * size_of::<Slot>())
     }
+
+    /// That, and what its slots have on the heap.
+    fn all_heap_bytes(&self) -> usize {
+        self.heap_bytes() + self.slots.iter().map(Slot::heap_bytes).sum::<usize>()
+    }
 }
 
 /// A bit for each of `count` sectors from `address` on, as far as they are in its page.
@@ -176,7 +181,7 @@ fn sectors(address: u64, count: usize) -> u32 {
 
 /// The sectors of global memory that have been accessed.
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub(super) struct History {
     pages: FxHashMap<u64, Page>,
     heap_bytes: usize,
     editor: Editor,
@@ -264,14 +269,26 @@ impl History {
     /// Forgets the accesses to `range`, which is made of whole pages.
     pub(super) fn forget(&mut self, range: Range<u64>) {
         for page in (range.start / PAGE..range.end / PAGE).filter_map(|at| self.pages.remove(&at)) {
-            self.heap_bytes -= page.heap_bytes();
-            self.heap_bytes -= page.slots.iter().map(Slot::heap_bytes).sum::<usize>();
+            self.heap_bytes -= page.all_heap_bytes();
         }
         self.oversized.retain(|address| !range.contains(address));
     }
 
     pub(super) fn host_bytes(&self) -> u64 {
         (self.pages.capacity() * size_of::<(u64, Page)>() + self.heap_bytes) as u64
+    }
+
+    /// Divides it by [shard](shard_of), into parts that are good only to be [appended](Self::append).
+    pub(super) fn split(self) -> [Option<Box<Self>>; SHARDS] {
+        let mut parts = [const { None }; SHARDS];
+        for (number, page) in self.pages {
+            let part = parts[shard_of(number * PAGE)].get_or_insert_with(|| {
+                let editor = Editor { packer: self.editor.packer.clone(), ..Editor::default() };
+                Box::new(Self { editor, ..Self::default() })
+            });
+            part.pages.insert(number, page);
+        }
+        parts
     }
 
     /// Adds the history of later blocks, none of which is ordered with those here. `compare` is
@@ -290,8 +307,7 @@ impl History {
             if !page.slots.iter().any(|slot| matches!(slot, Slot::Packed(_)))
                 && let Entry::Vacant(vacant) = self.pages.entry(number)
             {
-                self.heap_bytes += page.heap_bytes();
-                self.heap_bytes += page.slots.iter().map(Slot::heap_bytes).sum::<usize>();
+                self.heap_bytes += page.all_heap_bytes();
                 vacant.insert(page);
                 continue;
             }

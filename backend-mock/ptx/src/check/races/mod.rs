@@ -34,7 +34,8 @@
 //! | [`record`], [`sector`], [`packed`], [`history`] | the epochs in memory |
 //! | [`deferred`], [`owners`] | keep out of those the accesses to shared memory that plainly do not race |
 //! | [`retention`], [`overflow`], [`prefix_tree`] | which of many unordered epochs are kept, and where |
-//! | [`warp_access`], [`detector`], [`relation`], [`race`] | compare one access, or another host thread's history, with those |
+//! | [`warp_access`], [`detector`], [`relation`], [`race`] | compare one access with those |
+//! | [`merge`] | compares the histories of blocks that have run on different host threads |
 //! | [`peers`] | what passes to and from other launches |
 //! | [`block`] | applies a block's accesses and synchronization to all of these |
 
@@ -47,6 +48,7 @@ mod detector;
 mod flags;
 mod happens_before;
 mod history;
+mod merge;
 mod overflow;
 mod owners;
 mod packed;
@@ -70,7 +72,8 @@ use block::{BlockState, GridState};
 pub use clock::Clock;
 use clock::FIRST_EXTERNAL;
 use deferred::Verdict;
-pub(crate) use history::History;
+pub(crate) use merge::ChunkHistory;
+use merge::ShardedHistory;
 use peers::Connection;
 pub use peers::{FIRST_WORK_KEY, Peers, Trace, seen_key};
 use race::{Cause, Race, RaceSide};
@@ -78,6 +81,7 @@ use scope::Topology;
 use twinhal_base::vector_clock::Interned;
 
 use super::slot_mut;
+use crate::cores::Cores;
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, WarpEvent};
 use crate::ir::Fence;
@@ -85,8 +89,10 @@ use crate::isa::Space;
 use crate::lanes::{LaneMask, WARP};
 use crate::launch::{Checks, Launch};
 use crate::module::Kernel;
+use crate::passes::Linked;
 use crate::report::{FindingKind, RawFinding};
 use crate::rules::WarpOrdering;
+use crate::schedule::Unchanged;
 
 #[derive(Debug)]
 pub(super) struct RaceChecker {
@@ -95,6 +101,8 @@ pub(super) struct RaceChecker {
     /// Whether another check reports any write to an immutable region, whose reads then cannot race.
     skips_immutable: bool,
     grid: GridState,
+    /// It has all of the grid's history while blocks run in parallel.
+    merged: ShardedHistory,
     blocks: Vec<BlockState>,
     connection: Option<Connection>,
 }
@@ -106,11 +114,7 @@ impl Observer for RaceChecker {
 
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
-        let can_race = match access.region {
-            Some(region) => !(region.immutable && self.skips_immutable),
-            None => matches!(access.span.space, Space::Global | Space::Shared),
-        };
-        if !can_race {
+        if !self.can_race(access) {
             return Ok(());
         }
         let (sites, block) = (
@@ -121,6 +125,11 @@ impl Observer for RaceChecker {
             Verdict::Deferred if access.access.ordering.strength.scope().is_none() => Ok(()),
             verdict => self.check(active, access, verdict),
         }
+    }
+
+    #[inline(always)]
+    fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
+        self.can_race(read) || self.has_acquired()
     }
 
     #[inline(always)]
@@ -195,7 +204,7 @@ impl Observer for RaceChecker {
     }
 
     fn host_bytes(&self) -> u64 {
-        self.grid.host_bytes() + Interned::host_bytes() as u64
+        self.grid.host_bytes() + self.merged.host_bytes() + Interned::host_bytes() as u64
     }
 }
 
@@ -209,6 +218,7 @@ impl RaceChecker {
                 launch.cluster,
                 launch.block.count() as u32,
             )),
+            merged: ShardedHistory::default(),
             blocks: Vec::new(),
             connection: None,
         }
@@ -216,7 +226,13 @@ impl RaceChecker {
 
     pub(super) fn fork(&self) -> Self {
         let grid = GridState::new(self.grid.topology);
-        Self { grid, blocks: Vec::new(), connection: None, ..*self }
+        Self {
+            grid,
+            merged: ShardedHistory::default(),
+            blocks: Vec::new(),
+            connection: None,
+            ..*self
+        }
     }
 
     /// No block may have started.
@@ -250,22 +266,41 @@ impl RaceChecker {
     }
 
     /// Takes out the accesses to global memory of the blocks that have run, and forgets their releases.
-    pub(super) fn take_history(&mut self) -> History {
+    pub(super) fn take_history(&mut self) -> ChunkHistory {
         let fresh = GridState::new(self.grid.topology);
-        std::mem::replace(&mut self.grid, fresh).history
+        ChunkHistory::new(std::mem::replace(&mut self.grid, fresh).history)
     }
 
-    /// Adds the history of blocks that ran in parallel with those here, and reports the races between
-    /// the two. `unchanged` says whether the later blocks leave a byte as the earlier ones did.
-    pub(super) fn merge(
+    /// Adds the histories of `chunks` that ran in parallel with the blocks here, and finds each one's races.
+    pub(super) fn compare(
         &mut self,
-        context: &Context<'_>,
-        later: History,
-        unchanged: &dyn Fn(u64) -> bool,
-    ) -> ExecResult {
+        kernel: &Linked,
+        chunks: &[&ChunkHistory],
+        unchanged: Unchanged<'_>,
+        cores: Cores,
+    ) {
         let GridState { history, topology, .. } = &mut self.grid;
-        let races = race::merge(history, later, &context.kernel.sites, topology, unchanged);
-        races.into_iter().try_for_each(|race| context.report(describe(context, race)))
+        self.merged.merge(history, chunks, (&kernel.sites, topology), unchanged, cores);
+    }
+
+    /// Reports what [`compare`](Self::compare) has found in `chunk`.
+    pub(super) fn report_chunk(context: &Context<'_>, chunk: ChunkHistory) -> ExecResult {
+        chunk.into_races().into_iter().try_for_each(|race| context.report(describe(context, race)))
+    }
+
+    pub(super) fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores) {
+        match has_ended {
+            true => self.merged.discard(cores),
+            false => self.merged.join(&mut self.grid.history, &kernel.sites),
+        }
+    }
+
+    #[inline(always)]
+    fn can_race(&self, access: &MemoryAccess<'_>) -> bool {
+        match access.region {
+            Some(region) => !(region.immutable && self.skips_immutable),
+            None => matches!(access.span.space, Space::Global | Space::Shared),
+        }
     }
 
     #[inline(never)]

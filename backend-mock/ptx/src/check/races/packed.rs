@@ -41,7 +41,7 @@ impl PackedRecord {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Packer {
     thread_bits: u32,
     block_bits: u32,
