@@ -11,7 +11,7 @@ pub(super) fn lane_loop(function: ApproxFunction, ty: Type, flush: bool) -> Lane
     macro_rules! on_halves {
         ($function:path) => {
             for_type!(ty, [F16, Bf16, F16x2, Bf16x2], |R| {
-                elementwise!(scalar, R, |a| $function([a]))
+                elementwise!(vector, R, |a| $function([a]))
             })
         };
     }

@@ -32,7 +32,7 @@ pub(super) fn lane_loop(op: BitOp, ty: Type) -> LaneLoop {
         }),
         BitOp::Popc => for_type!(ty, [B32, B64], |T| LaneLoop::vector(T::count_ones)),
         BitOp::Clz => for_type!(ty, [B32, B64], |T| LaneLoop::vector(T::leading_zeros)),
-        BitOp::Brev => for_type!(ty, [B32, B64], |T| LaneLoop::scalar(T::reverse_bits)),
+        BitOp::Brev => for_type!(ty, [B32, B64], |T| LaneLoop::vector(T::reverse_bits)),
         BitOp::Bfind { shift_amount } => {
             for_type!(unsigned(ty), [U32, U64], |T| scalar!(|a: T| {
                 let digits = if signed && a.cast_signed() < 0 { !a } else { a };

@@ -13,16 +13,16 @@ use crate::lanes::Carry;
 /// The sum of two terms and the carry flag, or of `$no_carry` if the flag is not read.
 macro_rules! chained {
     ($T:ty, $carry:expr, $no_carry:expr, |$($operand:ident),+| $terms:expr) => {{
-        let sum = move |$($operand: $T,)+ Carry(carry): Carry| {
-            let (left, right): ($T, $T) = $terms;
-            let (partial, first) = left.overflowing_add(right);
-            let (sum, second) = partial.overflowing_add(carry.into());
-            (sum, Carry(first | second))
-        };
+        #[inline(always)]
+        fn sum((left, right): ($T, $T), carry: bool) -> ($T, Carry) {
+            let partial = left.wrapping_add(right);
+            let sum = partial.wrapping_add(carry.into());
+            (sum, Carry((partial < left) | (sum < partial)))
+        }
         match $carry {
-            CarryUse::InOut => LaneLoop::scalar(sum),
-            CarryUse::In => scalar!(|$($operand: $T,)+ carry: Carry| sum($($operand,)+ carry).0),
-            CarryUse::Out => scalar!(|$($operand: $T),+| sum($($operand,)+ Carry($no_carry))),
+            CarryUse::InOut => vector!(|$($operand: $T,)+ carry: Carry| sum($terms, carry.0)),
+            CarryUse::In => vector!(|$($operand: $T,)+ carry: Carry| sum($terms, carry.0).0),
+            CarryUse::Out => vector!(|$($operand: $T),+| sum($terms, $no_carry)),
         }
     }};
 }

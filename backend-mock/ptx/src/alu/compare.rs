@@ -6,7 +6,7 @@ use super::lane_loop::LaneResults;
 use crate::ir::{BoolOp, CompareOp, Comparison, Relation};
 use crate::isa::Type;
 use crate::lanes::LaneValue;
-use crate::numeric::{Bf16, F16, Float};
+use crate::numeric::{Bf16, F16, Float, Format, Half};
 
 const LESS: u32 = Relation::LESS as u32;
 const EQUAL: u32 = Relation::EQUAL as u32;
@@ -86,10 +86,29 @@ fn set(comparison: Comparison, from: Type, to: Type) -> LaneLoop {
     let word = move |[lower, upper]: [bool; 2]| {
         (u32::from(lower) * truth) | (u32::from(upper) * upper_truth)
     };
+    match from.format().filter(|_| comparison.combine.is_none()) {
+        Some(Format::F16) => return on_halves::<F16>(comparison, word),
+        Some(Format::BF16) => return on_halves::<Bf16>(comparison, word),
+        _ => {}
+    }
     match to.bits() {
         16 => general(comparison, from, move |outcomes| word(outcomes) as u16),
         _ => general(comparison, from, word),
     }
+}
+
+/// Compares both halves of registers, and gives `result` the outcomes.
+fn on_halves<H: Half>(
+    Comparison { relation, flush, .. }: Comparison,
+    result: impl Fn([bool; 2]) -> u32 + Send + Sync + 'static,
+) -> LaneLoop {
+    vector!(|a: u32, b: u32| {
+        let lower = holds_of_floats(relation, H::new(a as u16), H::new(b as u16), flush);
+        result([
+            lower,
+            holds_of_floats(relation, H::new((a >> 16) as u16), H::new((b >> 16) as u16), flush),
+        ])
+    })
 }
 
 /// Any comparison. `result` is given the two outcomes, each combined with the predicate if any.

@@ -1,6 +1,7 @@
 //! `cvt`.
 //!
-//! Most loops here work on whole registers whatever the types' widths, so that one serves many.
+//! Most loops here work on whole registers whatever the types' widths, so that one serves many. They go by way
+//! of double precision, which holds every other format and every 32-bit integer exactly.
 
 use super::LaneLoop;
 use super::dispatch::wrong_type;
@@ -10,6 +11,22 @@ use crate::isa::Type;
 use crate::lanes::LaneValue;
 use crate::numeric::convert::{self, Integer};
 use crate::numeric::{Bf16, Clamp, F16, Float, Format, Half, Mode, Rounding};
+
+/// Dispatches on a floating-point type. `T` holds its bits, and `format()` is a constant for the two wide ones.
+macro_rules! for_format {
+    ($ty:expr, |$T:ident, $format:ident| $body:expr) => {
+        match format($ty) {
+            Format::F64 => for_format!(@ $T = u64, $format = Format::F64, $body),
+            Format::F32 => for_format!(@ $T = u32, $format = Format::F32, $body),
+            other => for_format!(@ $T = u16, $format = other.narrow(), $body),
+        }
+    };
+    (@ $T:ident = $bits:ty, $format:ident = $value:expr, $body:expr) => {{
+        type $T = $bits;
+        let $format = move || $value;
+        $body
+    }};
+}
 
 pub(super) fn lane_loop(conversion: Conversion, to: Type, from: Type) -> LaneLoop {
     let types = Types { to, from };
@@ -85,21 +102,34 @@ impl Types {
             }
             (Type::F32, _) if plain => vector!(|a: u32| from.extend(a) as i32 as f32),
             (Type::F64, _) if plain => vector!(|a: u32| f64::from(from.extend(a) as i32)),
+            _ if from.bits < 64 => for_format!(self.to, |T, to| vector!(|a: u32| {
+                let (signed, unsigned) = (from.extend(a) as i32, from.extend(a));
+                let value = if from.signed { signed.into() } else { unsigned.into() };
+                T::from_register(mode.clamp.apply(to(), to().round_double(value, mode.rounding)))
+            })),
             _ => self.general(move |a| convert::integer_to_float(from.wrap(a), to, mode)),
         }
     }
 
     fn float_to_integer(self, mode: Mode) -> LaneLoop {
-        let (to, from) = (self.to.integer(), format(self.from));
-        let general = move |a| convert::float_to_integer(a, from, to, mode) as u64;
-        if to.bits == 64 || from.width() == 16 {
-            return self.general(general);
-        }
-        let (min, max, of_nan) = (to.min() as f64, to.max() as f64, general(from.nan()) as u32);
-        for_type!(self.from, [F32, F64], |F| vector!(|a: F| {
-            let whole = convert::integral(a.flushed_if(mode.flush), mode.rounding);
-            if a.is_nan() { of_nan } else { convert::low_word(whole.max(min).min(max)) }
-        }))
+        let to = self.to.integer();
+        let (min, max) = (to.min() as f64, to.max() as f64);
+        let of_nan = convert::nan_to_integer(format(self.from), to) as u64;
+        for_format!(self.from, |F, from| match to.bits {
+            64 => vector!(|a: F| match convert::float_to_whole(a.to_register(), from(), mode) {
+                whole if whole.is_nan() => of_nan,
+                whole if to.signed => whole as i64 as u64,
+                whole => whole as u64,
+            }),
+            _ => vector!(|a: F| {
+                let whole = convert::float_to_whole(a.to_register(), from(), mode);
+                if whole.is_nan() {
+                    of_nan as u32
+                } else {
+                    convert::low_word(whole.max(min).min(max))
+                }
+            }),
+        })
     }
 
     fn round_to_integral(self, mode: Mode) -> LaneLoop {
@@ -108,12 +138,18 @@ impl Types {
                 let whole = convert::integral(a.flushed_if(mode.flush), mode.rounding) as f32;
                 if a.is_nan() { a.propagated() } else { whole }
             }),
-            format => self.general(move |a| convert::float_to_integral(a, format, mode)),
+            _ => for_format!(self.to, |F, format| {
+                vector!(|a: F| F::from_register(convert::float_to_integral(
+                    a.to_register(),
+                    format(),
+                    mode
+                )))
+            }),
         }
     }
 
     fn between_floats(self, mode: Mode) -> LaneLoop {
-        let (to, from, is_ieee) = (format(self.to), format(self.from), mode == Mode::IEEE);
+        let is_ieee = mode == Mode::IEEE;
         match (self.to, self.from) {
             (Type::F32, Type::F32) | (Type::F64, Type::F64) if is_ieee => self.general(|a| a),
             (Type::F32, Type::F32) => {
@@ -125,27 +161,39 @@ impl Types {
             (Type::Bf16, Type::F32) if is_ieee => LaneLoop::vector(Bf16::nearest),
             (Type::F64, Type::F32) if is_ieee => LaneLoop::vector(convert::single_to_double),
             (Type::F32, Type::F64) if is_ieee => LaneLoop::vector(convert::double_to_single),
-            _ => self.general(move |a| convert::float_to_float(a, from, to, mode)),
+            _ => for_format!(self.to, |T, to| for_format!(self.from, |F, from| {
+                vector!(|a: F| T::from_register(convert::float_to_float(
+                    a.to_register(),
+                    from(),
+                    to(),
+                    mode
+                )))
+            })),
         }
     }
 
     fn small_float(self, mode: Mode, finite: bool) -> LaneLoop {
         let (to, from) = (format(self.to), format(self.from));
-        let convert = if finite { convert::float_to_finite } else { convert::float_to_float };
-        let one = move |bits| convert(bits, from, to, mode);
-        let pair = move |high, low| one(high) << to.width() | one(low);
         let is_plain = mode == Mode::IEEE && !finite;
+        macro_rules! one {
+            ($bits:expr, $from:expr) => {
+                convert::small_float($bits.into(), $from, to.narrow(), mode, finite) as u32
+            };
+        }
         match self.to {
-            Type::Tf32 => scalar!(|a: u32| (one(a.into()) as u32) << (32 - to.width())),
-            Type::F16 | Type::Bf16 => self.general(one),
-            _ if self.from.is_packed() => {
-                self.general(move |a| pair(a >> from.width(), a & ((1 << from.width()) - 1)))
+            Type::Tf32 | Type::F16 | Type::Bf16 => {
+                let shift = self.to.bits() - to.width();
+                vector!(|a: u32| one!(a, Format::F32) << shift)
             }
+            _ if self.from.is_packed() => vector!(|a: u32| {
+                let [high, low] = [a >> from.width(), a];
+                let mask = (1 << from.width()) - 1;
+                one!(high & mask, from.narrow()) << to.width() | one!(low & mask, from.narrow())
+            }),
             Type::F16x2 if is_plain => nearest_pair::<F16>(),
             Type::Bf16x2 if is_plain => nearest_pair::<Bf16>(),
-            _ => for_width!(self.to.bits(), |T| {
-                scalar!(|high: u32, low: u32| T::from_register(pair(high.into(), low.into())))
-            }),
+            _ => vector!(|high: u32, low: u32| one!(high, Format::F32) << to.width()
+                | one!(low, Format::F32)),
         }
     }
 }

@@ -9,13 +9,17 @@ use crate::numeric::{Clamp, Float, Format, Mode, Rounding};
 /// The NaN with which tensor copies fill the elements that lie outside a tensor.
 const OUT_OF_BOUNDS_NAN: u64 = 0x7ff7;
 
-/// Applies a method of [`Mode`]. The plain form is a vector loop, as are all forms in single
-/// precision.
+/// Applies a method of [`Mode`]. The plain form is a vector loop, as are all forms that are
+/// not in double precision. Those in 16 bits always round to nearest.
 macro_rules! in_mode {
     ($R:ty, $mode:ident.$method:ident($($operand:ident),+)) => {
         if $mode == Mode::IEEE {
             elementwise!(vector, $R, |$($operand),+| Mode::IEEE.$method([$($operand),+]))
-        } else if const { <$R as FloatRegister>::Element::FORMAT.width() != 32 } {
+        } else if const { <$R as FloatRegister>::Element::FORMAT.width() == 16 } {
+            elementwise!(vector, $R, |$($operand),+| {
+                Mode { rounding: Rounding::NearestEven, ..$mode }.$method([$($operand),+])
+            })
+        } else if const { <$R as FloatRegister>::Element::FORMAT.width() == 64 } {
             elementwise!(scalar, $R, |$($operand),+| $mode.$method([$($operand),+]))
         } else if $mode == Mode::FLUSH {
             elementwise!(vector, $R, |$($operand),+| Mode::FLUSH.$method([$($operand),+]))
@@ -116,8 +120,9 @@ fn min_max<R: FloatRegister>(greater: bool, mode: MinMaxMode) -> LaneLoop {
             a.flushed_if(flush).min_max(b.flushed_if(flush), greater)
         });
     }
-    elementwise!(scalar, R, |a, b| {
-        let [x, y] = [a, b].map(|x| if xor_signs { x.with_sign(0) } else { x }.flushed_if(flush));
+    elementwise!(vector, R, |a, b| {
+        let (x, y) = if xor_signs { (a.with_sign(0), b.with_sign(0)) } else { (a, b) };
+        let (x, y) = (x.flushed_if(flush), y.flushed_if(flush));
         match x.min_max(y, greater) {
             _ if propagate_nan && (a.is_nan() || b.is_nan()) => a.propagated(),
             chosen if xor_signs => chosen.with_sign(a.sign() ^ b.sign()),

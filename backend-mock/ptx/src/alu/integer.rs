@@ -28,7 +28,7 @@ pub(super) fn lane_loop(op: IntegerOp, ty: Type) -> LaneLoop {
             for_unsigned!(ty, |T| vector!(|a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c)))
         }
         IntegerOp::Mad(High) => {
-            for_integer!(ty, |T| scalar!(|a: T, b: T, c: T| a.high_product(b).wrapping_add(c)))
+            for_integer!(ty, |T| vector!(|a: T, b: T, c: T| a.high_product(b).wrapping_add(c)))
         }
         IntegerOp::Mad(Wide) => for_type!(ty, [U16, U32, S16, S32], |T| {
             vector!(|a: T, b: T, c: <T as Widen>::Wide| a.wide_product(b).wrapping_add(c))

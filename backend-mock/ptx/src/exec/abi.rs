@@ -6,7 +6,7 @@ use super::{ActiveLanes, ExecResult};
 use crate::analysis::Referent;
 use crate::ir::{Binding, Call, FRAME};
 use crate::isa::Space;
-use crate::lanes::{LaneMask, VectorRegister};
+use crate::lanes::{LaneMask, VectorRegister, WARP};
 use crate::memory::Span;
 
 /// Copies an argument or a result, with its shadow values, for the active lanes.
@@ -76,8 +76,25 @@ fn pass_referents(
     }
 }
 
-/// One lane's argument to a function that the simulator provides. Its lowest word is read last, and
-/// so stays in the load buffer.
+/// The argument that each of `lanes` gives a function that the simulator provides. Its lowest word is read last,
+/// and so stays in the load buffer.
+pub(super) fn arguments(
+    active: &mut ActiveLanes<'_>,
+    lsu: &mut LoadStoreUnit<'_>,
+    call: &Call,
+    index: usize,
+    lanes: LaneMask,
+) -> [u64; WARP] {
+    let binding = call.arguments[index];
+    (0..binding.words()).rev().fold([0; WARP], |values, word| {
+        read_word(active, lsu, (active.path.activation, binding), word, lanes);
+        std::array::from_fn(|lane| {
+            values[lane] << 32 | u64::from(lsu.buffers.loaded.words[0].0[lane])
+        })
+    })
+}
+
+/// The same for one lane.
 pub(super) fn argument(
     active: &mut ActiveLanes<'_>,
     lsu: &mut LoadStoreUnit<'_>,
@@ -85,11 +102,7 @@ pub(super) fn argument(
     index: usize,
     lane: usize,
 ) -> u64 {
-    let binding = call.arguments[index];
-    (0..binding.words()).rev().fold(0, |value, word| {
-        read_word(active, lsu, (active.path.activation, binding), word, LaneMask::only(lane));
-        value << 32 | u64::from(lsu.buffers.loaded.words[0].0[lane])
-    })
+    arguments(active, lsu, call, index, LaneMask::only(lane))[lane]
 }
 
 /// Gives `lanes` the result of such a function, if the call takes one.

@@ -1,5 +1,7 @@
 //! The format strings of device `printf`.
 
+use std::iter::repeat_n;
+
 /// The most that a width or a precision may be.
 const MAX_WIDTH: usize = 4096;
 
@@ -32,21 +34,22 @@ struct Field {
     pads_with_zeros: bool,
 }
 
+/// Adds to `text` what `format` makes of the `arguments`.
 pub(super) fn render<A: Arguments>(
     mut format: &[u8],
     arguments: &mut A,
-) -> Result<Vec<u8>, A::Error> {
-    let mut text = Vec::new();
+    text: &mut Vec<u8>,
+) -> Result<(), A::Error> {
     loop {
         text.extend(take_while(&mut format, |byte| byte != b'%'));
         let whole = format;
         if format.split_off_first().is_none() {
-            return Ok(text);
+            return Ok(());
         }
         let specification = Specification::take(&mut format, arguments)?;
         let letter = format.split_off_first().copied().unwrap_or(0);
         match specification.convert(letter, arguments)? {
-            Some(field) => specification.pad(field, &mut text),
+            Some(field) => specification.pad(field, text),
             None if letter == b'%' => text.push(b'%'),
             None => text.extend(&whole[..whole.len() - format.len()]),
         }
@@ -148,7 +151,8 @@ impl<'a> Specification<'a> {
         if value == 0 && self.precision == Some(0) {
             digits.clear();
         }
-        let body = format!("{digits:0>0$}", self.precision.unwrap_or(0)).into();
+        let mut body = digits.into_bytes();
+        body.splice(..0, repeat_n(b'0', self.precision.unwrap_or(0).saturating_sub(body.len())));
         Field { prefix, body, pads_with_zeros: self.precision.is_none() }
     }
 
@@ -195,10 +199,8 @@ impl<'a> Specification<'a> {
             () if self.has(b'0') && pads_with_zeros => [0, missing, 0],
             () => [missing, 0, 0],
         };
-        text.extend(
-            [b" ".repeat(before), prefix.into(), b"0".repeat(zeros), body, b" ".repeat(after)]
-                .concat(),
-        );
+        text.extend(repeat_n(b' ', before).chain(prefix.bytes()).chain(repeat_n(b'0', zeros)));
+        text.extend(body.into_iter().chain(repeat_n(b' ', after)));
     }
 }
 

@@ -85,50 +85,48 @@ pub(crate) fn integer_to_float(value: i128, to: Format, mode: Mode) -> u64 {
     mode.clamp.apply(to, to.round(Exact::integer(value), mode.rounding))
 }
 
-/// Rounds and saturates.
-pub(crate) fn float_to_integer(bits: u64, from: Format, to: Integer, mode: Mode) -> i128 {
-    if from.is_nan(bits) {
-        return if from == Format::F64 || to.bits == 64 { to.wrap(1 << (to.bits - 1)) } else { 0 };
-    }
-    let value = from.unpack(flushed(bits, from, mode));
-    let huge = !from.is_finite(bits) || value.magnitude() > 64;
-    let magnitude = if huge { i128::MAX } else { value.in_units(0, mode.rounding) as i128 };
-    to.saturate(if value.negative { -magnitude } else { magnitude })
+/// Rounds to a whole number, in double precision.
+#[inline(always)]
+pub(crate) fn float_to_whole(bits: u64, from: Format, mode: Mode) -> f64 {
+    integral(from.to_double(flushed(bits, from, mode)), mode.rounding)
+}
+
+/// What converting a NaN to an integer gives.
+pub(crate) fn nan_to_integer(from: Format, to: Integer) -> i128 {
+    if from == Format::F64 || to.bits == 64 { to.wrap(1 << (to.bits - 1)) } else { 0 }
 }
 
 /// Rounds to a whole number in the same format.
+#[inline(always)]
 pub(crate) fn float_to_integral(bits: u64, format: Format, mode: Mode) -> u64 {
-    let value = format.unpack(flushed(bits, format, mode));
-    if !format.is_finite(bits) || value.exponent >= 0 {
-        return float_to_float(bits, format, format, mode);
-    }
-    let whole = Exact { significand: value.in_units(0, mode.rounding), exponent: 0, ..value };
-    mode.clamp.apply(format, format.round(whole, mode.rounding))
+    let whole = format.round_double(float_to_whole(bits, format, mode), Rounding::TowardZero);
+    let has_payload = (format == Format::F64) & format.is_nan(bits);
+    mode.clamp
+        .apply(format, if has_payload { nan_with_payload(bits, format, format) } else { whole })
 }
 
 /// Only single-precision operands and results are ever flushed.
+#[inline(always)]
 pub(crate) fn float_to_float(bits: u64, from: Format, to: Format, mode: Mode) -> u64 {
     let bits = flushed(bits, from, mode);
-    let converted = if from.is_nan(bits) && [from, to].contains(&Format::F64) {
-        nan_with_payload(bits, from, to)
-    } else if mode.flush && to == Format::F32 && from.is_finite(bits) {
-        let value = from.unpack(bits);
-        let twice = to.round(Exact { exponent: value.exponent + 1, ..value }, mode.rounding);
-        let tiny = twice & !to.sign() < 2 * to.min_normal();
-        if tiny { twice & to.sign() } else { to.round(value, mode.rounding) }
-    } else {
-        from.convert(bits, to, mode.rounding)
-    };
-    mode.clamp.apply(to, converted)
+    let value = from.to_double(bits);
+    let mut converted = to.round_double(value, mode.rounding);
+    if to == Format::F32 {
+        let twice = to.round_double(2.0 * value, mode.rounding);
+        let tiny = mode.flush & (twice & !to.sign() < 2 * to.min_normal());
+        converted = if tiny { twice & to.sign() } else { converted };
+    }
+    let has_payload = from.is_nan(bits) & ((from == Format::F64) | (to == Format::F64));
+    mode.clamp.apply(to, if has_payload { nan_with_payload(bits, from, to) } else { converted })
 }
 
-/// `.satfinite`: like [`float_to_float`], but what is too large becomes the largest finite number.
-pub(crate) fn float_to_finite(bits: u64, from: Format, to: Format, mode: Mode) -> u64 {
-    if from.is_nan(bits) {
-        return to.nan();
-    }
+/// To or from a format of less than 32 bits, where nothing is flushed. If the result has to be `finite`, what is
+/// too large becomes the largest number.
+#[inline(always)]
+pub(crate) fn small_float(bits: u64, from: Format, to: Format, mode: Mode, finite: bool) -> u64 {
     let converted = from.convert(bits, to, mode.rounding);
-    mode.clamp.apply(to, converted - u64::from(!to.is_finite(converted)))
+    let overflows = finite & !to.is_finite(converted) & !from.is_nan(bits);
+    mode.clamp.apply(to, converted - u64::from(overflows))
 }
 
 /// `cvt.rna.tf32.f32`, which the GPU does in integer arithmetic, so that a NaN merely loses its low
@@ -141,6 +139,7 @@ pub(crate) fn tf32_ties_away(bits: u32, finite: bool) -> u32 {
     if finite & !is_finite(rounded) { rounded - UNIT } else { rounded }
 }
 
+#[inline(always)]
 fn flushed(bits: u64, format: Format, mode: Mode) -> u64 {
     if mode.flush && format == Format::F32 {
         Mode::FLUSH.mul([f32::from_raw(bits), 1.0]).raw()

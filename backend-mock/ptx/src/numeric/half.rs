@@ -3,7 +3,7 @@
 //! That has more than twice their digits, so rounding a sum or a product twice gives the same as
 //! rounding it once.
 
-use super::single::{canonical, fused_to_odd};
+use super::single::{canonical, fused_to_odd, single_sum_to_odd};
 use super::{Float, Format, Rounding};
 
 /// IEEE 754 half precision.
@@ -22,7 +22,14 @@ pub(crate) trait Half: Copy + Send + Sync + 'static {
 
     fn bits(self) -> u16;
 
+    /// What the GPU makes of it in single precision.
     fn widen(self) -> f32;
+
+    /// The same, but a NaN may be any.
+    #[inline(always)]
+    fn value(self) -> f32 {
+        self.widen()
+    }
 
     fn nearest(value: f32) -> Self;
 }
@@ -51,12 +58,17 @@ impl Half for F16 {
 
     #[inline(always)]
     fn widen(self) -> f32 {
+        canonical(self.value())
+    }
+
+    #[inline(always)]
+    fn value(self) -> f32 {
         let bits = u32::from(self.0);
         let magnitude = bits & 0x7fff;
         let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
         let rebias = if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
         let widened = if magnitude < 0x400 { subnormal } else { (magnitude << 13) + rebias };
-        canonical(f32::from_bits(widened | (bits & 0x8000) << 16))
+        f32::from_bits(widened | (bits & 0x8000) << 16)
     }
 
     #[inline(always)]
@@ -118,21 +130,31 @@ impl<H: Half> Float for H {
 
     #[inline(always)]
     fn to_host(self) -> f32 {
-        self.widen()
+        self.value()
     }
 
     #[inline(always)]
     fn plus(self, other: Self, rounding: Rounding) -> Self {
-        narrow(self.widen().plus(other.widen(), rounding), rounding)
+        narrow(self.value().plus(other.value(), rounding), rounding)
     }
 
     #[inline(always)]
     fn times(self, other: Self, rounding: Rounding) -> Self {
-        narrow(self.widen().times(other.widen(), rounding), rounding)
+        narrow(self.value().times(other.value(), rounding), rounding)
     }
 
     #[inline(always)]
     fn fused(self, factor: Self, addend: Self, rounding: Rounding) -> Self {
-        narrow(fused_to_odd(self.widen(), factor.widen(), addend.widen(), rounding), rounding)
+        let (a, b, c) = (self.to_host(), factor.to_host(), addend.to_host());
+        // Single precision has the range for a product of two `f16`, but not of two `bf16`.
+        let is_exact = H::LAYOUT == Format::F16;
+        narrow(
+            if is_exact {
+                single_sum_to_odd(a * b, c, rounding)
+            } else {
+                fused_to_odd(a, b, c, rounding)
+            },
+            rounding,
+        )
     }
 }

@@ -95,19 +95,25 @@ pub(super) fn to_odd(value: f64) -> f32 {
     f32::from_bits(truncated.to_bits() | u32::from(f64::from(truncated) != value))
 }
 
-/// The sum if it is exact, or else the neighbour whose last bit is set. `rounding` decides the sign
-/// of a zero.
-#[inline(always)]
-fn sum_to_odd(a: f64, b: f64, rounding: Rounding) -> f64 {
-    let sum = if rounding == Rounding::Down { -(-a - b) } else { a + b };
-    let from_b = sum - a;
-    let error = (a - (sum - from_b)) + (b - from_b);
-    let overshot = error.is_sign_negative() != sum.is_sign_negative();
-    if error.abs() > 0.0 {
-        f64::from_bits(sum.to_bits().wrapping_sub(overshot.into()) | 1)
-    } else {
-        sum
-    }
+macro_rules! sum_to_odd {
+    ($($visibility:vis fn $name:ident($float:ty);)*) => {$(
+        /// The sum if it is exact, or else the neighbour whose last bit is set. `rounding` decides the sign
+        /// of a zero.
+        #[inline(always)]
+        $visibility fn $name(a: $float, b: $float, rounding: Rounding) -> $float {
+            let sum = if rounding == Rounding::Down { -(-a - b) } else { a + b };
+            let from_b = sum - a;
+            let error = (a - (sum - from_b)) + (b - from_b);
+            let overshot = error.is_sign_negative() != sum.is_sign_negative();
+            let odd = <$float>::from_bits(sum.to_bits().wrapping_sub(overshot.into()) | 1);
+            if error.abs() > 0.0 { odd } else { sum }
+        }
+    )*};
+}
+
+sum_to_odd! {
+    fn sum_to_odd(f64);
+    pub(super) fn single_sum_to_odd(f32);
 }
 
 #[inline(always)]

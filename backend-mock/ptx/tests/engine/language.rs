@@ -146,6 +146,17 @@ fn printing(format: &str) -> Bench {
 }
 
 #[test]
+fn lanes_print_in_order_each_with_its_own_format_and_arguments() {
+    let declarations = ".extern .func (.param .b32 n) vprintf(.param .b64 format, .param .b64 arguments); \
+                        .global .b8 formats[] = {37, 100, 44, 0, 37, 120, 59, 0};";
+    let body = "div.u32 %r1, %t, 3; and.b32 %r1, %r1, 1; cvta.global.u64 %rd0, formats;
+                mad.wide.u32 %rd0, %r1, 4, %rd0; call (%r0), vprintf, (%rd0, %in);";
+    let output = Bench::new(&module_around(declarations, body)).launch("test", 1, 32).output;
+    let line = |t: u32| if t % 6 < 3 { format!("{t},") } else { format!("{t:x};") };
+    assert_eq!(String::from_utf8(output).unwrap(), String::from_iter((0..32).map(line)));
+}
+
+#[test]
 fn printf_keeps_bytes_that_are_not_text() {
     assert_eq!(printing("%c|%s").launch("test", 1, 1).output, b"\xe9|\xff\x80");
 }

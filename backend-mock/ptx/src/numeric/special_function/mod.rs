@@ -15,8 +15,9 @@ use super::{Float, Format};
 const FRACTION: u32 = (1 << 23) - 1;
 /// The bits of an offset within a segment.
 const OFFSET_BITS: u32 = 17;
-/// The unit of a quadratic's value.
-const UNIT: f64 = 1.0 / (1_u64 << 41) as f64;
+/// The binary places of a quadratic's value, and its unit.
+const PLACES: i32 = 41;
+const UNIT: f64 = 1.0 / (1_u64 << PLACES) as f64;
 
 /// A function in quadratic pieces.
 struct Table {
@@ -29,19 +30,46 @@ struct Table {
 }
 
 impl Table {
-    /// The value at `position`, which is a segment's number followed by an offset.
-    ///
-    /// The arithmetic is exact, and is done in floating point because that is what vector units
-    /// multiply.
+    /// The coefficients at `position`, which is a segment's number followed by an offset, and that offset.
+    #[inline(always)]
+    fn segment(&self, position: u32) -> ([i32; 3], u32) {
+        let segment =
+            &self.segments[(position >> OFFSET_BITS).min(self.segments.len() as u32 - 1) as usize];
+        ([segment[0], segment[1], segment[2]], position & ((1 << OFFSET_BITS) - 1))
+    }
+
+    /// The value at `position`. The arithmetic is exact, and is done in floating point because that is what
+    /// vector units multiply.
     #[inline(always)]
     fn at(&self, position: u32) -> f64 {
-        let segment = ((position >> OFFSET_BITS) as usize).min(self.segments.len() - 1);
-        let offset = position & ((1 << OFFSET_BITS) - 1);
+        let (coefficients, offset) = self.segment(position);
         let term = |degree: usize, power: u32| {
             let scale = f64::from(1 << self.shifts[degree]) * UNIT;
-            f64::from(self.segments[segment][degree]) * scale * f64::from(power as i32)
+            f64::from(coefficients[degree]) * scale * f64::from(power as i32)
         };
         f64::from(self.bias) * UNIT + term(0, 1) + term(1, offset) + term(2, square(offset))
+    }
+
+    /// That times `2^exponent`, [`truncated`], for a function that stays between a quarter and four. Its last 12
+    /// places then do not matter, so it fits in a word, of which a vector has twice as many.
+    #[inline(always)]
+    fn scaled_at(&self, position: u32, exponent: i32) -> f32 {
+        const CUT: u32 = 12;
+        let (([constant, linear, quadratic], offset), [zeroth, first, second]) =
+            (self.segment(position), self.shifts);
+        let (coarse, fine) =
+            ((offset << first >> CUT) as i32, (offset << first) as i32 & ((1 << CUT) - 1));
+        let small = self.bias + linear * fine + ((quadratic * square(offset) as i32) << second);
+        let value = (constant << (zeroth - CUT)) + linear * coarse + (small >> CUT);
+        // Without its 25th digit, it rounds down.
+        let digits = ((value & !(value >> 24)) as f32).to_bits() as i32;
+        let field = (digits >> 23) + exponent + CUT as i32 - PLACES;
+        let magnitude = (field as u32) << 23 | digits as u32 & FRACTION;
+        f32::from_bits(select(
+            field > 254,
+            f32::INFINITY.to_bits(),
+            select(field < 1, 0, magnitude),
+        ))
     }
 }
 
@@ -89,23 +117,24 @@ fn or_special(regular: f32, in_domain: bool, value: f32, exact: impl Fn(f32) -> 
 #[inline(always)]
 pub(super) fn rcp(value: f32) -> f32 {
     let (exponent, fraction) = split(value);
-    let regular = truncated(tables::RCP.at(fraction << 1), -exponent).copysign(value);
+    let regular = tables::RCP.scaled_at(fraction << 1, -exponent).copysign(value);
     or_special(regular, true, value, f32::recip)
 }
 
 #[inline(always)]
 pub(super) fn sqrt(value: f32) -> f32 {
     let (exponent, fraction) = split(value);
-    let root = tables::SQRT.at((exponent as u32 & 1) << 23 | fraction);
-    or_special(truncated(root, exponent >> 1), value > 0.0, value, f32::sqrt)
+    let root = tables::SQRT.scaled_at((exponent as u32 & 1) << 23 | fraction, exponent >> 1);
+    or_special(root, value > 0.0, value, f32::sqrt)
 }
 
 #[inline(always)]
 pub(super) fn rsqrt(value: f32) -> f32 {
     let (exponent, fraction) = split(value);
     let position = (exponent as u32 & 1) << 23 | fraction;
-    let root = select(position == 0, 1.0, tables::RSQRT.at(position));
-    or_special(truncated(root, -(exponent >> 1)), value > 0.0, value, |x| x.sqrt().recip())
+    let exact = f32::from_bits(((127 - (exponent >> 1)) as u32) << 23);
+    let root = select(position == 0, exact, tables::RSQRT.scaled_at(position, -(exponent >> 1)));
+    or_special(root, value > 0.0, value, |x| x.sqrt().recip())
 }
 
 #[inline(always)]
@@ -114,7 +143,7 @@ pub(super) fn ex2(value: f32) -> f32 {
     // Negation is by ones' complement, unless the operand is whole.
     let negated = (!magnitude).wrapping_add(u32::from(magnitude & FRACTION == 0));
     let power = select(value < 0.0, negated, magnitude);
-    let result = truncated(tables::EX2.at(power & FRACTION), power as i32 >> 23);
+    let result = tables::EX2.scaled_at(power & FRACTION, power as i32 >> 23);
     select(value.is_nan(), value.propagated(), result)
 }
 
