@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::ir::{Location, Pc};
+use crate::lanes::LaneMask;
 use crate::memory::{LINE, PAGE, byte_mask, pieces, within_line};
 use crate::module::Kernel;
 use crate::rules::Atomicity;
@@ -67,28 +68,64 @@ impl Usage {
 /// Which bytes of one page are touched, and the first instruction to touch each line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PageMap {
-    bytes: [u128; LINES_PER_PAGE],
+    /// A bit for each byte, in the two halves of each line.
+    bytes: [[u64; 2]; LINES_PER_PAGE],
+    /// A bit for each line that has any.
+    lines: u32,
     instructions: [Pc; LINES_PER_PAGE],
 }
 
 impl PageMap {
-    /// Adds `range`, which stays inside one line.
+    /// Adds `range`, which stays inside the page.
     #[inline(always)]
-    pub(crate) fn add(&mut self, range: &Range<u64>, pc: Pc) {
-        self.add_to_line(line_index(range.start), byte_mask(within_line(range)), pc);
+    pub(crate) fn add(&mut self, range: Range<u64>, pc: Pc) {
+        for piece in pieces(range, LINE as u64) {
+            let line = line_index(piece.start);
+            self.set_line(line, self.line(line) | byte_mask(within_line(&piece)));
+            self.touch(1 << line, pc);
+        }
+    }
+
+    /// Adds so many `bytes` at each of `addresses`, which are multiples of that. Only their low bits count.
+    #[inline(always)]
+    pub(crate) fn add_elements(
+        &mut self,
+        addresses: impl Iterator<Item = u32>,
+        bytes: u32,
+        pc: Pc,
+    ) {
+        let (halves, element, mut lines) = (self.bytes.as_flattened_mut(), (1 << bytes) - 1, 0);
+        for address in addresses {
+            let half = address % PAGE as u32 / u64::BITS;
+            halves[half as usize] |= element << (address % u64::BITS);
+            lines |= 1 << (half / 2);
+        }
+        self.touch(lines, pc);
     }
 
     #[inline(always)]
-    fn add_to_line(&mut self, line: usize, bytes: u128, pc: Pc) {
-        if self.bytes[line] == 0 {
+    fn touch(&mut self, lines: u32, pc: Pc) {
+        for line in LaneMask(lines & !self.lines) {
             self.instructions[line] = pc;
         }
-        self.bytes[line] |= bytes;
+        self.lines |= lines;
+    }
+
+    #[inline(always)]
+    fn line(&self, line: usize) -> u128 {
+        u128::from(self.bytes[line][1]) << u64::BITS | u128::from(self.bytes[line][0])
+    }
+
+    #[inline(always)]
+    fn set_line(&mut self, line: usize, bytes: u128) {
+        self.bytes[line] = [bytes as u64, (bytes >> u64::BITS) as u64];
     }
 
     pub(crate) fn merge(&mut self, later: &Self) {
-        (0..LINES_PER_PAGE)
-            .for_each(|i| self.add_to_line(i, later.bytes[i], later.instructions[i]));
+        for line in LaneMask(later.lines) {
+            self.set_line(line, self.line(line) | later.line(line));
+            self.touch(1 << line, later.instructions[line]);
+        }
     }
 }
 
@@ -109,7 +146,7 @@ impl Coverage {
     fn line(&self, address: u64) -> u128 {
         match &self.0 {
             Bytes::All(_) => u128::MAX,
-            Bytes::Some(page) => page.bytes[line_index(address)],
+            Bytes::Some(page) => page.line(line_index(address)),
         }
     }
 
@@ -141,11 +178,12 @@ impl Coverage {
             (_, Bytes::All(_)) => false,
             (Bytes::All(_), _) => true,
             (Bytes::Some(own), Bytes::Some(other)) => {
-                let left: [u128; LINES_PER_PAGE] =
-                    std::array::from_fn(|i| own.bytes[i] & !other.bytes[i]);
+                let left = |line: usize| own.line(line) & !other.line(line);
+                let left: [u128; LINES_PER_PAGE] = std::array::from_fn(left);
                 let is_any_left = left != [0; LINES_PER_PAGE];
-                if is_any_left && left != own.bytes {
-                    Arc::make_mut(own).bytes = left;
+                if is_any_left && (0..LINES_PER_PAGE).any(|line| left[line] != own.line(line)) {
+                    let own = Arc::make_mut(own);
+                    (0..LINES_PER_PAGE).for_each(|line| own.set_line(line, left[line]));
                 }
                 is_any_left
             }
@@ -190,16 +228,17 @@ impl Footprint {
         self.push(Patch { range, usage, coverage: Coverage::ALL });
     }
 
-    /// Adds what `map` has of the page that starts at `start`.
-    pub(crate) fn add_page(&mut self, start: u64, usage: Usage, map: PageMap) {
-        let lines = || (0..LINES_PER_PAGE).filter(|&line| map.bytes[line] != 0);
-        let (Some(first), Some(last)) = (lines().next(), lines().next_back()) else { return };
-        let from = (first * LINE) as u64 + u64::from(map.bytes[first].trailing_zeros());
-        let to = ((last + 1) * LINE) as u64 - u64::from(map.bytes[last].leading_zeros());
-        let count: u32 = map.bytes.iter().map(|line| line.count_ones()).sum();
+    /// Adds what `map`, which is not empty, has of the page that starts at `start`.
+    pub(crate) fn add_page(&mut self, start: u64, usage: Usage, map: &PageMap) {
+        let (first, last) = (LaneMask(map.lines).lowest(), LaneMask(map.lines).highest());
+        let from = (first * LINE) as u64 + u64::from(map.line(first).trailing_zeros());
+        let to = ((last + 1) * LINE) as u64 - u64::from(map.line(last).leading_zeros());
         let pc = map.instructions[first];
-        let is_whole = u64::from(count) == to - from && lines().all(|i| map.instructions[i] == pc);
-        let bytes = if is_whole { Bytes::All(pc) } else { Bytes::Some(Arc::new(map)) };
+        let is_whole = pieces(from..to, LINE as u64).all(|piece| {
+            let line = line_index(piece.start);
+            map.line(line) == byte_mask(within_line(&piece)) && map.instructions[line] == pc
+        });
+        let bytes = if is_whole { Bytes::All(pc) } else { Bytes::Some(Arc::new(map.clone())) };
         self.push(Patch { range: start + from..start + to, usage, coverage: Coverage(bytes) });
     }
 

@@ -51,11 +51,11 @@ impl Observer for BarrierChecker {
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
         let (span, writes) = (access.span, access.effect.writes());
-        if span.space == Space::Shared || span.space == Space::Global && writes {
+        if access.space == Space::Shared || access.space == Space::Global && writes {
             let merged =
                 active.context.kernel.sites[access.access.site as usize].annotations.may_be_merged;
             let accesses = &mut self.blocks[active.block.slot].warps[active.warp.number].accesses;
-            let shares = span.space == Space::Shared && writes;
+            let shares = access.space == Space::Shared && writes;
             accesses.add(span.lanes, active.path.outermost_pc(), merged, shares);
             accesses.writers |= if writes { span.lanes } else { LaneMask::NONE };
         }
@@ -175,6 +175,10 @@ impl BarrierChecker {
         let (last_barrier, listing) = (block.last_barrier.replace(missed), context.listing());
         for (warp, WarpState { accesses, live, .. }) in threads.warps.iter().zip(&mut block.warps) {
             let lanes = std::mem::replace(live, warp.live) - warp.live;
+            if lanes.is_empty() && self.evidence.is_none() {
+                accesses.pass_barrier();
+                continue;
+            }
             let from = Missed::Barrier {
                 follows_barrier: last_barrier.is_some(),
                 splits_warp: !warp.live.is_empty(),

@@ -1,14 +1,14 @@
-//! Records a launch's [`Footprint`], by which its caller can check its order with other work.
+//! Records a launch's [`Footprint`], by which its caller can check its order with other work. It is told only of
+//! accesses to global memory.
 
 use rustc_hash::FxHashMap;
 
 use super::Clock;
 use crate::exec::{ActiveLanes, Detail, Effect, ExecResult, MemoryAccess, Observer};
 use crate::footprint::{Footprint, PageMap, Sharing, Usage};
-use crate::ir::{Scope, Strength};
-use crate::isa::Space;
-use crate::lanes::LaneMask;
-use crate::memory::{HEAP, LINE, PAGE, Span, pieces};
+use crate::ir::{Pc, Scope, Strength};
+use crate::lanes::{LaneMask, widest};
+use crate::memory::{HEAP, PAGE, pieces};
 use crate::rules::Atomicity;
 
 #[derive(Debug, Default)]
@@ -23,9 +23,15 @@ pub(crate) struct FootprintRecorder {
     taken: Pages,
 }
 
-/// By usage and by the page's address.
-#[derive(Clone, Debug, Default)]
-struct Pages(FxHashMap<(Usage, u64), Box<PageMap>>);
+#[derive(Debug, Default)]
+struct Pages {
+    /// Each with its usage and its address.
+    maps: Vec<((Usage, u64), Box<PageMap>)>,
+    /// The places in that list.
+    places: FxHashMap<(Usage, u64), usize>,
+    /// Where some sites, by the low bits of their numbers, have found a page last.
+    hints: [u32; 16],
+}
 
 impl Observer for FootprintRecorder {
     fn detail(&self) -> Detail {
@@ -34,13 +40,13 @@ impl Observer for FootprintRecorder {
 
     #[inline(never)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
-        self.recent.add(active, access, access.span.lanes);
+        widest!({ self.recent.add(active, access, access.span.lanes) });
         Ok(())
     }
 
     fn host_bytes(&self) -> u64 {
-        let acquiring: usize = self.acquiring.iter().map(|(_, pages)| pages.0.len()).sum();
-        ((self.recent.0.len() + self.taken.0.len() + acquiring) * size_of::<PageMap>()) as u64
+        let acquiring: usize = self.acquiring.iter().map(|(_, pages)| pages.maps.len()).sum();
+        ((self.recent.maps.len() + self.taken.maps.len() + acquiring) * size_of::<PageMap>()) as u64
     }
 }
 
@@ -74,8 +80,9 @@ impl FootprintRecorder {
         let recent = (Clock::EMPTY, std::mem::take(&mut self.recent));
         let parts = [recent].into_iter().chain(self.acquiring.drain(..));
         let take = |(clock, pages): (Clock, Pages)| {
-            self.taken.merge(pages.clone());
-            (clock, pages.into_footprint())
+            let footprint = pages.footprint();
+            self.taken.merge(pages);
+            (clock, footprint)
         };
         parts.map(take).collect()
     }
@@ -84,65 +91,87 @@ impl FootprintRecorder {
         let mut all = self.recent;
         self.acquiring.into_iter().for_each(|(_, pages)| all.merge(pages));
         all.merge(self.taken);
-        all.into_footprint()
+        all.footprint()
     }
 }
 
 impl Pages {
     #[inline(always)]
     fn add(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>, lanes: LaneMask) {
-        let span = access.span;
         // The heap reuses its addresses, in an order that no stream decides.
-        if !matches!(span.space, Space::Global | Space::Constant)
-            || HEAP.contains(&span.extent().start)
-        {
+        if HEAP.contains(&access.span.extent().start) {
             return;
         }
-        let usage = usage(active, access);
-        let may_agree = active.context.launch.options.tolerates_equal_stores
-            && active.context.kernel.sites[access.access.site as usize].annotations.is_idempotent;
-        let stored = access.stored.filter(|_| may_agree && access.effect == Effect::Write);
-        let silent = stored.map_or(LaneMask::NONE, |stored| stored.unchanged & lanes);
-        self.add_lanes(active, span, lanes - silent, usage);
-        self.add_lanes(active, span, silent, Usage { is_silent: true, ..usage });
-    }
-
-    fn add_lanes(&mut self, active: &ActiveLanes<'_>, span: &Span, lanes: LaneMask, usage: Usage) {
-        let (extent, pc) = (span.extent(), active.path.pc);
-        let is_dense = extent.end - extent.start == lanes.size() as u64 * u64::from(span.bytes);
-        if !lanes.is_empty() && (span.is_uniform() || span.contiguous && is_dense) {
-            return pieces(extent, LINE as u64)
-                .for_each(|it| self.page(usage, it.start).add(&it, pc));
+        let (usage, context) = (usage(active, access), active.context);
+        let mut silent = LaneMask::NONE;
+        if let (Effect::Write, Some(stored)) = (access.effect, access.stored)
+            && context.launch.options.tolerates_equal_stores
+            && context.kernel.sites[access.access.site as usize].annotations.is_idempotent
+        {
+            silent = stored.unchanged(access.span) & lanes;
         }
-        let mut ranges = lanes.into_iter().map(|lane| span.range_of(lane)).peekable();
-        while let Some(start) = ranges.peek().map(|range| range.start) {
-            let page = self.page(usage, start);
-            while let Some(mut range) = ranges.next_if(|it| it.start / PAGE == start / PAGE) {
-                while !range.end.is_multiple_of(LINE as u64)
-                    && let Some(next) = ranges.next_if(|it| it.start == range.end)
-                {
-                    range.end = next.end;
-                }
-                page.add(&range, pc);
+        for (lanes, is_silent) in [(lanes - silent, false), (silent, true)] {
+            if !lanes.is_empty() {
+                self.add_lanes(access, active.path.pc, lanes, Usage { is_silent, ..usage });
             }
         }
     }
 
     #[inline(always)]
-    fn page(&mut self, usage: Usage, address: u64) -> &mut PageMap {
-        self.0.entry((usage, address - address % PAGE)).or_default()
-    }
-
-    fn merge(&mut self, later: Self) {
-        for (key, page) in later.0 {
-            self.0.entry(key).and_modify(|own| own.merge(&page)).or_insert(page);
+    fn add_lanes(&mut self, access: &MemoryAccess<'_>, pc: Pc, mut lanes: LaneMask, usage: Usage) {
+        let (span, site) = (access.span, access.access.site);
+        if span.is_uniform() || span.is_dense() && lanes == span.lanes {
+            for piece in pieces(span.extent(), PAGE) {
+                self.page_for(site, usage, piece.start).add(piece, pc);
+            }
+            return;
+        }
+        let page_of = |lane: usize| span.offsets.0[lane] / PAGE as u32;
+        while !lanes.is_empty() {
+            let first = lanes.lowest();
+            let own = lanes & LaneMask::from_fn(|lane| page_of(lane) == page_of(first));
+            let page = self.page_for(site, usage, span.address(first));
+            page.add_elements(own.map(|lane| span.offsets.0[lane]), span.bytes, pc);
+            lanes -= own;
         }
     }
 
-    fn into_footprint(self) -> Footprint {
-        let (mut pages, mut footprint) = (Vec::from_iter(self.0), Footprint::default());
-        pages.sort_unstable_by_key(|(key, _)| *key);
-        pages.into_iter().for_each(|((usage, start), map)| footprint.add_page(start, usage, *map));
+    /// An instruction mostly goes to the page that it went to last.
+    #[inline(always)]
+    fn page_for(&mut self, site: u32, usage: Usage, address: u64) -> &mut PageMap {
+        let (key, hint) = ((usage, address - address % PAGE), site as usize % self.hints.len());
+        if self.maps.get(self.hints[hint] as usize).is_none_or(|(known, _)| *known != key) {
+            self.hints[hint] = self.place(key, Box::default) as u32;
+        }
+        &mut self.maps[self.hints[hint] as usize].1
+    }
+
+    /// Where a page is in the list, to which it is added as `new` makes it if it is missing.
+    fn place(&mut self, key: (Usage, u64), new: impl FnOnce() -> Box<PageMap>) -> usize {
+        *self.places.entry(key).or_insert_with(|| {
+            self.maps.push((key, new()));
+            self.maps.len() - 1
+        })
+    }
+
+    fn merge(&mut self, later: Self) {
+        if self.maps.is_empty() {
+            *self = later;
+            return;
+        }
+        for (key, map) in later.maps {
+            match self.places.get(&key) {
+                Some(&place) => self.maps[place].1.merge(&map),
+                None => _ = self.place(key, || map),
+            }
+        }
+    }
+
+    fn footprint(&self) -> Footprint {
+        let (mut maps, mut footprint) = (Vec::from_iter(&self.maps), Footprint::default());
+        maps.sort_unstable_by_key(|(key, _)| *key);
+        maps.into_iter()
+            .for_each(|&((usage, start), ref map)| footprint.add_page(start, usage, map));
         footprint
     }
 }

@@ -22,6 +22,7 @@ use crate::cores::Cores;
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
 use crate::footprint::Footprint;
+use crate::isa::Space;
 use crate::launch::{Launch, Options};
 use crate::module::Kernel;
 use crate::passes::Linked;
@@ -110,7 +111,8 @@ impl Observer for Checker {
         if self.detail != Detail::None {
             let Self { bounds, barriers, races, definedness, footprint, .. } = self;
             // An access does not come after what it acquires itself, so the race check goes later.
-            if let Some(footprint) = footprint {
+            if let Some(footprint) = footprint.as_mut().filter(|_| access.space == Space::Global) {
+                let access = &{ *access };
                 match races.as_ref().filter(|races| races.has_acquired()) {
                     Some(races) => {
                         footprint.access_after(active, access, races.acquired(active, access));

@@ -3,12 +3,13 @@
 use super::address::Addresses;
 use super::stack::CallStack;
 use super::warp::{Path, State, Warp};
-use super::{BlockId, Context, Counters, Detail, ExecResult, Halt, MemoryAccess, Observer};
+use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess};
 use crate::analysis::{Action, Referent};
 use crate::ir::{Access, Pc};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, RegisterFile, Slot, VectorRegister, WARP};
 use crate::memory::Span;
+use crate::passes::Tally;
 use crate::report::{FindingKind, Place, RawEvent, RawFinding, Register};
 use crate::shadow::Taint;
 
@@ -166,6 +167,13 @@ impl<'a> ActiveLanes<'a> {
         self.warp.instructions >= self.deadline
     }
 
+    /// Counts instructions that the lanes have run.
+    #[inline(always)]
+    pub(super) fn count(&mut self, tally: Tally) {
+        self.warp.instructions += tally.instructions();
+        self.counters.surcharge += tally.surcharge();
+    }
+
     /// Counts against the budget what an access costs for being wide or scattered.
     #[inline(always)]
     pub(super) fn charge_access(&mut self, access: &Access, span: &Span) {
@@ -181,12 +189,6 @@ impl<'a> ActiveLanes<'a> {
             Space::Shared if !span.contiguous => addresses / 4,
             _ => 0,
         };
-    }
-
-    /// Whether anything needs to know if a store changes memory.
-    #[inline(always)]
-    pub(super) fn compares_stores(&self, observer: &impl Observer) -> bool {
-        self.context.kernel.polls || observer.detail() == Detail::Values
     }
 
     /// Yields if others should get to see the flag at `addresses` before it changes, and says so.

@@ -3,7 +3,7 @@
 
 use super::address::{Addresses, Target};
 use super::lsu::LoadStoreUnit;
-use super::{ActiveLanes, AsyncOperation, Completion, Detail, Effect, ExecResult, MemoryAccess};
+use super::{ActiveLanes, AsyncOperation, Completion, Effect, ExecResult, MemoryAccess};
 use super::{Observer, Queue, Stored, WarpEvent, undefined};
 use crate::ir::{Access, CopyAsync};
 use crate::lanes::{LaneMask, VectorRegister, widest};
@@ -66,13 +66,7 @@ pub(super) fn start(
     undefined::note_address(active, observer, &copy.to, lanes)?;
     let (mut addresses, mut target) = (Addresses::of(active, &copy.to, lanes), Target::BLANK);
     while addresses.resolve_next(active, observer, &copy.to, Effect::Write, &mut target)? {
-        let stored = (observer.detail() == Detail::Values).then(|| {
-            lsu.read(active, &target.span);
-            Stored {
-                values: &payload,
-                unchanged: payload.same_as(&lsu.buffers.loaded, &target.span),
-            }
-        });
+        let stored = Some(Stored { values: &payload, old: lsu.shared });
         let event = MemoryAccess { stored, operation, ..target.access(&copy.to, Effect::Write) };
         observer.access(active, &event)?;
         let copies = &mut active.warp.copies;

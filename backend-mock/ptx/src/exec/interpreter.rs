@@ -9,7 +9,6 @@ use super::{async_copy, atomic, barrier, call, collective, matrix, special};
 use super::{pointers, reorder, stale, transfer, undefined};
 use crate::ir::{Guard, Instruction, Op, Operands, Pc};
 use crate::lanes::{LaneMask, RegisterFile, Slot, Wide};
-use crate::passes::Work;
 use crate::report::{FindingKind, RawFinding};
 
 /// What an instruction costs against the budget while its warp has undefined values, and what it adds
@@ -60,7 +59,7 @@ impl<O: Observer> Interpreter<'_, O> {
         let code = &self.active.context.kernel.code[..];
         loop {
             if let Some(wide) = wide {
-                self.run_plain_steps(wide)?;
+                self.run_steps(wide)?;
             }
             if self.active.path.pc >= self.active.reconvergence {
                 return Ok(Next::Reschedule);
@@ -78,65 +77,6 @@ impl<O: Observer> Interpreter<'_, O> {
         }
     }
 
-    /// Runs on for as long as the lanes stay together and no undefined value is involved, through arithmetic,
-    /// branches and [plain](super::plain) accesses. That is nearly all of any kernel.
-    #[inline(always)]
-    fn run_plain_steps(&mut self, wide: Wide) -> ExecResult {
-        let active = &self.active;
-        let (steps, actions) = (active.context.kernel.handlers.steps(), active.actions);
-        let steps = &steps[..steps.len().min(active.reconvergence as usize)];
-        let watched = active.warp.registers.taints.watched(active.path.activation.base);
-        let (mut pc, all, time) =
-            (active.path.pc as usize, active.path.lanes, active.time_to_loop());
-        let (mut count, mut surcharge) = (0, 0);
-        let result = 'steps: loop {
-            let mut file = self.active.file();
-            let (step, lanes) = loop {
-                let Some(step) = steps.get(pc) else { break 'steps Ok(()) };
-                if step.registers.may_overlap(watched) {
-                    break 'steps Ok(());
-                } else if let Some(Some(_)) = actions.get(pc) {
-                    let Work::Arithmetic(..) = step.work else { break 'steps Ok(()) };
-                    pointers::follow(&mut self.active, pc as Pc, all);
-                    file = self.active.file();
-                }
-                if let Work::Arithmetic(handler, operands) = &step.work {
-                    handler.run(&mut file, operands, all);
-                    pc += 1;
-                } else {
-                    let lanes = passing(Some(wide), step.guard, &file, all);
-                    match step.work {
-                        Work::Branch(_) if lanes.is_empty() => pc += 1,
-                        Work::Branch(to) if lanes == all && (to > pc as Pc || count + 1 < time) => {
-                            pc = to as usize;
-                        }
-                        _ => break (step, lanes),
-                    }
-                }
-                (count, surcharge) = (count + 1, surcharge + u64::from(step.surcharge));
-            };
-            self.active.path.pc = pc as Pc;
-            let is_done = match step.work {
-                _ if lanes.is_empty() => Ok(false),
-                Work::Load(ref transfer) => self.try_plain::<false>(wide, transfer, lanes),
-                Work::Store(ref transfer) => self.try_plain::<true>(wide, transfer, lanes),
-                Work::Special(result, register) => {
-                    special::read(&mut self.active, result, register, lanes);
-                    Ok(true)
-                }
-                _ => Ok(false),
-            };
-            if !matches!(is_done, Ok(true)) {
-                break is_done.map(drop);
-            }
-            (pc, count, surcharge) = (pc + 1, count + 1, surcharge + u64::from(step.surcharge));
-        };
-        self.active.path.pc = pc as Pc;
-        self.active.warp.instructions += count;
-        self.active.counters.surcharge += surcharge;
-        result
-    }
-
     #[inline(always)]
     fn execute(
         &mut self,
@@ -146,8 +86,7 @@ impl<O: Observer> Interpreter<'_, O> {
         let (active, observer) = (&mut self.active, &mut *self.observer);
         let (all, steps) = (active.path.lanes, active.context.kernel.handlers.steps());
         let lanes = passing(wide, *guard, &active.file(), all);
-        active.warp.instructions += 1;
-        active.counters.surcharge += u64::from(steps[active.path.pc as usize].surcharge);
+        active.count(steps[active.path.pc as usize].tally);
         if active.action_at(active.path.pc).is_some() {
             pointers::follow(active, active.path.pc, lanes);
         }
@@ -234,7 +173,7 @@ impl<O: Observer> Interpreter<'_, O> {
 
 /// Those of `lanes` that `guard` lets through.
 #[inline(always)]
-fn passing(
+pub(super) fn passing(
     wide: Option<Wide>,
     guard: Option<Guard>,
     file: &RegisterFile<'_>,

@@ -1,7 +1,7 @@
 //! The load/store unit, which moves words between a warp's registers and memory.
 
 use super::address::Target;
-use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
+use super::{ActiveLanes, Detail, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
 use crate::analysis::Action;
 use crate::ir::Access;
 use crate::isa::Space;
@@ -57,10 +57,13 @@ impl LoadStoreUnit<'_> {
     ) -> ExecResult {
         widest!({
             let (span, mut stored) = (&target.span, None);
-            if span.space != Space::Local && active.compares_stores(observer) {
-                let unchanged = self.unchanged_lanes(active, span);
+            let unchanged;
+            if span.space != Space::Local
+                && (active.context.kernel.polls || observer.detail() == Detail::Values)
+            {
+                unchanged = self.unchanged_lanes(active, span);
                 active.counters.changes += u64::from(unchanged != span.lanes);
-                stored = Some(Stored { values: &self.buffers.stored, unchanged });
+                stored = Some(Stored { values: &self.buffers.stored, old: &unchanged });
             }
             let event = MemoryAccess { stored, ..target.access(access, Effect::Write) };
             observer.access(active, &event)?;
@@ -78,7 +81,7 @@ impl LoadStoreUnit<'_> {
         target: &Target<'_>,
     ) -> ExecResult {
         let unchanged = self.unchanged_lanes(active, &target.span);
-        let stored = Some(Stored { values: &self.buffers.stored, unchanged });
+        let stored = Some(Stored { values: &self.buffers.stored, old: &unchanged });
         let event = target.access(access, Effect::Write);
         observer.access(active, &MemoryAccess { stored, is_overwritten: true, ..event })
     }

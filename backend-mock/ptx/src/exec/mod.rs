@@ -24,6 +24,7 @@ mod abi;
 mod address;
 mod interpreter;
 mod pointers;
+mod steps;
 mod undefined;
 
 // Instructions.

@@ -7,7 +7,7 @@ use crate::analysis::Referent;
 use crate::ir::{Access, Fence, Pc, Proxy};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
-use crate::memory::{Payload, Source, Span};
+use crate::memory::{Contents, Payload, Source, Span};
 use crate::shadow::{AccessibleRange, Request};
 
 /// Watches blocks run.
@@ -84,6 +84,10 @@ impl Effect {
 pub(crate) struct MemoryAccess<'a> {
     pub access: &'a Access,
     pub effect: Effect,
+    /// That of the span, and whether the access is atomic or volatile. Where an observer is inlined into code for
+    /// one sort of access, these are constants.
+    pub space: Space,
+    pub is_strong: bool,
     /// The addresses. If the lanes' accesses lie side by side, it says so, and is one range.
     pub span: &'a Span,
     /// The view or variable that it is made through, if all lanes stay inside one that permits it.
@@ -106,7 +110,18 @@ impl<'a> MemoryAccess<'a> {
         span: &'a Span,
         region: Option<&'a AccessibleRange>,
     ) -> Self {
-        Self { access, effect, span, region, stored: None, is_overwritten: false, operation: None }
+        let (space, is_strong) = (span.space, access.ordering.strength.scope().is_some());
+        Self {
+            access,
+            effect,
+            space,
+            is_strong,
+            span,
+            region,
+            stored: None,
+            is_overwritten: false,
+            operation: None,
+        }
     }
 
     /// What `range` of it, through a pointer with `referent`, asks of global or shared memory.
@@ -120,8 +135,15 @@ impl<'a> MemoryAccess<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stored<'a> {
     pub values: &'a Payload,
-    /// The lanes in which memory holds the value already.
-    pub unchanged: LaneMask,
+    /// What they are stored over. Few observers ever have to ask.
+    pub old: &'a dyn Contents,
+}
+
+impl Stored<'_> {
+    /// The lanes of the store's `span` in which memory holds the value already.
+    pub(crate) fn unchanged(self, span: &Span) -> LaneMask {
+        self.old.lanes_holding(span, self.values)
+    }
 }
 
 /// One of a thread's sequences of asynchronous operations, which complete in order.

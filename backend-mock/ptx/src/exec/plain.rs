@@ -5,9 +5,8 @@
 //! It is compiled for each size and each of those state spaces, with the observer inlined.
 
 use super::interpreter::Interpreter;
-use super::lsu::Buffers;
 use super::{Effect, ExecResult, MemoryAccess, Observer, Stored};
-use crate::ir::{GLOBAL_START, window};
+use crate::ir::{Access, GLOBAL_START, window};
 use crate::isa::Space;
 use crate::lanes::simd::{Wide, wide_fn};
 use crate::lanes::{LaneMask, VectorRegister};
@@ -108,16 +107,14 @@ impl<O: Observer> Interpreter<'_, O> {
         if SHARED {
             lsu.shared.read_shared::<N>(span, loaded);
         } else {
-            if span.contiguous {
-                // Neighbouring blocks mostly read neighbouring elements.
-                lsu.global.prefetch(span.address(0).wrapping_add((N * launch.threads) as u64));
-            }
-            lsu.global.read_sized::<N>(span, loaded, launch.tracking.unwritten_memory);
+            // Neighbouring blocks mostly read neighbouring elements.
+            let (tracks, ahead) = (launch.tracking.unwritten_memory, N * launch.threads);
+            lsu.global.read_sized::<N>(span, loaded, tracks, ahead);
         }
         if loaded.tainted {
             return Ok(false);
         }
-        observer.access(active, &MemoryAccess::new(access, Effect::Read, span, Some(region)))?;
+        observer.access(active, &event::<SHARED>(access, Effect::Read, span, region))?;
         let mut file = active.file();
         for (word, &slot) in words[..N.div_ceil(4)].iter().enumerate() {
             file.write(slot, &loaded.words[word], span.lanes);
@@ -133,26 +130,37 @@ impl<O: Observer> Interpreter<'_, O> {
         region: &AccessibleRange,
     ) -> ExecResult {
         let Self { active, lsu, observer, .. } = self;
-        let Buffers { loaded, stored: values, .. } = &mut *lsu.buffers;
+        let values = &mut lsu.buffers.stored;
         values.tainted = false;
         for (word, &slot) in words[..N.div_ceil(4)].iter().enumerate() {
             values.words[word] = *active.read(slot);
         }
-        let mut event = MemoryAccess::new(access, Effect::Write, span, Some(region));
-        if active.compares_stores(*observer) {
-            match SHARED {
-                true => lsu.shared.read_values::<N>(span, loaded),
-                false => lsu.global.read_sized::<N>(span, loaded, false),
-            }
-            let unchanged = values.same_as(loaded, span);
-            active.counters.changes += u64::from(unchanged != span.lanes);
-            event.stored = Some(Stored { values, unchanged });
+        let stored = Stored { values, old: if SHARED { &*lsu.shared } else { &lsu.global } };
+        if active.context.kernel.polls {
+            active.counters.changes += u64::from(stored.unchanged(span) != span.lanes);
         }
-        observer.access(active, &event)?;
+        let event = event::<SHARED>(access, Effect::Write, span, region);
+        observer.access(active, &MemoryAccess { stored: Some(stored), ..event })?;
         match SHARED {
             true => lsu.shared.write_sized::<N>(span, values),
             false => lsu.global.write_sized::<N>(span, values)?,
         }
         Ok(())
+    }
+}
+
+/// What the observer is told.
+#[inline(always)]
+fn event<'a, const SHARED: bool>(
+    access: &'a Access,
+    effect: Effect,
+    span: &'a Span,
+    region: &'a AccessibleRange,
+) -> MemoryAccess<'a> {
+    let space = if SHARED { Space::Shared } else { Space::Global };
+    MemoryAccess {
+        space,
+        is_strong: false,
+        ..MemoryAccess::new(access, effect, span, Some(region))
     }
 }

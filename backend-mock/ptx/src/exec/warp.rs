@@ -109,11 +109,7 @@ impl Registers {
         constants: &'a [VectorRegister],
         slot: Slot,
     ) -> &'a VectorRegister {
-        if slot.is_constant() {
-            &constants[slot.index()]
-        } else {
-            &self.values[base + slot.index()]
-        }
+        &slot.find::<1>(&self.values, base, constants)[0]
     }
 
     #[inline(always)]

@@ -33,6 +33,27 @@ impl Slot {
         self.index()..self.index() + if self.is_constant() { 0 } else { words }
     }
 
+    /// Its `N` words, for a function whose registers start at `base`. A constant's number is past the end of
+    /// any registers, so one test does for both its kind and its bounds.
+    #[inline(always)]
+    pub(crate) fn find<'a, const N: usize>(
+        self,
+        registers: &'a [VectorRegister],
+        base: usize,
+        constants: &'a [VectorRegister],
+    ) -> &'a [VectorRegister] {
+        let (register, constant) = (base + self.0 as usize, (self.0 ^ Self::CONSTANT) as usize);
+        if N == 1 {
+            let word = if register < registers.len() {
+                &registers[register]
+            } else {
+                &constants[constant]
+            };
+            return std::slice::from_ref(word);
+        }
+        registers.get(register..register + N).unwrap_or_else(|| &constants[constant..constant + N])
+    }
+
     /// The slot `words` further on.
     #[inline(always)]
     pub(crate) fn plus(self, words: usize) -> Self {
@@ -81,12 +102,7 @@ pub(crate) struct RegisterFile<'a> {
 impl RegisterFile<'_> {
     #[inline(always)]
     pub(crate) fn get(&self, slot: Slot) -> &VectorRegister {
-        &self.bank(slot)[slot.index()]
-    }
-
-    #[inline(always)]
-    fn bank(&self, slot: Slot) -> &[VectorRegister] {
-        if slot.is_constant() { self.constants } else { self.registers }
+        &slot.find::<1>(self.registers, 0, self.constants)[0]
     }
 
     /// A function from a lane's number to its value in `slot`.
@@ -95,7 +111,7 @@ impl RegisterFile<'_> {
         let (low, high) = match T::TYPE.words() {
             1 => (self.get(slot), &VectorRegister::ZERO),
             _ => {
-                let pair = &self.bank(slot)[slot.index()..slot.index() + 2];
+                let pair = slot.find::<2>(self.registers, 0, self.constants);
                 (&pair[0], &pair[1])
             }
         };
@@ -106,6 +122,6 @@ impl RegisterFile<'_> {
     /// Writes the words of `lanes` to a register.
     #[inline(always)]
     pub(crate) fn write(&mut self, slot: Slot, vector: &VectorRegister, lanes: LaneMask) {
-        self.registers[slot.index()].blend(vector, lanes);
+        self.registers[slot.0 as usize].blend(vector, lanes);
     }
 }

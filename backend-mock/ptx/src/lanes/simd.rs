@@ -201,15 +201,15 @@ pub(super) fn is_zero(vector: &VectorRegister) -> bool {
     vector.0.iter().all(|&word| word == 0)
 }
 
-/// Has the processor start to bring `value` into its cache, if it can be asked to.
+/// Has the processor start to bring `address` into its cache, if it can be asked to. Any will do.
 #[inline(always)]
-pub(crate) fn prefetch<T>(value: &T) {
+pub(crate) fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
 }

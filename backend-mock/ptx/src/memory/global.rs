@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::line::{LINE, Line, LineRef, byte_mask, copy, pieces, within_line};
 use super::pages::Pages;
-use super::span::{Payload, Span, sized};
+use super::span::{Contents, Payload, Span, sized};
 use super::tags::{StoredPointer, Tag};
 use super::write_buffer::WriteBuffer;
 use crate::error::Result;
 use crate::ir::Atomic;
-use crate::lanes::{LaneMask, VectorRegister, WARP, widest};
+use crate::lanes::{LaneMask, VectorRegister, WARP, simd, widest};
 
 /// Global memory as one host thread has it.
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl Global<'_> {
     /// Unless it `tracks` what is undefined, the result is not tainted.
     #[inline(never)]
     pub(crate) fn read(&self, span: &Span, into: &mut Payload, tracks: bool) {
-        widest!({ sized!(span.bytes, |N| self.read_sized::<N>(span, into, tracks)) });
+        widest!({ sized!(span.bytes, |N| self.read_sized::<N>(span, into, tracks, 0)) });
     }
 
     #[inline(never)]
@@ -133,15 +133,6 @@ impl Global<'_> {
         };
     }
 
-    /// Has the host start to fetch a line that will probably be read soon.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, address: u64) {
-        match self {
-            Self::Direct(pages) => pages.prefetch(address),
-            Self::Buffered(pages, _) => pages.prefetch(address),
-        }
-    }
-
     /// The line that holds `address`. One that is not resident is made in `spare`.
     #[inline(always)]
     fn line<'a>(&'a self, address: u64, spare: &'a mut Line) -> LineRef<'a> {
@@ -177,19 +168,35 @@ impl Global<'_> {
         }
     }
 
+    /// If it is a row, the host also starts to fetch that so many bytes `ahead`.
     #[inline(always)]
-    pub(crate) fn read_sized<const N: usize>(&self, span: &Span, into: &mut Payload, tracks: bool) {
+    pub(crate) fn read_sized<const N: usize>(
+        &self,
+        span: &Span,
+        into: &mut Payload,
+        tracks: bool,
+        ahead: usize,
+    ) {
         into.tainted = false;
-        let (extent, mut elements) = (span.extent(), [[0; N]; WARP]);
+        let extent = span.extent();
         let pages = self.pages_for(&extent);
-        let mut may_be_undefined = false;
-        if let Some(flat) = pages.and_then(|pages| pages.borrow_near(extent)) {
-            let flat = flat.as_chunks::<N>().0;
+        let flat = match pages {
+            Some(pages) => pages.borrow_near(extent),
+            None => None,
+        };
+        let flat = flat.map(|flat| flat.as_chunks::<N>().0);
+        if let Some(flat) = flat {
             if span.is_uniform() {
                 return unpack(&[flat[0]; WARP], into);
             } else if let Some(row) = flat.first_chunk().filter(|_| span.contiguous) {
+                for line in (0..N * WARP).step_by(64) {
+                    simd::prefetch(row.as_flattened().as_ptr().wrapping_add(ahead + line));
+                }
                 return unpack(row, into);
             }
+        }
+        let (mut elements, mut may_be_undefined) = ([[0; N]; WARP], false);
+        if let Some(flat) = flat {
             gather(flat, span, &mut elements);
         } else if span.contiguous || !pages.is_some_and(|it| it.gather(span, &mut elements)) {
             may_be_undefined = self.read_lines(span, &mut elements);
@@ -300,6 +307,14 @@ impl Global<'_> {
             }
             Ok(())
         })
+    }
+}
+
+impl Contents for Global<'_> {
+    fn lanes_holding(&self, span: &Span, values: &Payload) -> LaneMask {
+        let mut old = Payload::default();
+        self.read(span, &mut old, false);
+        values.same_as(&old, span)
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) use pages::{Pages, UndoLog};
 pub(crate) use scratchpad::Scratchpad;
 pub(crate) use shard::{SHARDS, shard_of};
 pub(crate) use source::{Cause, Source};
-pub(crate) use span::{Payload, Span, sized, zone_shift};
+pub(crate) use span::{Contents, Payload, Span, sized, zone_shift};
 pub(crate) use symbols::{Combination, LOW_BITS, StoredSymbols, Symbol, Symbols, complete};
 pub(crate) use tags::{StoredPointer, Tag};
 pub(crate) use write_buffer::WriteBuffer;

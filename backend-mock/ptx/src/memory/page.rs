@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::backing::{HostPage, PAGE};
 use super::line::{LINE, Line, LineMut, LineRef, byte_mask, pieces, within_line};
 use crate::error::Result;
-use crate::lanes::{simd, widest};
+use crate::lanes::widest;
 use crate::seed::{arbitrary, garbage};
 
 const LINES_PER_PAGE: usize = PAGE as usize / LINE;
@@ -113,14 +113,6 @@ impl Resident {
             None => zero,
         };
         LineMut { bytes: &mut self.bytes.as_chunks_mut().0[index], undefined }
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch(&self, address: u64) {
-        let index = line_index(address);
-        simd::prefetch(&self.bytes[index * LINE]);
-        simd::prefetch(&self.bytes[index * LINE + LINE / 2]);
-        self.shadow.iter().for_each(|shadow| simd::prefetch(&shadow[index]));
     }
 
     /// Sets `range`, which stays inside the page, to defined `bytes`.

@@ -240,13 +240,6 @@ impl Pages {
         Ok(())
     }
 
-    #[inline(always)]
-    pub(super) fn prefetch(&self, address: u64) {
-        if let Ok(page) = self.page(address) {
-            page.prefetch(address);
-        }
-    }
-
     pub(crate) fn byte(&self, address: u64) -> u8 {
         let mut spare = Line::ZERO;
         self.line(address, &mut spare).bytes[address as usize % LINE]
@@ -300,19 +293,27 @@ impl Pages {
     /// Reads each lane's element, and says whether their lines are all resident and defined.
     #[inline(never)]
     pub(super) fn gather<const N: usize>(&self, span: &Span, into: &mut [[u8; N]; WARP]) -> bool {
-        let (mut number, mut pages, mut undefined) = (u64::MAX, &[][..], 0);
-        for (lane, element) in into.iter_mut().enumerate() {
-            let address = span.address(lane);
-            if address / TABLE_SPAN != number {
-                number = address / TABLE_SPAN;
-                pages = self.tables.get(&number).map_or(&[], |table| &table.pages);
+        let (mut number, mut pages) = (u32::MAX, &[][..]);
+        for (element, &offset) in into.iter_mut().zip(&span.offsets.0) {
+            if offset / TABLE_SPAN as u32 != number {
+                number = offset / TABLE_SPAN as u32;
+                pages = self.listed_pages(span.base | u64::from(offset));
             }
-            let Some(Page::Resident(page)) = pages.get(page_index(address)) else { return false };
-            let line = page.line(address);
-            undefined |= line.undefined;
-            *element = line.bytes.as_chunks().0[address as usize % LINE / N];
+            let Some(Page::Resident(page)) = pages.get(page_index(offset.into())) else {
+                return false;
+            };
+            if page.line(offset.into()).undefined != 0 {
+                return false;
+            }
+            *element = page.bytes.as_chunks().0[offset as usize % PAGE as usize / N];
         }
-        undefined == 0
+        true
+    }
+
+    /// Those of the table that covers `address`.
+    #[inline(never)]
+    fn listed_pages(&self, address: u64) -> &[Page] {
+        self.tables.get(&(address / TABLE_SPAN)).map_or(&[], |table| &table.pages)
     }
 
     /// Takes the whole pages of `range` out of the table, where they read as unwritten until they are

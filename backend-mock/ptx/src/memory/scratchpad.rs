@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::places::Places;
 use super::source::Source;
-use super::span::{Payload, Span, Words, sized, zone_shift};
+use super::span::{Contents, Payload, Span, Words, sized, zone_shift};
 use super::tags::{StoredPointer, Tag, Tags};
 use crate::ir::MAX_ACCESS_WORDS;
 use crate::isa::Space;
@@ -202,7 +202,7 @@ impl Scratchpad {
 
     /// Reads without the shadow.
     #[inline(always)]
-    pub(crate) fn read_values<const N: usize>(&self, span: &Span, into: &mut Payload) {
+    fn read_values<const N: usize>(&self, span: &Span, into: &mut Payload) {
         Places::of(span).gather::<N>(&self.words, &mut into.words);
     }
 
@@ -236,5 +236,13 @@ impl Scratchpad {
         let places = Places::of(span);
         widest!({ sized!(span.bytes, |N| places.scatter::<N>(&mut self.undefined, from)) });
         self.survey.undefined = 0;
+    }
+}
+
+impl Contents for Scratchpad {
+    fn lanes_holding(&self, span: &Span, values: &Payload) -> LaneMask {
+        let mut old = Payload::default();
+        self.read(span, &mut old);
+        values.same_as(&old, span)
     }
 }

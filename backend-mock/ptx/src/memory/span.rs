@@ -341,3 +341,16 @@ impl Payload {
 fn join(registers: &Words, lane: usize, words: usize) -> u128 {
     (0..words).fold(0, |value, word| value | u128::from(registers[word].0[lane]) << (32 * word))
 }
+
+/// Memory, or what is known of it, as far as a store has to be compared with it.
+pub(crate) trait Contents: std::fmt::Debug {
+    /// The lanes of `span` at which it holds their `values`.
+    fn lanes_holding(&self, span: &Span, values: &Payload) -> LaneMask;
+}
+
+/// The answer, from a comparison that has been made already.
+impl Contents for LaneMask {
+    fn lanes_holding(&self, _: &Span, _: &Payload) -> LaneMask {
+        *self
+    }
+}

@@ -10,8 +10,36 @@ use crate::ir::{
 };
 use crate::numeric::Rounding;
 
-/// What `op` costs beyond one unit.
-pub(super) fn surcharge(op: &Op) -> u32 {
+/// A number of instructions and what they cost beyond one unit each, in one word so that adding is quick.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally(u64);
+
+impl Tally {
+    pub(super) fn of(op: &Op) -> Self {
+        Self(u64::from(surcharge(op)) << u32::BITS | 1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn instructions(self) -> u64 {
+        (self.0 as u32).into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn surcharge(self) -> u64 {
+        self.0 >> u32::BITS
+    }
+}
+
+impl std::ops::Add for Tally {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+fn surcharge(op: &Op) -> u32 {
     match op {
         Op::Compute { operation, .. } => of_arithmetic(*operation),
         Op::Collective(collective) => match collective.kind {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::cost;
+use super::cost::Tally;
 use crate::alu::{Handler, ZeroDivisor};
 use crate::analysis::{SHIFT_OF_ZERO, zero_divisor_tests};
 use crate::ir::{Access, Constant, FRAME, Guard, Instruction, MAX_ACCESS_WORDS, Matrix, Op};
@@ -27,8 +27,7 @@ pub(crate) struct Step {
     pub guard: Option<Guard>,
     /// Those that it names. It is never empty, so that watching all registers stops at every step.
     pub registers: RegisterFilter,
-    /// What it [costs](cost) beyond one unit.
-    pub surcharge: u32,
+    pub tally: Tally,
 }
 
 /// The instructions that the inner loop can run, if their operands are defined.
@@ -92,8 +91,8 @@ impl Handlers {
                 let handler = for_matrices.entry(operation).or_insert_with(new);
                 handlers.matrix.insert(pc, Arc::clone(handler));
             }
-            let (registers, surcharge) = (registers_of(instruction), cost::surcharge(op));
-            handlers.steps.push(Step { work, guard: *guard, registers, surcharge });
+            let (registers, tally) = (registers_of(instruction), Tally::of(op));
+            handlers.steps.push(Step { work, guard: *guard, registers, tally });
         }
         handlers
     }

@@ -21,6 +21,7 @@ mod shared_layout;
 mod stack_layout;
 mod synchronization;
 
+pub(crate) use cost::Tally;
 pub(crate) use handlers::{Transfer, Work};
 pub(crate) use link::{Linked, Site};
 pub(crate) use synchronization::Synchronization;

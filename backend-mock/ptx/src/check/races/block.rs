@@ -11,7 +11,7 @@ use super::happens_before::BlockClocks;
 use super::history::History;
 use super::overflow::Overflow;
 use super::race::Race;
-use super::record::Kind;
+use super::record::{Kind, Record, Threads};
 use super::scope::Topology;
 use super::sector::Sector;
 use super::thread_clocks::{FlagRead, Release, ThreadClocks};
@@ -19,7 +19,7 @@ use super::warp_access::WarpAccess;
 use crate::exec::{MbarrierEvent, MemoryAccess};
 use crate::ir::{Proxy, Strength};
 use crate::isa::Space;
-use crate::lanes::LaneMask;
+use crate::lanes::{LaneMask, WARP};
 use crate::memory::{SECTOR, Scratchpad};
 use crate::passes::{Site, Synchronization};
 
@@ -30,7 +30,7 @@ pub(super) struct GridState {
     pub history: History,
     pub overflow: Overflow,
     pub flags: GridFlags,
-    pub synchronization: Synchronization,
+    synchronization: Synchronization,
     /// Whether one block can come to follow another.
     orders_blocks: bool,
     resident_blocks: usize,
@@ -113,17 +113,34 @@ impl BlockState {
     #[inline(always)]
     pub(super) fn admit(
         &mut self,
-        kernel: Synchronization,
+        grid: &mut GridState,
         sites: &[Site],
         warp: usize,
         access: &MemoryAccess<'_>,
     ) -> Verdict {
-        if access.span.space != Space::Shared {
+        let span = access.span;
+        if access.space == Space::Shared {
+            let (kind, time) = self.kind_and_time(sites, warp, access);
+            let (class, may_wait) = classify::class_of(access, grid.synchronization);
+            return self.deferred.add(
+                span,
+                Stamp { class, warp: warp as u8, kind, time },
+                may_wait,
+            );
+        }
+        let count = span.lanes.size() as u32 * span.bytes;
+        let is_row = span.is_dense() && (span.lowest | count).is_multiple_of(SECTOR as u32);
+        if !is_row || access.is_strong {
             return Verdict::Record;
         }
         let (kind, time) = self.kind_and_time(sites, warp, access);
-        let (class, may_wait) = classify::class_of(access, kernel);
-        self.deferred.add(access.span, Stamp { class, warp: warp as u8, kind, time }, may_wait)
+        let first = (warp * WARP + span.lanes.lowest()) as u16;
+        let threads = Threads { first, stride: span.bytes as u8, extent: 0 };
+        let record = Record { bytes: u32::MAX, block: self.clocks.block, time, kind, threads };
+        match grid.history.add_row(span.extent().start, count as usize / SECTOR, record) {
+            true => Verdict::Deferred,
+            false => Verdict::Record,
+        }
     }
 
     #[inline(always)]
@@ -212,6 +229,7 @@ impl BlockState {
             races: &mut grid.races,
             agreed: 0,
             observed: 0,
+            unchanged: None,
         }
         .run(&mut self.shared, &mut grid.history, overflow);
     }

@@ -24,6 +24,7 @@ pub(super) fn classify(access: &MemoryAccess<'_>, sites: &[Site]) -> Kind {
     let annotations = &sites[site as usize].annotations;
     let strong = || Kind::STRONG | flag(Kind::OBSERVES, annotations.follows_writes);
     let strength = match access.access.ordering.strength {
+        _ if !access.is_strong => 0,
         Strength::Weak | Strength::Uncached | Strength::ReadOnly => 0,
         Strength::Volatile => Kind::VOLATILE | flag(strong(), annotations.atomicity.is_strong()),
         Strength::Atomic(scope) => Kind::atomic(scope) | strong(),
@@ -42,11 +43,10 @@ pub(super) fn classify(access: &MemoryAccess<'_>, sites: &[Site]) -> Kind {
 /// can come to follow another. And with asynchronous operations, a write outlasts a barrier.
 #[inline(always)]
 pub(super) fn class_of(access: &MemoryAccess<'_>, kernel: Synchronization) -> (Class, bool) {
-    let strength = access.access.ordering.strength;
     match access.effect {
         Effect::Read => (Class::Read, access.operation.is_none()),
         _ if kernel.is_asynchronous || access.operation.is_some() => (Class::Write, false),
-        Effect::Write => (Class::Write, strength.scope().is_none()),
+        Effect::Write => (Class::Write, !access.is_strong),
         Effect::Modify { .. } if kernel.orders_warps => (Class::Write, false),
         Effect::Modify { .. } => (Class::Update, true),
     }

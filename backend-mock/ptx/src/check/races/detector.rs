@@ -39,6 +39,8 @@ pub(super) struct Detector<'a> {
     pub agreed: u32,
     /// Those at which the access follows one that has observed the strong writes that are [seen](Kind::SEEN).
     pub observed: u32,
+    /// The lanes in which a store changes nothing, once that has been asked.
+    pub unchanged: Option<LaneMask>,
 }
 
 impl Detector<'_> {
@@ -65,9 +67,6 @@ impl Detector<'_> {
                 room,
             );
             let mut lanes = self.access.span.lanes;
-            if overflow.is_empty() || !self.access.kind.is(Kind::WRITES) {
-                lanes -= self.access.add_row(global);
-            }
             while let Some((address, record)) = self.access.next_run(&mut lanes) {
                 if is_shared {
                     let sector = &mut shared[address as usize / SECTOR];
@@ -144,6 +143,13 @@ impl Detector<'_> {
         }
     }
 
+    pub(super) fn unchanged(&mut self) -> LaneMask {
+        let WarpAccess { span, stored, .. } = self.access;
+        *self
+            .unchanged
+            .get_or_insert_with(|| stored.map_or(LaneMask::NONE, |it| it.unchanged(span)))
+    }
+
     /// The bytes of `new` whose threads each follow an observer, if a write that was seen could race with it.
     #[inline(never)]
     fn observed_bytes(
@@ -180,12 +186,11 @@ impl Detector<'_> {
     /// Compares `new` with records in the overflow, and gives the bytes for which it makes them needless.
     fn compare_group(&mut self, group: &mut Group, deltas: &Deltas, new: &Record) -> u32 {
         let (first, clocks) = (group.first, self.clocks);
-        let changes_nothing = self.access.stored.is_some_and(|stored| {
-            stored.unchanged.includes(self.access.span.lanes) && self.access.is_idempotent
-        });
         if group.bytes & new.bytes == 0
             || !(first.kind.is(Kind::WRITES) || new.kind.is(Kind::WRITES))
-            || first.kind.is_echo() && changes_nothing
+            || first.kind.is_echo()
+                && self.access.is_idempotent
+                && self.unchanged().includes(self.access.span.lanes)
         {
             return 0;
         }

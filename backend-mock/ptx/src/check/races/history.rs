@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::packed::{PackedRecord, Packer};
 use super::record::{Kind, Record};
 use super::retention::Retention;
+use super::rows::{Row, Rows};
 use super::sector::{Relation, Sector};
 use crate::lanes::LaneMask;
 use crate::memory::{SECTOR, SHARDS, shard_of};
@@ -134,37 +135,54 @@ struct Page {
     /// A bit for each sector that has a slot.
     present: u32,
     slots: Vec<Slot>,
+    /// They stand for the slots of other sectors.
+    rows: Rows,
 }
 
 impl Page {
-    /// The slots of `count` sectors from `address` on, which it must have all or none of.
+    /// The slot of the sector at `address`.
     #[inline(always)]
-    fn slots(&mut self, address: u64, count: usize, heap_bytes: &mut usize) -> &mut [Slot] {
-        let wanted = sectors(address, count);
-        let rank = (self.present & !wanted & (wanted - 1)).count_ones() as usize;
+    fn slot(&mut self, address: u64, heap_bytes: &mut usize) -> &mut Slot {
+        let wanted = sectors(address, 1);
         if self.present & wanted == 0 {
-            if self.slots.len() + count > self.slots.capacity() {
-                self.grow(count, heap_bytes);
-            }
-            (rank..rank + count).for_each(|place| self.slots.insert(place, Slot::Empty));
-            self.present |= wanted;
+            self.make_slots(wanted, heap_bytes);
         }
-        &mut self.slots[rank..][..count]
+        let rank = self.rank(wanted);
+        &mut self.slots[rank]
     }
 
-    #[inline(never)]
-    fn grow(&mut self, count: usize, heap_bytes: &mut usize) {
+    #[inline(always)]
+    fn rank(&self, sector: u32) -> usize {
+        (self.present & (sector - 1)).count_ones() as usize
+    }
+
+    /// Gives slots to the rows that have any of `wanted`, or an empty one to a sector that is in no row.
+    fn make_slots(&mut self, wanted: u32, heap_bytes: &mut usize) {
         *heap_bytes -= self.heap_bytes();
-        // A page that is being filled from its start, or a row at a time, will most likely be filled.
-        let length = self.slots.len();
-        let fills = self.present == 0b1111 || count > 1 && length >= 4;
-        let more = if fills { SECTORS_PER_PAGE } else { length.max(count).max(4) };
-        self.slots.reserve_exact(more.min(SECTORS_PER_PAGE - length));
+        if self.rows.sectors & wanted == 0 {
+            self.insert(wanted, Slot::Empty);
+        }
+        while let Some(row) = self.rows.take(wanted) {
+            row.records().for_each(|(sector, record)| self.insert(1 << sector, Slot::One(record)));
+        }
         *heap_bytes += self.heap_bytes();
     }
 
+    fn insert(&mut self, sector: u32, slot: Slot) {
+        let length = self.slots.len();
+        if length == self.slots.capacity() {
+            // A page that is being filled from its start will most likely be filled.
+            let more = if self.present == 0b1111 { SECTORS_PER_PAGE } else { length.max(4) };
+            self.slots.reserve_exact(more.min(SECTORS_PER_PAGE - length));
+        }
+        self.slots.insert(self.rank(sector), slot);
+        self.present |= sector;
+    }
+
+    #[inline(always)]
     fn heap_bytes(&self) -> usize {
         allocation(self.slots.capacity() * size_of::<Slot>())
+            + allocation(self.rows.capacity_bytes())
     }
 
     /// That, and what its slots have on the heap.
@@ -177,6 +195,11 @@ impl Page {
 #[inline(always)]
 fn sectors(address: u64, count: usize) -> u32 {
     LaneMask::below(count).0 << (address % PAGE / SECTOR as u64)
+}
+
+#[inline(always)]
+fn page_at(pages: &mut FxHashMap<u64, Page>, address: u64) -> &mut Page {
+    pages.entry(address / PAGE).or_default()
 }
 
 /// The sectors of global memory that have been accessed.
@@ -209,23 +232,18 @@ impl History {
         self.edit_unless(address, new.bytes, |slot| is_complete && slot.try_add(new), check);
     }
 
-    /// Adds a record for each of up to `count` sectors from `address` on, while they plainly race
-    /// with nothing. Says how many it has added.
+    /// Adds the [row](Row) of `count` sectors from `address` on, if it plainly races with nothing, and says so.
     #[inline(always)]
-    pub(super) fn add_row(
-        &mut self,
-        address: u64,
-        count: usize,
-        new: impl Fn(usize) -> Record,
-    ) -> usize {
-        let (page, wanted) =
-            (self.pages.entry(address / PAGE).or_default(), sectors(address, count));
-        if ![0, wanted].contains(&(page.present & wanted)) {
-            return 0;
+    pub(super) fn add_row(&mut self, address: u64, count: usize, first: Record) -> bool {
+        let (page, sectors) = (page_at(&mut self.pages, address), sectors(address, count));
+        let before = page.rows.capacity_bytes();
+        let is_added = sectors.count_ones() as usize == count
+            && page.present & sectors == 0
+            && page.rows.try_add(Row { sectors, first });
+        if page.rows.capacity_bytes() != before {
+            self.heap_bytes += allocation(page.rows.capacity_bytes()) - allocation(before);
         }
-        let slots = page.slots(address, wanted.count_ones() as usize, &mut self.heap_bytes);
-        let taken = (0..).zip(slots).map(|(index, slot)| slot.try_add(new(index)));
-        taken.take_while(|&taken| taken).count()
+        is_added
     }
 
     /// Has `change` work on the sector at `address`, of which it needs only `bytes`.
@@ -241,11 +259,7 @@ impl History {
         shortcut: impl FnOnce(&mut Slot) -> bool,
         change: impl FnOnce(&mut Sector),
     ) {
-        let page = match self.pages.get_mut(&(address / PAGE)) {
-            Some(page) => page,
-            None => self.pages.entry(address / PAGE).or_default(),
-        };
-        let slot = &mut page.slots(address, 1, &mut self.heap_bytes)[0];
+        let slot = page_at(&mut self.pages, address).slot(address, &mut self.heap_bytes);
         if shortcut(slot) {
             return;
         }
@@ -302,7 +316,7 @@ impl History {
     ) {
         let Self { pages, editor: mut theirs, .. } = later;
         let retention = Retention::of_ended_blocks(sites);
-        for (number, page) in pages {
+        for (number, mut page) in pages {
             // Packed records mean nothing without their packer.
             if !page.slots.iter().any(|slot| matches!(slot, Slot::Packed(_)))
                 && let Entry::Vacant(vacant) = self.pages.entry(number)
@@ -311,6 +325,14 @@ impl History {
                 vacant.insert(page);
                 continue;
             }
+            let (own, mut their_bytes) = (self.pages.entry(number).or_default(), page.heap_bytes());
+            let contested = page.rows.sectors & (own.present | own.rows.sectors);
+            if contested != 0 {
+                page.make_slots(contested, &mut their_bytes);
+            }
+            self.heap_bytes -= own.heap_bytes();
+            own.rows.append(&mut page.rows);
+            self.heap_bytes += own.heap_bytes();
             let present = (0..SECTORS_PER_PAGE).filter(|index| page.present >> index & 1 != 0);
             for (index, slot) in present.zip(&page.slots) {
                 theirs.sector.0.clear();

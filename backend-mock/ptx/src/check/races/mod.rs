@@ -31,7 +31,7 @@
 //! |---|---|
 //! | [`clock`], [`thread_clocks`], [`warp_clocks`], [`happens_before`] | what happens before each thread of a block |
 //! | [`flags`], [`release_table`], [`archive`], [`sealed`] | what has been released through each flag |
-//! | [`record`], [`sector`], [`packed`], [`history`] | the epochs in memory |
+//! | [`record`], [`rows`], [`sector`], [`packed`], [`history`] | the epochs in memory |
 //! | [`deferred`], [`owners`] | keep out of those the accesses to shared memory that plainly do not race |
 //! | [`retention`], [`overflow`], [`prefix_tree`] | which of many unordered epochs are kept, and where |
 //! | [`warp_access`], [`detector`], [`relation`], [`race`] | compare one access with those |
@@ -59,6 +59,7 @@ mod record;
 mod relation;
 mod release_table;
 mod retention;
+mod rows;
 mod scope;
 mod sealed;
 mod sector;
@@ -117,13 +118,11 @@ impl Observer for RaceChecker {
         if !self.can_race(access) {
             return Ok(());
         }
-        let (sites, block) = (
-            active.context.kernel.sites_in(access.span.space),
-            &mut self.blocks[active.block.slot],
-        );
-        match block.admit(self.grid.synchronization, sites, active.warp.number, access) {
-            Verdict::Deferred if access.access.ordering.strength.scope().is_none() => Ok(()),
-            verdict => self.check(active, access, verdict),
+        let (sites, block) =
+            (active.context.kernel.sites_in(access.space), &mut self.blocks[active.block.slot]);
+        match block.admit(&mut self.grid, sites, active.warp.number, access) {
+            Verdict::Deferred if !access.is_strong => Ok(()),
+            verdict => self.check(active, *access, verdict),
         }
     }
 
@@ -307,9 +306,10 @@ impl RaceChecker {
     fn check(
         &mut self,
         active: &ActiveLanes<'_>,
-        access: &MemoryAccess<'_>,
+        access: MemoryAccess<'_>,
         verdict: Verdict,
     ) -> ExecResult {
+        let access = &access;
         let (sites, warp) = (active.context.kernel.sites_in(access.span.space), active.warp.number);
         if let Some(connection) = &mut self.connection
             && access.access.ordering.strength.scope().is_some()

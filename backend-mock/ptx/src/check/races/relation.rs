@@ -163,14 +163,13 @@ impl Detector<'_> {
     /// Whether `lane` stores what the thread `other` has stored, which is no race. Nor is it one if
     /// `other` has read what a third thread stored, as `lane` does.
     fn stores_the_same(&mut self, old: &Record, new: &Record, other: usize, lane: usize) -> bool {
-        let (span, Some(Stored { values, unchanged })) = (self.access.span, self.access.stored)
-        else {
+        let (span, Some(Stored { values, .. })) = (self.access.span, self.access.stored) else {
             return false;
         };
         if old.kind.is_echo() {
-            return unchanged.has(lane) && self.access.is_idempotent;
+            return self.unchanged().has(lane) && self.access.is_idempotent;
         } else if !old.kind.is(Kind::WRITES) {
-            return unchanged.has(lane) && old.bytes & new.bytes & !self.agreed == 0;
+            return self.unchanged().has(lane) && old.bytes & new.bytes & !self.agreed == 0;
         } else if !old.kind.is_store() || !self.access.is_idempotent {
             return false;
         }
@@ -194,7 +193,7 @@ impl Detector<'_> {
                 && !self.async_values.words().is_empty()
                 && (0..span.words()).all(same)
         } else {
-            unchanged.has(lane)
+            self.unchanged().has(lane)
         }
     }
 }

@@ -40,16 +40,9 @@ fn races_in(space: Space, steps: &[Step]) -> bool {
     for &step in steps {
         let mut make = |warp, effect, queue: Option<Queue>| {
             let operation = queue.map(|queue| AsyncOperation { queue, sequence: 0 });
-            let access = MemoryAccess {
-                access,
-                effect,
-                span,
-                region: None,
-                stored: None,
-                is_overwritten: false,
-                operation,
-            };
-            let verdict = block.admit(grid.synchronization, &sites, warp, &access);
+            let access =
+                MemoryAccess { operation, ..MemoryAccess::new(access, effect, span, None) };
+            let verdict = block.admit(&mut grid, &sites, warp, &access);
             block.access(&mut grid, &sites, warp, &access, verdict);
         };
         match step {

@@ -1,11 +1,9 @@
 //! Cuts a warp's access into records.
 
 use super::clock::Time;
-use super::history::History;
 use super::record::{Kind, Record, Threads};
 use crate::exec::Stored;
 use crate::ir::Proxy;
-use crate::isa::Space;
 use crate::lanes::{LaneMask, WARP};
 use crate::memory::{SECTOR, Span};
 
@@ -26,25 +24,6 @@ pub(super) struct WarpAccess<'a> {
 }
 
 impl WarpAccess<'_> {
-    /// Adds what plainly races with nothing of a whole warp's access to whole sectors of global
-    /// memory, and gives the lanes that this was for.
-    #[inline(always)]
-    pub(super) fn add_row(&self, global: &mut History) -> LaneMask {
-        let Span { space, lanes, bytes, lowest, contiguous, .. } = *self.span;
-        let is_row = contiguous && lanes == LaneMask::ALL && lowest.is_multiple_of(SECTOR as u32);
-        if !is_row || space == Space::Shared {
-            return LaneMask::NONE;
-        }
-        let per_sector = SECTOR >> bytes.trailing_zeros();
-        let record = |sector: usize| {
-            let first = (self.warp * WARP + sector * per_sector) as u16;
-            let threads = Threads { first, stride: bytes as u8, extent: 0 };
-            Record { bytes: u32::MAX, block: self.block, time: self.time, kind: self.kind, threads }
-        };
-        let added = global.add_row(self.span.address(0), bytes as usize, record);
-        LaneMask::below(added * per_sector)
-    }
-
     /// Takes from `lanes` the first run that one record can stand for, and gives its address too.
     #[inline(always)]
     pub(super) fn next_run(&self, lanes: &mut LaneMask) -> Option<(u64, Record)> {
