@@ -143,7 +143,7 @@ impl Execution {
         }
         let result = match result {
             Ok(()) | Err(Halt::Finding) => Ok(()),
-            Err(Halt::Error(error)) => Err(*error),
+            Err(Halt::Error(error)) => Err(error),
         };
         let freed = self.workspace.map_or(Ok(()), |start| memory.free(start));
         self.ending.insert(result.and(freed)).clone().map(|()| Status::Finished)

@@ -52,6 +52,16 @@ impl Usage {
     /// A plain write.
     pub const WRITE: Self = Self { reads: false, writes: true, ..Self::READ };
 
+    /// A number below 4096 that no other has.
+    #[inline(always)]
+    pub(crate) fn number(self) -> u16 {
+        let Self { reads, writes, sharing, atomicity, modifies, is_silent } = self;
+        let flags = [reads, writes, modifies, is_silent].into_iter();
+        flags.fold((atomicity as u16) << 2 | sharing as u16, |number, flag| {
+            number << 1 | u16::from(flag)
+        })
+    }
+
     /// Whether it is a write that can set a flag for other work.
     pub fn is_strong_write(self) -> bool {
         self.writes && self.sharing != Sharing::Exclusive
@@ -88,19 +98,14 @@ impl PageMap {
 
     /// Adds so many `bytes` at each of `addresses`, which are multiples of that. Only their low bits count.
     #[inline(always)]
-    pub(crate) fn add_elements(
-        &mut self,
-        addresses: impl Iterator<Item = u32>,
-        bytes: u32,
-        pc: Pc,
-    ) {
-        let (halves, element, mut lines) = (self.bytes.as_flattened_mut(), (1 << bytes) - 1, 0);
+    pub(crate) fn add_elements(&mut self, addresses: &[u32], bytes: u32, pc: Pc) {
+        let (halves, element) = (self.bytes.as_flattened_mut(), (1 << bytes) - 1);
         for address in addresses {
-            let half = address % PAGE as u32 / u64::BITS;
-            halves[half as usize] |= element << (address % u64::BITS);
-            lines |= 1 << (half / 2);
+            halves[(address % PAGE as u32 / u64::BITS) as usize] |=
+                element << (address % u64::BITS);
         }
-        self.touch(lines, pc);
+        let line = |&address: &u32| 1 << line_index(address.into());
+        self.touch(addresses.iter().map(line).fold(0, |lines, line| lines | line), pc);
     }
 
     #[inline(always)]

@@ -3,11 +3,12 @@
 use super::absent_threads::{AbsentThreads, Absentees, LastAccesses, Skip};
 use super::doubts::{Doubt, Evidence, Subject};
 use super::slot_mut;
-use crate::exec::{ActiveLanes, BarrierState, BlockEvent, BlockThreads, Detail};
+use crate::exec::{ActiveLanes, BarrierState, BlockEvent, BlockThreads};
 use crate::exec::{ExecResult, MbarrierEvent, MemoryAccess, Observer, Path, WarpEvent};
 use crate::ir::{Op, Pc};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister, WARP};
+use crate::passes::Burst;
 use crate::report::{FindingKind, RawEvent, RawFinding};
 use crate::rules::{EarlyReturn, Missed};
 
@@ -39,10 +40,6 @@ struct WarpState {
 }
 
 impl Observer for BarrierChecker {
-    fn detail(&self) -> Detail {
-        Detail::Addresses
-    }
-
     fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
         read.span.space == Space::Shared
     }
@@ -60,6 +57,11 @@ impl Observer for BarrierChecker {
             accesses.writers |= if writes { span.lanes } else { LaneMask::NONE };
         }
         Ok(())
+    }
+
+    /// No load of a burst is the latest.
+    fn burst(&mut self, _: &ActiveLanes<'_>, _: &MemoryAccess<'_>, _: &Burst) -> bool {
+        true
     }
 
     #[inline(always)]

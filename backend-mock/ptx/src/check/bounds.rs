@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use crate::analysis::Referent;
-use crate::exec::{ActiveLanes, Context, Detail, ExecResult, MemoryAccess, Observer};
+use crate::exec::{ActiveLanes, Context, ExecResult, MemoryAccess, Observer};
 use crate::exec::{Placement, WarpEvent};
 use crate::ir::LocalVariable;
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister, widest};
 use crate::memory::{HEAP, Span};
+use crate::passes::Burst;
 use crate::report::{FindingKind, RawFinding};
 use crate::shadow::Request;
 
@@ -21,13 +22,13 @@ pub(super) struct BoundsChecker {
 }
 
 impl Observer for BoundsChecker {
-    fn detail(&self) -> Detail {
-        Detail::Addresses
-    }
-
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
         if access.region.is_some() { Ok(()) } else { self.check(active, access) }
+    }
+
+    fn burst(&mut self, _: &ActiveLanes<'_>, _: &MemoryAccess<'_>, _: &Burst) -> bool {
+        true
     }
 
     #[inline(always)]

@@ -4,15 +4,20 @@
 //! One that is only stored may yet come to nothing. Memory keeps its source, and it is a finding if it
 //! [reaches the host](crate::Memory::first_undefined_result).
 
-use crate::exec::{ActiveLanes, ExecResult, Observer, WarpEvent};
+use crate::exec::{ActiveLanes, ExecResult, MemoryAccess, Observer, WarpEvent};
 use crate::lanes::WARP;
 use crate::memory::{Cause, Source};
+use crate::passes::Burst;
 use crate::report::{RawEvent, RawFinding, readable};
 
 #[derive(Debug, Default)]
 pub(super) struct DefinednessChecker;
 
 impl Observer for DefinednessChecker {
+    fn burst(&mut self, _: &ActiveLanes<'_>, _: &MemoryAccess<'_>, _: &Burst) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn warp_event(&mut self, active: &ActiveLanes<'_>, event: &WarpEvent<'_>) -> ExecResult {
         match *event {

@@ -1,14 +1,15 @@
-//! Records a launch's [`Footprint`], by which its caller can check its order with other work. It is told only of
-//! accesses to global memory.
+//! Records a launch's [`Footprint`], by which its caller can check its order with other work.
 
 use rustc_hash::FxHashMap;
 
 use super::Clock;
-use crate::exec::{ActiveLanes, Detail, Effect, ExecResult, MemoryAccess, Observer};
+use crate::exec::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer};
 use crate::footprint::{Footprint, PageMap, Sharing, Usage};
-use crate::ir::{Pc, Scope, Strength};
-use crate::lanes::{LaneMask, widest};
-use crate::memory::{HEAP, PAGE, pieces};
+use crate::ir::{Access, Pc, Scope, Strength};
+use crate::isa::Space;
+use crate::lanes::{LaneMask, VectorRegister, widest};
+use crate::memory::{HEAP, PAGE, Span, pieces};
+use crate::passes::Burst;
 use crate::rules::Atomicity;
 
 #[derive(Debug, Default)]
@@ -23,30 +24,28 @@ pub(crate) struct FootprintRecorder {
     taken: Pages,
 }
 
+/// By a [key](Pages::page) made of their address and their usage.
 #[derive(Debug, Default)]
-struct Pages {
-    /// Each with its usage and its address.
-    maps: Vec<((Usage, u64), Box<PageMap>)>,
-    /// The places in that list.
-    places: FxHashMap<(Usage, u64), usize>,
-    /// Where some sites, by the low bits of their numbers, have found a page last.
-    hints: [u32; 16],
-}
+struct Pages(FxHashMap<u64, (Usage, Box<PageMap>)>);
 
 impl Observer for FootprintRecorder {
-    fn detail(&self) -> Detail {
-        Detail::Addresses
-    }
-
     #[inline(never)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
         widest!({ self.recent.add(active, access, access.span.lanes) });
         Ok(())
     }
 
+    #[inline(always)]
+    fn burst(&mut self, active: &ActiveLanes<'_>, first: &MemoryAccess<'_>, burst: &Burst) -> bool {
+        if first.space == Space::Global {
+            self.recent.add_burst(active, *first, burst);
+        }
+        true
+    }
+
     fn host_bytes(&self) -> u64 {
-        let acquiring: usize = self.acquiring.iter().map(|(_, pages)| pages.maps.len()).sum();
-        ((self.recent.maps.len() + self.taken.maps.len() + acquiring) * size_of::<PageMap>()) as u64
+        let acquiring: usize = self.acquiring.iter().map(|(_, pages)| pages.0.len()).sum();
+        ((self.recent.0.len() + self.taken.0.len() + acquiring) * size_of::<PageMap>()) as u64
     }
 }
 
@@ -110,68 +109,75 @@ impl Pages {
         {
             silent = stored.unchanged(access.span) & lanes;
         }
+        let (span, pc) = (access.span, active.path.pc);
+        if silent.is_empty() && lanes == span.lanes {
+            return self.add_span(span, 0, usage, pc);
+        }
         for (lanes, is_silent) in [(lanes - silent, false), (silent, true)] {
-            if !lanes.is_empty() {
-                self.add_lanes(access, active.path.pc, lanes, Usage { is_silent, ..usage });
+            if let Some(span) = span.only(lanes) {
+                self.add_span(&span, 0, Usage { is_silent, ..usage }, pc);
             }
         }
     }
 
+    fn add_burst(&mut self, active: &ActiveLanes<'_>, first: MemoryAccess<'_>, burst: &Burst) {
+        widest!({
+            for load in &burst.loads {
+                let access = &Access { site: load.site, ..*first.access };
+                let (usage, site) =
+                    (usage(active, &MemoryAccess { access, ..first }), load.site as usize);
+                self.add_span(
+                    first.span,
+                    load.displacement,
+                    usage,
+                    active.context.kernel.sites[site].pc,
+                );
+            }
+        });
+    }
+
     #[inline(always)]
-    fn add_lanes(&mut self, access: &MemoryAccess<'_>, pc: Pc, mut lanes: LaneMask, usage: Usage) {
-        let (span, site) = (access.span, access.access.site);
-        if span.is_uniform() || span.is_dense() && lanes == span.lanes {
-            for piece in pieces(span.extent(), PAGE) {
-                self.page_for(site, usage, piece.start).add(piece, pc);
+    fn add_span(&mut self, span: &Span, displacement: u32, usage: Usage, pc: Pc) {
+        let (extent, more) = (span.extent(), u64::from(displacement));
+        let extent = extent.start + more..extent.end + more;
+        if span.is_uniform() || span.is_dense() {
+            for piece in pieces(extent, PAGE) {
+                self.page(usage, piece.start).add(piece, pc);
             }
             return;
         }
-        let page_of = |lane: usize| span.offsets.0[lane] / PAGE as u32;
-        while !lanes.is_empty() {
-            let first = lanes.lowest();
-            let own = lanes & LaneMask::from_fn(|lane| page_of(lane) == page_of(first));
-            let page = self.page_for(site, usage, span.address(first));
-            page.add_elements(own.map(|lane| span.offsets.0[lane]), span.bytes, pc);
-            lanes -= own;
+        let offsets = VectorRegister::from_fn(|lane| span.offsets.0[lane] + displacement);
+        if extent.start / PAGE == (extent.end - 1) / PAGE {
+            return self.page(usage, extent.start).add_elements(&offsets.0, span.bytes, pc);
+        }
+        for in_page in offsets.0.chunk_by(|a, b| (a ^ b) < PAGE as u32) {
+            self.page(usage, span.base | u64::from(in_page[0]))
+                .add_elements(in_page, span.bytes, pc);
         }
     }
 
-    /// An instruction mostly goes to the page that it went to last.
+    /// The map of the page that holds `address`.
     #[inline(always)]
-    fn page_for(&mut self, site: u32, usage: Usage, address: u64) -> &mut PageMap {
-        let (key, hint) = ((usage, address - address % PAGE), site as usize % self.hints.len());
-        if self.maps.get(self.hints[hint] as usize).is_none_or(|(known, _)| *known != key) {
-            self.hints[hint] = self.place(key, Box::default) as u32;
-        }
-        &mut self.maps[self.hints[hint] as usize].1
-    }
-
-    /// Where a page is in the list, to which it is added as `new` makes it if it is missing.
-    fn place(&mut self, key: (Usage, u64), new: impl FnOnce() -> Box<PageMap>) -> usize {
-        *self.places.entry(key).or_insert_with(|| {
-            self.maps.push((key, new()));
-            self.maps.len() - 1
-        })
+    fn page(&mut self, usage: Usage, address: u64) -> &mut PageMap {
+        let key = address - address % PAGE + u64::from(usage.number());
+        &mut self.0.entry(key).or_insert_with(|| (usage, Box::default())).1
     }
 
     fn merge(&mut self, later: Self) {
-        if self.maps.is_empty() {
+        if self.0.is_empty() {
             *self = later;
             return;
         }
-        for (key, map) in later.maps {
-            match self.places.get(&key) {
-                Some(&place) => self.maps[place].1.merge(&map),
-                None => _ = self.place(key, || map),
-            }
+        for (key, page) in later.0 {
+            self.0.entry(key).and_modify(|(_, own)| own.merge(&page.1)).or_insert(page);
         }
     }
 
     fn footprint(&self) -> Footprint {
-        let (mut maps, mut footprint) = (Vec::from_iter(&self.maps), Footprint::default());
-        maps.sort_unstable_by_key(|(key, _)| *key);
-        maps.into_iter()
-            .for_each(|&((usage, start), ref map)| footprint.add_page(start, usage, map));
+        let pages = self.0.iter().map(|(key, (usage, map))| ((*usage, key - key % PAGE), map));
+        let (mut pages, mut footprint) = (Vec::from_iter(pages), Footprint::default());
+        pages.sort_unstable_by_key(|(key, _)| *key);
+        pages.into_iter().for_each(|((usage, start), map)| footprint.add_page(start, usage, map));
         footprint
     }
 }
@@ -180,10 +186,10 @@ impl Pages {
 fn usage(active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> Usage {
     let ruled = active.context.kernel.sites[access.access.site as usize].annotations.atomicity;
     let (sharing, atomicity) = match access.access.ordering.strength {
+        _ if !access.is_strong => (Sharing::Exclusive, ruled),
         Strength::Volatile | Strength::Atomic(Scope::System) => (Sharing::System, ruled),
         Strength::Atomic(Scope::Gpu) => (Sharing::Device, ruled),
-        Strength::Atomic(_) => (Sharing::Exclusive, Atomicity::Weak),
-        _ => (Sharing::Exclusive, ruled),
+        _ => (Sharing::Exclusive, Atomicity::Weak),
     };
     Usage {
         reads: matches!(access.effect, Effect::Read | Effect::Modify { returns: true }),

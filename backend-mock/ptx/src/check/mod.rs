@@ -19,19 +19,18 @@ use races::{ChunkHistory, RaceChecker};
 pub use races::{Clock, FIRST_WORK_KEY, Peers, Trace, seen_key};
 
 use crate::cores::Cores;
-use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
+use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
 use crate::footprint::Footprint;
 use crate::isa::Space;
 use crate::launch::{Launch, Options};
 use crate::module::Kernel;
-use crate::passes::Linked;
+use crate::passes::{Burst, Linked};
 use crate::schedule::{ParallelObserver, Unchanged};
 
 /// The checks that are on, as one observer, so that the interpreter is compiled once.
 #[derive(Debug)]
 pub(crate) struct Checker {
-    detail: Detail,
     bounds: Option<BoundsChecker>,
     barriers: Option<BarrierChecker>,
     races: Option<RaceChecker>,
@@ -56,18 +55,13 @@ impl Checker {
     pub(crate) fn new(options: &Options, launch: &Launch<'_>, placement: &Arc<Placement>) -> Self {
         let checks = options.checks;
         let variables = (!launch.any_allocation).then_some(placement);
-        let mut checker = Self {
-            detail: Detail::None,
+        Self {
             bounds: checks.bounds.then(|| BoundsChecker::new(variables.cloned())),
             barriers: checks.synchronization.then(|| BarrierChecker::new(checks.strict)),
             races: checks.races.then(|| RaceChecker::new(checks, launch)),
             definedness: (checks.unwritten || checks.synchronization).then(Default::default),
             footprint: options.footprint.then(Default::default),
-        };
-        let mut detail = Detail::None;
-        each_check!(&checker, check => detail = detail.max(check.detail()));
-        checker.detail = detail;
-        checker
+        }
     }
 
     pub(crate) fn connect(&mut self, peers: Peers, kernel: &Kernel) {
@@ -102,26 +96,19 @@ impl Checker {
 
 impl Observer for Checker {
     #[inline(always)]
-    fn detail(&self) -> Detail {
-        self.detail
-    }
-
-    #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
-        if self.detail != Detail::None {
-            let Self { bounds, barriers, races, definedness, footprint, .. } = self;
-            // An access does not come after what it acquires itself, so the race check goes later.
-            if let Some(footprint) = footprint.as_mut().filter(|_| access.space == Space::Global) {
-                let access = &{ *access };
-                match races.as_ref().filter(|races| races.has_acquired()) {
-                    Some(races) => {
-                        footprint.access_after(active, access, races.acquired(active, access));
-                    }
-                    None => footprint.access(active, access)?,
+        let Self { bounds, barriers, races, definedness, footprint, .. } = self;
+        // An access does not come after what it acquires itself, so the race check goes later.
+        if let Some(footprint) = footprint.as_mut().filter(|_| access.space == Space::Global) {
+            let access = &{ *access };
+            match races.as_ref().filter(|races| races.has_acquired()) {
+                Some(races) => {
+                    footprint.access_after(active, access, races.acquired(active, access));
                 }
+                None => footprint.access(active, access)?,
             }
-            each_check!(@ check => check.access(active, access)?; bounds barriers races definedness);
         }
+        each_check!(@ check => check.access(active, access)?; bounds barriers races definedness);
         Ok(())
     }
 
@@ -130,6 +117,12 @@ impl Observer for Checker {
         let mut tells = false;
         each_check!(self, check => tells |= check.tells_lanes_apart(read));
         tells
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, active: &ActiveLanes<'_>, first: &MemoryAccess<'_>, burst: &Burst) -> bool {
+        each_check!(self, check => if !check.burst(active, first, burst) { return false });
+        true
     }
 
     #[inline(never)]
@@ -157,7 +150,6 @@ impl ParallelObserver for Checker {
 
     fn fork(&self) -> Self {
         Self {
-            detail: self.detail,
             bounds: self.bounds.clone(),
             barriers: self.barriers.as_ref().map(BarrierChecker::fork),
             races: self.races.as_ref().map(RaceChecker::fork),

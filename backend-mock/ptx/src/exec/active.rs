@@ -3,7 +3,7 @@
 use super::address::Addresses;
 use super::stack::CallStack;
 use super::warp::{Path, State, Warp};
-use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess};
+use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess, Stored};
 use crate::analysis::{Action, Referent};
 use crate::ir::{Access, Pc};
 use crate::isa::Space;
@@ -189,6 +189,14 @@ impl<'a> ActiveLanes<'a> {
             Space::Shared if !span.contiguous => addresses / 4,
             _ => 0,
         };
+    }
+
+    /// Notes whether a store to `span` changes anything that a thread could be waiting for.
+    #[inline(always)]
+    pub(super) fn count_change(&mut self, stored: Stored<'_>, span: &Span) {
+        if self.context.kernel.polls {
+            self.counters.changes += u64::from(stored.unchanged(span) != span.lanes);
+        }
     }
 
     /// Yields if others should get to see the flag at `addresses` before it changes, and says so.

@@ -1,5 +1,7 @@
 //! From an instruction's address registers to the state spaces that they reach, or to a fault.
 
+use std::ops::Range;
+
 use super::stack::LOCAL_END;
 use super::{ActiveLanes, Effect, ExecResult, Halt, MemoryAccess, Observer, WarpEvent};
 use crate::ir::{Access, STACK, window};
@@ -39,33 +41,29 @@ impl Target<'_> {
 }
 
 impl<'a> ActiveLanes<'a> {
-    /// The region that an access to global or `shared` memory is made through, if all of its lanes stay inside
-    /// one that permits it. This is its one bounds test.
+    /// The region that an access by `lanes` to `range` of global or `shared` memory is made through, if it stays
+    /// inside one that permits it. This is its one bounds test.
     #[inline(always)]
     pub(super) fn region_of(
         &self,
         access: &Access,
-        span: &Span,
+        lanes: LaneMask,
+        range: Range<u64>,
         shared: bool,
         writes: bool,
     ) -> Option<&'a AccessibleRange> {
         match self.context.launch.regions.home_of(access.site) {
-            Some(home) if home.permits(&span.extent(), shared, writes) => Some(home),
-            _ => self.search_region(access, span, writes),
+            Some(home) if home.permits(&range, shared, writes) => Some(home),
+            _ => {
+                let referent = self.common_referent(access, lanes)?;
+                self.search_region(&Request { referent, shared, range, writes })
+            }
         }
     }
 
     #[inline(never)]
-    fn search_region(
-        &self,
-        access: &Access,
-        span: &Span,
-        writes: bool,
-    ) -> Option<&'a AccessibleRange> {
-        let (referent, context) = (self.common_referent(access, span.lanes)?, self.context);
-        let request =
-            Request { referent, shared: span.space == Space::Shared, range: span.extent(), writes };
-        context.launch.regions.find(&request, context.allocations)
+    fn search_region(&self, request: &Request) -> Option<&'a AccessibleRange> {
+        self.context.launch.regions.find(request, self.context.allocations)
     }
 
     /// Lets the scheduler know of an access to global memory that is not contiguous.
@@ -168,9 +166,13 @@ impl Addresses {
             let Target { span, region } = target;
             *span = Span::displaced(wide, space, base, &self.low, 0, lanes, access.bytes.into());
             *region = match space {
-                Space::Global | Space::Shared => {
-                    active.region_of(access, span, space == Space::Shared, effect.writes())
-                }
+                Space::Global | Space::Shared => active.region_of(
+                    access,
+                    lanes,
+                    span.extent(),
+                    space == Space::Shared,
+                    effect.writes(),
+                ),
                 _ => None,
             };
             if space == Space::Global && !span.contiguous {

@@ -1,7 +1,7 @@
 //! The load/store unit, which moves words between a warp's registers and memory.
 
 use super::address::Target;
-use super::{ActiveLanes, Detail, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
+use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
 use crate::analysis::Action;
 use crate::ir::Access;
 use crate::isa::Space;
@@ -18,6 +18,8 @@ pub(super) struct Buffers {
     pub stored: Payload,
     /// An atomic update's first operand.
     pub operand: Payload,
+    /// The places of [bursts](crate::passes::Burst).
+    pub fetched: Vec<VectorRegister>,
     pub matrices: Option<Box<crate::tensor::Workspace>>,
 }
 
@@ -56,15 +58,13 @@ impl LoadStoreUnit<'_> {
         target: &Target<'_>,
     ) -> ExecResult {
         widest!({
-            let (span, mut stored) = (&target.span, None);
-            let unchanged;
-            if span.space != Space::Local
-                && (active.context.kernel.polls || observer.detail() == Detail::Values)
-            {
-                unchanged = self.unchanged_lanes(active, span);
-                active.counters.changes += u64::from(unchanged != span.lanes);
-                stored = Some(Stored { values: &self.buffers.stored, old: &unchanged });
-            }
+            let (span, values) = (&target.span, &self.buffers.stored);
+            let stored = match span.space {
+                Space::Local => None,
+                Space::Shared => Some(Stored { values, old: self.shared }),
+                _ => Some(Stored { values, old: &self.global }),
+            };
+            stored.iter().for_each(|&stored| active.count_change(stored, span));
             let event = MemoryAccess { stored, ..target.access(access, Effect::Write) };
             observer.access(active, &event)?;
             self.write(active, span)

@@ -62,13 +62,12 @@ use crate::error::Error;
 pub(crate) enum Halt {
     /// A finding has been reported, here or in earlier blocks, that the launch does not go on after.
     Finding,
-    /// Boxed, so that an [`ExecResult`] fits in registers.
-    Error(Box<Error>),
+    Error(Error),
 }
 
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
-        Self::Error(Box::new(error))
+        Self::Error(error)
     }
 }
 

@@ -8,6 +8,7 @@ use crate::ir::{Access, Fence, Pc, Proxy};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::{Contents, Payload, Source, Span};
+use crate::passes::Burst;
 use crate::shadow::{AccessibleRange, Request};
 
 /// Watches blocks run.
@@ -15,11 +16,6 @@ use crate::shadow::{AccessibleRange, Request};
 /// It gets only shared references, so all that it can do to a launch is to report a finding, which may
 /// end it. What it keeps for a resident block it finds by the block's [slot](super::BlockId::slot).
 pub(crate) trait Observer {
-    /// How much it needs to know of accesses. This must not change during a launch.
-    fn detail(&self) -> Detail {
-        Detail::None
-    }
-
     /// An access that does not fault is about to be made.
     fn access(&mut self, _: &ActiveLanes<'_>, _: &MemoryAccess<'_>) -> ExecResult {
         Ok(())
@@ -27,6 +23,14 @@ pub(crate) trait Observer {
 
     /// Whether it matters which lane makes which part of a read like this one.
     fn tells_lanes_apart(&self, _: &MemoryAccess<'_>) -> bool {
+        false
+    }
+
+    /// Some loads are about to be made, whose addresses are those of `first` plus their displacements, and all
+    /// inside its region. Says whether it has nothing to report of them. If not, it is told of each in turn.
+    ///
+    /// It may be told of some again anyway.
+    fn burst(&mut self, _: &ActiveLanes<'_>, _first: &MemoryAccess<'_>, _: &Burst) -> bool {
         false
     }
 
@@ -42,15 +46,6 @@ pub(crate) trait Observer {
     fn host_bytes(&self) -> u64 {
         0
     }
-}
-
-/// How much an observer needs to know of accesses. Execution is faster when it needs less.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Detail {
-    None,
-    Addresses,
-    /// Also [`MemoryAccess::stored`].
-    Values,
 }
 
 /// What an access does to memory.

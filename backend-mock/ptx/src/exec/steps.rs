@@ -3,11 +3,12 @@
 //! any kernel.
 
 use super::interpreter::{Interpreter, passing};
+use super::plain::{Load, Store};
 use super::{ExecResult, Observer, pointers, special};
 use crate::ir::Pc;
 use crate::lanes::Wide;
 use crate::lanes::simd::wide_fn;
-use crate::passes::{Tally, Work};
+use crate::passes::{Tally, Transfer, Work};
 
 impl<O: Observer> Interpreter<'_, O> {
     /// Stops where the lanes reconverge with others, or else at an instruction that it cannot run.
@@ -39,6 +40,8 @@ impl<O: Observer> Interpreter<'_, O> {
         let (mut pc, all, mut tally) =
             (active.path.pc as usize, active.path.lanes, Tally::default());
         let (actions, time) = (active.actions, active.time_to_loop());
+        // A bit for each place of a burst that holds the value of a load which is yet to come.
+        let mut fetched = 0_u64;
         let result = 'steps: loop {
             let mut file = self.active.file();
             let (step, lanes) = loop {
@@ -56,6 +59,17 @@ impl<O: Observer> Interpreter<'_, O> {
                     (pc, tally) = (pc + 1, tally + step.tally);
                     continue;
                 }
+                if let Work::BurstLoad(Transfer { access, words }, place, _) = &step.work
+                    && fetched >> place & 1 != 0
+                {
+                    let values = &self.lsu.buffers.fetched[usize::from(*place)..];
+                    file.write(words[0], &values[0], all);
+                    for word in 1..access.words() {
+                        file.write(words[word], &values[word], all);
+                    }
+                    (pc, tally, fetched) = (pc + 1, tally + step.tally, fetched & !(1 << place));
+                    continue;
+                }
                 let lanes = passing(Some(wide), step.guard, &file, all);
                 pc = match step.work {
                     Work::Branch(_) if lanes.is_empty() => pc + 1,
@@ -71,10 +85,18 @@ impl<O: Observer> Interpreter<'_, O> {
                 tally = tally + step.tally;
             };
             self.active.path.pc = pc as Pc;
+            if let Work::BurstLoad(.., Some(burst)) = &step.work
+                && let Ok(true) = self.try_plain(wide, &**burst, lanes)
+            {
+                fetched |= burst.places;
+                continue;
+            }
             let is_done = match step.work {
                 Work::Load(_) | Work::Store(_) if lanes.is_empty() => Ok(true),
-                Work::Load(ref transfer) => self.try_plain::<false>(wide, transfer, lanes),
-                Work::Store(ref transfer) => self.try_plain::<true>(wide, transfer, lanes),
+                Work::Load(ref load) | Work::BurstLoad(ref load, ..) => {
+                    self.try_plain(wide, Load(load), lanes)
+                }
+                Work::Store(ref store) => self.try_plain(wide, Store(store), lanes),
                 Work::Special(result, register) => {
                     special::read(&mut self.active, result, register, lanes);
                     Ok(true)

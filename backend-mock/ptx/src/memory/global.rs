@@ -180,31 +180,43 @@ impl Global<'_> {
         into.tainted = false;
         let extent = span.extent();
         let pages = self.pages_for(&extent);
-        let flat = match pages {
-            Some(pages) => pages.borrow_near(extent),
-            None => None,
-        };
-        let flat = flat.map(|flat| flat.as_chunks::<N>().0);
-        if let Some(flat) = flat {
-            if span.is_uniform() {
-                return unpack(&[flat[0]; WARP], into);
-            } else if let Some(row) = flat.first_chunk().filter(|_| span.contiguous) {
+        if let Some(pages) = pages
+            && let Some(flat) = pages.borrow_near(extent)
+        {
+            if span.contiguous {
                 for line in (0..N * WARP).step_by(64) {
-                    simd::prefetch(row.as_flattened().as_ptr().wrapping_add(ahead + line));
+                    simd::prefetch(flat.as_ptr().wrapping_add(ahead + line));
                 }
-                return unpack(row, into);
             }
+            return read_flat::<N>(flat, span, &mut into.words);
         }
         let (mut elements, mut may_be_undefined) = ([[0; N]; WARP], false);
-        if let Some(flat) = flat {
-            gather(flat, span, &mut elements);
-        } else if span.contiguous || !pages.is_some_and(|it| it.gather(span, &mut elements)) {
+        if span.contiguous || !pages.is_some_and(|it| it.gather(span, &mut elements)) {
             may_be_undefined = self.read_lines(span, &mut elements);
         }
-        unpack(&elements, into);
+        unpack(&elements, &mut into.words);
         if may_be_undefined && tracks {
             self.read_undefined(span, into);
         }
+    }
+
+    /// Reads at `span` plus each of some displacements, up to `reach`, and into the place that comes with that.
+    /// Says whether it has, which takes all of that memory to be at hand and defined.
+    #[inline(always)]
+    pub(crate) fn read_burst<const N: usize>(
+        &self,
+        span: &Span,
+        reach: u32,
+        loads: impl Iterator<Item = (usize, usize)>,
+        into: &mut [VectorRegister],
+    ) -> bool {
+        let Some(range) = span.extended(reach) else { return false };
+        let Some(pages) = self.pages_for(&range) else { return false };
+        let Some(flat) = pages.borrow_near(range) else { return false };
+        for (displacement, place) in loads {
+            read_flat::<N>(&flat[displacement..], span, &mut into[place..]);
+        }
+        true
     }
 
     /// Reads line by line, wherever each is. Says whether any has undefined bytes.
@@ -318,7 +330,22 @@ impl Contents for Global<'_> {
     }
 }
 
-/// `flat` starts at the lowest address of `span`. This is kept out of vector code, where the compiler would
+/// Reads from host memory that starts at the lowest address of `span`.
+#[inline(always)]
+fn read_flat<const N: usize>(flat: &[u8], span: &Span, into: &mut [VectorRegister]) {
+    let flat = flat.as_chunks::<N>().0;
+    if span.is_uniform() {
+        unpack(&[flat[0]; WARP], into);
+    } else if let Some(row) = flat.first_chunk().filter(|_| span.contiguous && span.lanes.has(0)) {
+        unpack(row, into);
+    } else {
+        let mut elements = [[0; N]; WARP];
+        gather(flat, span, &mut elements);
+        unpack(&elements, into);
+    }
+}
+
+/// This is kept out of vector code, where the compiler would
 /// move every index through a vector register.
 #[inline(never)]
 fn gather<const N: usize>(flat: &[[u8; N]], span: &Span, elements: &mut [[u8; N]; WARP]) {
@@ -328,9 +355,9 @@ fn gather<const N: usize>(flat: &[[u8; N]], span: &Span, elements: &mut [[u8; N]
 }
 
 #[inline(always)]
-fn unpack<const N: usize>(elements: &[[u8; N]; WARP], into: &mut Payload) {
-    for word in 0..N.div_ceil(4) {
-        into.words[word] = VectorRegister::from_fn(|lane| {
+fn unpack<const N: usize>(elements: &[[u8; N]; WARP], into: &mut [VectorRegister]) {
+    for (word, register) in into[..N.div_ceil(4)].iter_mut().enumerate() {
+        *register = VectorRegister::from_fn(|lane| {
             let mut bytes = [0; 4];
             bytes[..N.min(4)].copy_from_slice(&elements[lane][4 * word..][..N.min(4)]);
             u32::from_le_bytes(bytes)

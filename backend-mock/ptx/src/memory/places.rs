@@ -18,6 +18,12 @@ impl<'a> Places<'a> {
         Self { span, step: if span.space == Space::Local { WARP } else { 1 } }
     }
 
+    /// The same, for a caller that knows the span to be of shared memory.
+    #[inline(always)]
+    pub(super) fn shared(span: &'a Span) -> Self {
+        Self { span, step: 1 }
+    }
+
     /// Where lane 0's first word is or would be, if the lanes' words are side by side, with room for all 32
     /// in a plane of `length` words.
     #[inline(always)]
@@ -49,8 +55,9 @@ impl<'a> Places<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn gather<const N: usize>(self, plane: &[u32], into: &mut Words) {
+    pub(super) fn gather<const N: usize>(self, plane: &[u32], into: &mut [VectorRegister]) {
         let (span, words) = (self.span, N.div_ceil(4));
+        let into = &mut into[..words];
         let leader = |run: usize| span.offsets.0[RUN * run] as usize / 4;
         if self.step == 1 && span.is_uniform() {
             let values = &plane[span.lowest as usize / 4..][..words];
@@ -93,7 +100,7 @@ impl<'a> Places<'a> {
 
     /// Kept out of vector code, where the compiler would move every index through a vector register.
     #[inline(never)]
-    fn gather_each<const N: usize>(self, plane: &[u32], into: &mut Words) {
+    fn gather_each<const N: usize>(self, plane: &[u32], into: &mut [VectorRegister]) {
         for word in 0..N.div_ceil(4) {
             let plane = &plane[word * self.step..];
             if self.step > 1 {

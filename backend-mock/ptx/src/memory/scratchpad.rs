@@ -158,12 +158,37 @@ impl Scratchpad {
     /// Reads from shared memory, and finds out on the way which zones are defined.
     #[inline(always)]
     pub(crate) fn read_shared<const N: usize>(&mut self, span: &Span, into: &mut Payload) {
-        self.read_values::<N>(span, into);
-        let unknown = span.zones(self.survey.shift) & !self.survey.defined;
+        Places::shared(span).gather::<N>(&self.words, &mut into.words);
+        let unknown = span.zones(0, self.survey.shift) & !self.survey.defined;
         into.tainted = unknown != 0 && {
             self.survey_zones(unknown);
-            self.read_shadow(span, &mut into.undefined)
+            has_any(span, &self.undefined, &mut into.undefined)
         };
+    }
+
+    /// Reads whole words of shared memory at `span` plus each of some displacements, up to `reach`, and into the
+    /// place that comes with that. Says whether they are all defined.
+    #[inline(always)]
+    pub(crate) fn read_burst<const N: usize>(
+        &mut self,
+        span: &Span,
+        reach: u32,
+        loads: impl Iterator<Item = (usize, usize)>,
+        into: &mut [VectorRegister],
+    ) -> bool {
+        let zones = span.zones(reach, self.survey.shift);
+        if zones & !self.survey.defined != 0 {
+            self.survey_zones(zones & !self.survey.defined);
+        }
+        let (places, is_defined) = (Places::shared(span), zones & !self.survey.defined == 0);
+        for (displacement, place) in loads {
+            let (start, into) = (displacement / 4, &mut into[place..]);
+            if !is_defined && has_any(span, &self.undefined[start..], into) {
+                return false;
+            }
+            places.gather::<N>(&self.words[start..], into);
+        }
+        true
     }
 
     fn survey_zones(&mut self, mut zones: u64) {
@@ -184,40 +209,23 @@ impl Scratchpad {
     #[inline(always)]
     fn may_be_undefined(&self, span: &Span) -> bool {
         match span.space {
-            Space::Shared => span.zones(self.survey.shift) & !self.survey.defined != 0,
+            Space::Shared => span.zones(0, self.survey.shift) & !self.survey.defined != 0,
             _ => !self.undefined.is_empty(),
         }
     }
 
     #[inline(never)]
     pub(crate) fn read(&self, span: &Span, into: &mut Payload) {
-        widest!({ sized!(span.bytes, |N| self.read_values::<N>(span, into)) });
-        into.tainted = self.may_be_undefined(span) && self.read_shadow(span, &mut into.undefined);
+        widest!({
+            sized!(span.bytes, |N| Places::of(span).gather::<N>(&self.words, &mut into.words))
+        });
+        into.tainted =
+            self.may_be_undefined(span) && has_any(span, &self.undefined, &mut into.undefined);
     }
 
     #[inline(never)]
     pub(crate) fn write(&mut self, span: &Span, from: &Payload) {
         widest!({ sized!(span.bytes, |N| self.write_sized::<N>(span, from)) });
-    }
-
-    /// Reads without the shadow.
-    #[inline(always)]
-    fn read_values<const N: usize>(&self, span: &Span, into: &mut Payload) {
-        Places::of(span).gather::<N>(&self.words, &mut into.words);
-    }
-
-    /// Says whether any lane has an undefined bit.
-    fn read_shadow(&self, span: &Span, into: &mut Words) -> bool {
-        widest!({
-            let (places, mut tainted) = (Places::of(span), LaneMask::NONE);
-            if places.may_find_any(&self.undefined) {
-                sized!(span.bytes, |N| places.gather::<N>(&self.undefined, into));
-                for register in &into[..span.words()] {
-                    tainted |= LaneMask::from_fn(|lane| register.0[lane] != 0);
-                }
-            }
-            !(tainted & span.lanes).is_empty()
-        })
     }
 
     #[inline(always)]
@@ -237,6 +245,20 @@ impl Scratchpad {
         widest!({ sized!(span.bytes, |N| places.scatter::<N>(&mut self.undefined, from)) });
         self.survey.undefined = 0;
     }
+}
+
+/// Whether `span` finds anything but zeros in `plane`. If so, it leaves that in `into`.
+fn has_any(span: &Span, plane: &[u32], into: &mut [VectorRegister]) -> bool {
+    widest!({
+        let (places, mut found) = (Places::of(span), LaneMask::NONE);
+        if places.may_find_any(plane) {
+            sized!(span.bytes, |N| places.gather::<N>(plane, into));
+            for register in &into[..span.words()] {
+                found |= LaneMask::from_fn(|lane| register.0[lane] != 0);
+            }
+        }
+        !(found & span.lanes).is_empty()
+    })
 }
 
 impl Contents for Scratchpad {

@@ -202,10 +202,18 @@ impl Span {
         self.contiguous && self.highest - self.lowest == (self.lanes.size() as u32 - 1) * self.bytes
     }
 
-    /// A bit for each zone that its extent meets, in a memory of 64 zones of `1 << shift` bytes.
+    /// Its extent and so many `more` bytes, unless those have another upper half.
     #[inline(always)]
-    pub(crate) fn zones(&self, shift: u32) -> u64 {
-        let (first, last) = (self.lowest >> shift, (self.highest + self.bytes - 1) >> shift);
+    pub(crate) fn extended(&self, more: u32) -> Option<Range<u64>> {
+        let last = self.base | u64::from(self.highest.checked_add(more)?);
+        Some(self.base | u64::from(self.lowest)..last.saturating_add(self.bytes.into()))
+    }
+
+    /// A bit for each zone that its extent and so many `more` bytes meet, in a memory of 64 zones of
+    /// `1 << shift` bytes.
+    #[inline(always)]
+    pub(crate) fn zones(&self, more: u32, shift: u32) -> u64 {
+        let (first, last) = (self.lowest >> shift, (self.highest + more + self.bytes - 1) >> shift);
         (2_u64 << last).wrapping_sub(1 << first)
     }
 

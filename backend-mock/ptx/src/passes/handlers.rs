@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cost::Tally;
+use super::{Burst, Site, bursts};
 use crate::alu::{Handler, ZeroDivisor};
 use crate::analysis::{SHIFT_OF_ZERO, zero_divisor_tests};
 use crate::ir::{Access, Constant, FRAME, Guard, Instruction, MAX_ACCESS_WORDS, Matrix, Op};
@@ -40,20 +41,22 @@ pub(crate) enum Work {
     Conditional(Arc<Handler>),
     /// A weak one, which may be from global or shared memory.
     Load(Transfer),
+    /// One in a [burst](bursts), with its place. The first has the burst.
+    BurstLoad(Transfer, u8, Option<Box<Burst>>),
     Store(Transfer),
     Branch(Pc),
     Special(Slot, Special),
     Other,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Transfer {
     pub access: Access,
     pub words: [Slot; MAX_ACCESS_WORDS],
 }
 
 impl Handlers {
-    pub(super) fn new(code: &[Instruction], constants: &[Constant]) -> Self {
+    pub(super) fn new(code: &[Instruction], constants: &[Constant], sites: &[Site]) -> Self {
         let mut handlers = Self { steps: Vec::with_capacity(code.len()), ..Self::default() };
         let (mut for_alu, mut for_matrices) = (FxHashMap::default(), FxHashMap::default());
         let wide_divisions = zero_divisor_tests(code, constants);
@@ -93,6 +96,16 @@ impl Handlers {
             }
             let (registers, tally) = (registers_of(instruction), Tally::of(op));
             handlers.steps.push(Step { work, guard: *guard, registers, tally });
+        }
+        for burst in bursts::find(code, sites, may_be_plain) {
+            let (loads, mut burst) = (burst.loads.clone(), Some(Box::new(burst)));
+            for load in loads {
+                let work = &mut handlers.steps[sites[load.site as usize].pc as usize].work;
+                let Work::Load(transfer) = *work else {
+                    unreachable!("a burst has only plain loads")
+                };
+                *work = Work::BurstLoad(transfer, load.place, burst.take());
+            }
         }
         handlers
     }

@@ -128,7 +128,7 @@ impl Linked {
         {
             linked.shared.reserved = RESERVED_SHARED;
         }
-        linked.handlers = Handlers::new(&linked.code, &linked.constants);
+        linked.handlers = Handlers::new(&linked.code, &linked.constants, &linked.sites);
         Ok(linked)
     }
 

@@ -4,6 +4,7 @@
 //! for. It takes each function that the kernel can reach through [`optimize`], the analyses and the
 //! rules, allocates its registers, and appends it to one run of code.
 
+mod bursts;
 mod call_sites;
 mod constant_folding;
 mod copies;
@@ -21,6 +22,7 @@ mod shared_layout;
 mod stack_layout;
 mod synchronization;
 
+pub(crate) use bursts::{Burst, BurstLoad};
 pub(crate) use cost::Tally;
 pub(crate) use handlers::{Transfer, Work};
 pub(crate) use link::{Linked, Site};

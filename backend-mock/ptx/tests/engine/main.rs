@@ -1,5 +1,6 @@
 //! The engine, through its public interface.
 
+mod accesses;
 mod bench;
 mod budget;
 mod checks;

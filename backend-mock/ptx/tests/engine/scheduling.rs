@@ -86,7 +86,7 @@ fn the_history_of_the_race_check_counts_against_the_limit_on_host_memory() {
     const SIZE: u64 = 1 << 20;
     let attempt = |checks| {
         let body =
-            "mov.u32 %r0, %ctaid.x; mad.wide.u32 %out, %r0, 128, %out; st.global.u32 [%out], 1;";
+            "mov.u32 %r0, %ctaid.x; mad.wide.u32 %out, %r0, 128, %out; st.global.u8 [%out], 1;";
         let mut bench = Bench::new(&module_around("", body));
         let out = bench.memory.allocate(SIZE, "out").unwrap();
         bench.memory.write(out, &vec![0; SIZE as usize]).unwrap();

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::classify;
 use super::clock::{Time, async_time};
-use super::deferred::{DeferredAccesses, Stamp, Verdict};
+use super::deferred::{Class, DeferredAccesses, Stamp, Verdict};
 use super::detector::Detector;
 use super::flags::{BlockFlags, GridFlags, StrongAccess};
 use super::happens_before::BlockClocks;
@@ -21,7 +21,7 @@ use crate::ir::{Proxy, Strength};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, WARP};
 use crate::memory::{SECTOR, Scratchpad};
-use crate::passes::{Site, Synchronization};
+use crate::passes::{Burst, Site, Synchronization};
 
 /// What concerns more than one block.
 #[derive(Debug)]
@@ -141,6 +141,23 @@ impl BlockState {
             true => Verdict::Deferred,
             false => Verdict::Record,
         }
+    }
+
+    /// Lists a burst of reads of shared memory, if none of them can be part of a race yet, and says so.
+    #[inline(always)]
+    pub(super) fn defer_burst(
+        &mut self,
+        sites: &[Site],
+        warp: usize,
+        first: &MemoryAccess<'_>,
+        burst: &Burst,
+    ) -> bool {
+        let (kind, time) = self.kind_and_time(sites, warp, first);
+        self.deferred.add_burst(
+            first.span,
+            Stamp { class: Class::Read, warp: warp as u8, kind, time },
+            burst,
+        )
     }
 
     #[inline(always)]

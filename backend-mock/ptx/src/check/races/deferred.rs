@@ -13,8 +13,9 @@ use super::record::Kind;
 use crate::isa::Space;
 use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, widest};
 use crate::memory::{Span, zone_shift};
+use crate::passes::{Burst, BurstLoad};
 
-/// The most accesses that are listed, and the most that have an address for each lane: under 1 MiB in all.
+/// The most accesses that are listed, and the most that have an address for each lane: about 1 MiB in all.
 const MAX_LISTED: usize = 8192;
 const MAX_SCATTERED: usize = 4096;
 
@@ -52,6 +53,8 @@ struct Listed {
     lanes: LaneMask,
     bytes: u8,
     addresses: Addresses,
+    /// If it stands for a burst, how many loads that has, and where they are in [`DeferredAccesses::loads`].
+    loads: (u8, u16),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +102,7 @@ struct Progress {
 pub(super) struct DeferredAccesses {
     list: Vec<Listed>,
     scattered: Vec<VectorRegister>,
+    loads: Vec<BurstLoad>,
     zone_shift: u32,
     listed: Touched,
     /// By the accesses in the history that a later one could race with.
@@ -127,20 +131,12 @@ impl DeferredAccesses {
     /// Takes note of an access, and lists it if it `may_wait` and can be part of no race yet.
     #[inline(always)]
     pub(super) fn add(&mut self, span: &Span, stamp: Stamp, may_wait: bool) -> Verdict {
-        let (zones, class) = (span.zones(self.zone_shift), stamp.class);
-        let is_near = self.listed.against(class) & zones != 0;
-        let has_room = self.list.len() < MAX_LISTED && self.scattered.len() < MAX_SCATTERED;
-        if may_wait && has_room && self.recorded.against(class) & zones == 0 {
-            let addresses = self.keep_addresses(span);
-            self.list.push(Listed {
-                stamp,
-                zones,
-                lanes: span.lanes,
-                bytes: span.bytes as u8,
-                addresses,
-            });
+        let (zones, class) = (span.zones(0, self.zone_shift), stamp.class);
+        if may_wait && self.has_room() && self.recorded.against(class) & zones == 0 {
             // The lanes of one store may race with each other.
-            let is_apart = !is_near && (class != Class::Write || span.contiguous);
+            let is_apart = self.listed.against(class) & zones == 0
+                && (class != Class::Write || span.contiguous);
+            self.push(span, stamp, zones, (0, 0));
             if is_apart || self.is_last_exclusive() {
                 *self.listed.by(class) |= zones;
                 return Verdict::Deferred;
@@ -151,20 +147,51 @@ impl DeferredAccesses {
         }
         *self.recorded.by(class) |= zones;
         self.copied |= if stamp.kind.is(Kind::ASYNC) && class == Class::Write { zones } else { 0 };
-        // Updates are recorded in their order, as one may observe another.
-        let follows_updates = *self.listed.by(Class::Update) & zones != 0;
-        if is_near || follows_updates { Verdict::RecordAll } else { Verdict::Record }
+        // Even reads are recorded in their order, as a later one takes the place of an earlier.
+        if self.listed.against(Class::Write) & zones == 0 {
+            Verdict::Record
+        } else {
+            Verdict::RecordAll
+        }
+    }
+
+    /// Lists all of a burst's reads, of which `span` has the lowest, if nothing near them is written. Says so.
+    #[inline(always)]
+    pub(super) fn add_burst(&mut self, span: &Span, stamp: Stamp, burst: &Burst) -> bool {
+        let zones = span.zones(burst.reach, self.zone_shift);
+        let written = self.listed.against(Class::Read) | self.recorded.against(Class::Read);
+        let Ok(start) = u16::try_from(self.loads.len()) else { return false };
+        if written & zones != 0 || !self.has_room() {
+            return false;
+        }
+        self.push(span, stamp, zones, (burst.loads.len() as u8, start));
+        self.loads.extend_from_slice(&burst.loads);
+        *self.listed.by(Class::Read) |= zones;
+        true
     }
 
     /// Gives `record` each listed access in order, and empties the list.
     pub(super) fn drain(&mut self, mut record: impl FnMut(&Span, Stamp)) {
         for listed in &self.list {
-            let offsets = listed.offsets(&self.scattered);
-            let span = Span::new(Space::Shared, 0, &offsets, listed.lanes, listed.bytes.into());
-            record(&span, listed.stamp);
+            for (site, displacement) in listed.parts(&self.loads) {
+                let offsets = listed.offsets(&self.scattered, displacement);
+                let span = Span::new(Space::Shared, 0, &offsets, listed.lanes, listed.bytes.into());
+                record(&span, Stamp { kind: listed.stamp.kind.at(site), ..listed.stamp });
+            }
             *self.recorded.by(listed.stamp.class) |= listed.zones;
         }
         self.clear();
+    }
+
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        self.list.len() < MAX_LISTED && self.scattered.len() < MAX_SCATTERED
+    }
+
+    #[inline(always)]
+    fn push(&mut self, span: &Span, stamp: Stamp, zones: u64, loads: (u8, u16)) {
+        let (addresses, bytes) = (self.keep_addresses(span), span.bytes as u8);
+        self.list.push(Listed { stamp, zones, lanes: span.lanes, bytes, addresses, loads });
     }
 
     #[inline(always)]
@@ -184,7 +211,7 @@ impl DeferredAccesses {
 
     /// Whether every byte that is written is still one thread's alone, with the last access on the list.
     fn is_last_exclusive(&mut self) -> bool {
-        let Self { list, scattered, listed, owners, progress, .. } = self;
+        let Self { list, scattered, loads, listed, owners, progress, .. } = self;
         let Some(&Listed { stamp: Stamp { class, .. }, zones, .. }) = list.last() else {
             return true;
         };
@@ -210,7 +237,7 @@ impl DeferredAccesses {
                         progress.first_skipped = progress.next;
                     }
                     progress.skipped |= access.zones;
-                } else if !access.claim(owners, scattered) {
+                } else if !access.claim(owners, scattered, loads) {
                     return false;
                 }
                 progress.next += 1;
@@ -223,35 +250,57 @@ impl DeferredAccesses {
     fn clear(&mut self) {
         self.list.clear();
         self.scattered.clear();
+        self.loads.clear();
         self.owners.clear();
         (self.listed, self.progress) = Default::default();
     }
 }
 
 impl Listed {
+    /// The site and the displacement of each access that it stands for.
+    #[inline(always)]
+    fn parts(&self, loads: &[BurstLoad]) -> impl Iterator<Item = (u32, u32)> {
+        let (count, start) = (usize::from(self.loads.0), usize::from(self.loads.1));
+        (0..count.max(1)).map(move |index| match count {
+            0 => (self.stamp.kind.site(), 0),
+            _ => (loads[start + index].site, loads[start + index].displacement),
+        })
+    }
+
     /// Adds it to `owners`, and says whether each written byte still has one.
     #[inline(always)]
-    fn claim(&self, owners: &mut Owners, scattered: &[VectorRegister]) -> bool {
+    fn claim(
+        &self,
+        owners: &mut Owners,
+        scattered: &[VectorRegister],
+        loads: &[BurstLoad],
+    ) -> bool {
         let Self { stamp, lanes, bytes, .. } = *self;
-        let claim = owners.claim(stamp.warp.into(), bytes.into(), stamp.class == Class::Write);
-        match self.addresses {
-            Addresses::Dense(lowest) => claim.range(lowest, lanes),
-            Addresses::Scattered(index) => claim.each(&scattered[index as usize], lanes),
-            Addresses::Runs(..) => claim.each(&self.offsets(scattered), lanes),
+        for (_, displacement) in self.parts(loads) {
+            let claim = owners.claim(stamp.warp.into(), bytes.into(), stamp.class == Class::Write);
+            let is_exclusive = match self.addresses {
+                Addresses::Dense(lowest) => claim.range(lowest + displacement, lanes),
+                _ => claim.each(&self.offsets(scattered, displacement), lanes),
+            };
+            if !is_exclusive {
+                return false;
+            }
         }
+        true
     }
 
     #[inline(always)]
-    fn offsets(&self, scattered: &[VectorRegister]) -> VectorRegister {
-        match self.addresses {
-            Addresses::Dense(lowest) => VectorRegister::from_fn(|lane| {
+    fn offsets(&self, scattered: &[VectorRegister], displacement: u32) -> VectorRegister {
+        let lowest = match self.addresses {
+            Addresses::Dense(start) => VectorRegister::from_fn(|lane| {
                 let steps = (lane as u32).wrapping_sub(self.lanes.lowest() as u32);
-                lowest.wrapping_add(steps.wrapping_mul(self.bytes.into()))
+                start.wrapping_add(steps.wrapping_mul(self.bytes.into()))
             }),
             Addresses::Runs(starts, stride) => VectorRegister::from_fn(|lane| {
                 starts[lane / RUN] + (lane % RUN) as u32 * u32::from(stride)
             }),
             Addresses::Scattered(index) => scattered[index as usize],
-        }
+        };
+        VectorRegister::from_fn(|lane| lowest.0[lane].wrapping_add(displacement))
     }
 }

@@ -83,14 +83,14 @@ use twinhal_base::vector_clock::Interned;
 
 use super::slot_mut;
 use crate::cores::Cores;
-use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
+use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, ExecResult};
 use crate::exec::{MemoryAccess, Observer, WarpEvent};
 use crate::ir::Fence;
 use crate::isa::Space;
 use crate::lanes::{LaneMask, WARP};
 use crate::launch::{Checks, Launch};
 use crate::module::Kernel;
-use crate::passes::Linked;
+use crate::passes::{Burst, Linked};
 use crate::report::{FindingKind, RawFinding};
 use crate::rules::WarpOrdering;
 use crate::schedule::Unchanged;
@@ -109,10 +109,6 @@ pub(super) struct RaceChecker {
 }
 
 impl Observer for RaceChecker {
-    fn detail(&self) -> Detail {
-        Detail::Values
-    }
-
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
         if !self.can_race(access) {
@@ -129,6 +125,15 @@ impl Observer for RaceChecker {
     #[inline(always)]
     fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
         self.can_race(read) || self.has_acquired()
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, active: &ActiveLanes<'_>, first: &MemoryAccess<'_>, burst: &Burst) -> bool {
+        if first.space != Space::Shared {
+            return !self.tells_lanes_apart(first);
+        }
+        let sites = active.context.kernel.sites_in(Space::Shared);
+        self.blocks[active.block.slot].defer_burst(sites, active.warp.number, first, burst)
     }
 
     #[inline(always)]

@@ -66,6 +66,11 @@ impl Kind {
         Self(self.0 | flag)
     }
 
+    /// The same sort of access, elsewhere in the code.
+    pub(super) fn at(self, site: u32) -> Self {
+        Self(self.0 - self.site() + site)
+    }
+
     pub(super) fn site(self) -> u32 {
         self.0 % Self::SEEN
     }
