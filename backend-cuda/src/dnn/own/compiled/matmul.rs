@@ -93,8 +93,10 @@ pub(in crate::dnn) fn matmul(
     let is_one_wave = splits > 1 || tiling.blocks(gemm) <= processors;
     let blocks = if is_one_wave { tiling.blocks(gemm) } else { processors / paired * paired };
     let others = SPARE_BYTES + consumers * CHUNK_BYTES + (splits - 1) * height * width * 4;
-    // Half of a multiprocessor leaves room for the next kernel to start.
-    let room = device.limits.shared_bytes_per_block as usize / if consumers == 1 { 2 } else { 1 };
+    // Half of a multiprocessor leaves room for the next kernel to start. But blocks of a cluster
+    // would be put on one multiprocessor, and share its way to the cache.
+    let takes_half = consumers == 1 && splits == 1;
+    let room = device.limits.shared_bytes_per_block as usize / if takes_half { 2 } else { 1 };
     let stage_bytes = 2 * LINE * (height + width);
     let stages = ((room - others) / stage_bytes).clamp(2, MAX_STAGES);
     let shared_bytes = others + stages * stage_bytes;
