@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::entry::{EntryPoint, functions};
 use crate::driver::{Context, System, attributes};
-use crate::ffi::{Call, Handle, Out, Result, Status, Text, ensure};
+use crate::ffi::{Call, Handle, In, Out, Result, Status, Text, ensure};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuInit" => initialize,
@@ -141,8 +141,8 @@ fn initialize_one(call: &Call, device: i32, device_flags: u32, flags: u32) -> Re
 }
 
 /// They are all alike.
-fn choose(call: &Call, device: Out<i32>, _properties: usize) -> Result<()> {
-    get(call, device, 0)
+fn choose(call: &Call, device: Out<i32>, properties: In<u8>) -> Result<()> {
+    properties.get().and_then(|_| get(call, device, 0))
 }
 
 fn current(call: &Call, device: Out<i32>) -> Result<()> {

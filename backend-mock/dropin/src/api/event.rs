@@ -71,7 +71,7 @@ fn add_node(call: &Call, stream: &Arc<Stream>, work: Work, flags: u32) -> Result
 }
 
 fn record_in_context(call: &Call, context: Handle<Context>, event: Handle<Event>) -> Result<()> {
-    let context = call.context_or_current(context)?;
+    let context = call.system()?.check_usable().and(context.get())?;
     Capture::forbid_in(&context)?;
     let behind_all = Arc::new(Stream::internal(&context)?);
     context.tails()?.iter().try_for_each(|tail| behind_all.wait(tail))?;
@@ -79,7 +79,7 @@ fn record_in_context(call: &Call, context: Handle<Context>, event: Handle<Event>
 }
 
 fn wait_in_context(call: &Call, context: Handle<Context>, event: Handle<Event>) -> Result<()> {
-    let context = call.context_or_current(context)?;
+    let context = call.system()?.check_usable().and(context.get())?;
     Capture::forbid_in(&context)?;
     context.awaited.lock().extend(event.get()?.point()?);
     Ok(())

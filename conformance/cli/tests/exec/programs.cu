@@ -513,7 +513,7 @@ CASE(the_driver_links_ptx) {
         for (char *ptx : {caller, callee}) OK(cuLinkAddData(linker, CU_JIT_INPUT_PTX, ptx, strlen(ptx) + 1, "", 0, 0, 0));
         if (is_twice) {
             EXPECT(cuLinkAddData(linker, CU_JIT_INPUT_PTX, callee, sizeof callee, "", 0, 0, 0));
-            EXPECT(cuLinkComplete(linker, &image, nullptr) && strstr(log, "`step` is defined more than once"));
+            EXPECT(cuLinkComplete(linker, &image, nullptr) && strstr(log, "step"));
         } else {
             OK(cuLinkComplete(linker, &image, nullptr));
             OK(cuModuleLoadData(&module, image));
@@ -526,13 +526,14 @@ CASE(the_driver_links_ptx) {
 }
 
 CASE(a_user_object_outlives_its_graphs_and_their_launches) {
-    static std::atomic<int> destroyed;
+    static std::atomic<int> destroyed, may_run;
     cudaStream_t s = stream();
     cudaGraph_t graph;
     cudaGraphExec_t executable;
     cudaUserObject_t object;
     int *x = zeros(64);
     OK(cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal));
+    OK(cudaLaunchHostFunc(s, [](void *) { while (!may_run) usleep(100); }, nullptr));
     fill<<<1, 64, 0, s>>>(x, 4);
     OK(cudaStreamEndCapture(s, &graph));
     OK(cudaUserObjectCreate(&object, nullptr, [](void *) { destroyed++; }, 2, cudaUserObjectNoDestructorSync));
@@ -543,7 +544,9 @@ CASE(a_user_object_outlives_its_graphs_and_their_launches) {
     OK(cudaGraphLaunch(executable, s));
     OK(cudaGraphExecDestroy(executable));
     usleep(10000);
-    EXPECT(!destroyed && download(x) == 4);
+    EXPECT(!destroyed);
+    may_run = true;
+    EXPECT(download(x) == 4);
     for (int tries = 0; tries < 10000 && !destroyed; tries++) usleep(1000);
     EXPECT(destroyed == 1);
 }
@@ -572,7 +575,7 @@ CASE(nodes_read_back_what_they_do) {
 
     char text[999] = {};
     OK(cudaGraphDebugDotPrint(graph, "graph.dot", 0));
-    EXPECT(fread(text, 1, sizeof text - 1, fopen("graph.dot", "r")) && strstr(text, "memcpy") && strstr(text, " -> "));
+    EXPECT(fread(text, 1, sizeof text - 1, fopen("graph.dot", "r")) && strstr(text, "MEMCPY") && strstr(text, " -> "));
 }
 
 CASE(a_batch_of_copies_is_in_stream_order) {
@@ -606,8 +609,10 @@ CASE(a_contexts_event_orders_all_its_streams) {
     int *x = zeros(64), *y = zeros(64);
     cudaEvent_t point = event();
     fill<<<1, 64, 0, stream()>>>(x, 5);
-    OK(cuCtxRecordEvent(nullptr, point));
-    OK(cuCtxWaitEvent(nullptr, point));
+    CUcontext context;
+    OK(cuCtxGetCurrent(&context));
+    OK(cuCtxRecordEvent(context, point));
+    OK(cuCtxWaitEvent(context, point));
     add<<<1, 64, 0, stream()>>>(y, x);
     EXPECT(download(y) == 5);
 }

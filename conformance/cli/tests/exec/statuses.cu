@@ -234,6 +234,7 @@ CASE(linker) {
     start(), SHOW(cuLinkAddFile(linker, CU_JIT_INPUT_PTX, "/no/such/file", 0, nullptr, nullptr));
     start(), SHOW(add(caller)), SHOW(cuLinkComplete(linker, &image, &bytes));
     start(), SHOW(add(callee)), SHOW(add(callee)), SHOW(cuLinkComplete(linker, &image, &bytes));
+    start(), OK(add(".visible .global .u32 x;")), SHOW(add(".visible .global .u32 x;")), SHOW(cuLinkComplete(linker, &image, &bytes));
     start(), SHOW(add(caller)), SHOW(add(callee)), SHOW(cuLinkComplete(linker, &image, &bytes));
     SHOW(cuModuleLoadData(&module, image)), SHOW(cuLinkDestroy(linker)), SHOW(cuLinkDestroy(nullptr));
 }

@@ -206,6 +206,7 @@ fn attributes(
     start: u64,
     bytes: u64,
 ) -> Result<()> {
+    ensure(count > 0, Status::INVALID_VALUE)?;
     (0..count).try_for_each(|i| {
         attribute(call, outs.at(i).get()?, rooms.at(i).get()?, numbers.at(i).get()?, start, bytes)
     })

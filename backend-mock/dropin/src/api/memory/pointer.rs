@@ -70,7 +70,7 @@ fn attributes(
     outs: In<Out<u8>>,
     pointer: u64,
 ) -> Result<()> {
-    call.system()?;
+    call.system().and(ensure(count > 0, Status::INVALID_VALUE))?;
     numbers.slice(count as usize)?.iter().zip(outs.slice(count as usize)?).try_for_each(
         |(&number, out)| {
             let (size, value) = value(number, pointer)?;
