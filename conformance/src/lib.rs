@@ -14,7 +14,7 @@
 //!
 //! | job | start at |
 //! |---|---|
-//! | writing a case | [`cases!`], [`Outcome`], [`refused`], [`require`], [`Stall`] |
+//! | writing a case | [`cases!`], [`Outcome`], [`refused`], [`require`], [`Stall`], [`Tolerance`] |
 //! | running cases | [`Suite`], [`Backend`] |
 //! | reading the results | [`report`] |
 //! | random programs and kernels | [`fuzz`] |
@@ -34,11 +34,13 @@ mod kernel;
 mod memory;
 mod storage;
 mod stream;
+mod tolerance;
 mod toolchain;
 
 pub use harness::{
     Backend, Case, Outcome, Stall, Stop, Subject, Suite, is_required, refused, require, skip,
 };
+pub use tolerance::{Mismatch, Number, Tolerance};
 
 impl Suite {
     /// The cases that every backend has to pass.

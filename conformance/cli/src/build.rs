@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use twinhal::artifact::{Architecture, Target};
+use twinhal::compiler::{Compiled, Compiler, Source};
 use twinhal::{ComputeCapability, Error, ErrorKind, Result};
 use twinhal_mock::Profile;
 
@@ -43,31 +44,11 @@ pub(crate) struct Build {
 impl Build {
     pub(crate) fn run(self) -> Result<Exit> {
         let modules = self.modules()?;
-        let compiler = self.compilation.compiler()?;
         // Nothing is written until all has compiled, so that a failure leaves no mixed set.
         let mut images = BTreeMap::new();
         for (name, path) in &modules {
             let source = self.compilation.source(path)?.line_info(self.line_info);
-            let mut all = Vec::new();
-            for target in self.targets() {
-                let compiled = compiler.compile(&source, target)?;
-                if compiled.target() != target {
-                    let asked = compiled.target().architecture();
-                    let message = format!("an option asks for {asked}, and `--arch` does not");
-                    return Err(Error::new(ErrorKind::InvalidArgument, message)
-                        .with_help(format!("pass `--arch {asked}` in place of the option")));
-                }
-                if !target.is_cubin() {
-                    show_warnings(&compiled);
-                }
-                all.push(compiled);
-            }
-            if let [ptx, cubins @ ..] = &mut all[..] {
-                *ptx = match self.no_resources {
-                    true => ptx.without_unoptimized_build(),
-                    false => compiler.record_resources(ptx, cubins, &self.simulated_gpus())?,
-                };
-            }
+            let all = self.compilation.with_compiler(|compiler| self.compile(compiler, &source))?;
             images
                 .extend(all.into_iter().map(|it| (self.out.join(it.target().file_name(name)), it)));
         }
@@ -104,6 +85,31 @@ impl Build {
         }
         images.keys().try_for_each(|path| print_line(path.display()))?;
         Ok(Exit::Success)
+    }
+
+    /// Its PTX, and then its cubins.
+    fn compile(&self, compiler: &Compiler, source: &Source) -> Result<Vec<Compiled>> {
+        let mut all = Vec::new();
+        for target in self.targets() {
+            let compiled = compiler.compile(source, target)?;
+            if compiled.target() != target {
+                let asked = compiled.target().architecture();
+                let message = format!("an option asks for {asked}, and `--arch` does not");
+                return Err(Error::new(ErrorKind::InvalidArgument, message)
+                    .with_help(format!("pass `--arch {asked}` in place of the option")));
+            }
+            if !target.is_cubin() {
+                show_warnings(&compiled);
+            }
+            all.push(compiled);
+        }
+        if let [ptx, cubins @ ..] = &mut all[..] {
+            *ptx = match self.no_resources {
+                true => ptx.without_unoptimized_build(),
+                false => compiler.record_resources(ptx, cubins, &self.simulated_gpus())?,
+            };
+        }
+        Ok(all)
     }
 
     /// The files, by the names of their modules.

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use twinhal::Result;
 use twinhal::compiler::{Cache, Compiled, Compiler, Source};
+use twinhal::{ErrorKind, Result};
 
 use crate::exit::print_diagnostic;
 
@@ -22,9 +22,9 @@ pub(crate) struct Compilation {
     /// Passes one argument to the compiler, such as --use_fast_math
     #[arg(long = "option", value_name = "ARGUMENT", allow_hyphen_values = true)]
     options: Vec<String>,
-    /// Which compiler to use
-    #[arg(long, default_value = "nvrtc")]
-    compiler: CompilerName,
+    /// Which compiler to use [default: nvrtc, and nvcc if that cannot]
+    #[arg(long)]
+    compiler: Option<CompilerName>,
     /// Compiles even if the cache has the result, and adds nothing to it
     #[arg(long)]
     no_cache: bool,
@@ -39,8 +39,20 @@ enum CompilerName {
 }
 
 impl Compilation {
-    pub(crate) fn compiler(&self) -> Result<Compiler> {
-        let compiler = match self.compiler {
+    /// Unless a compiler is named, what NVRTC refuses goes to nvcc, which takes host code too.
+    pub(crate) fn with_compiler<T>(&self, compile: impl Fn(&Compiler) -> Result<T>) -> Result<T> {
+        let first = self.compiler(self.compiler.unwrap_or(CompilerName::Nvrtc));
+        first.and_then(|compiler| compile(&compiler)).or_else(|error| {
+            let is_refused =
+                matches!(error.kind(), ErrorKind::Compilation | ErrorKind::Unavailable);
+            let nvcc =
+                (is_refused && self.compiler.is_none()).then(|| self.compiler(CompilerName::Nvcc));
+            compile(&nvcc.and_then(Result::ok).ok_or(error)?)
+        })
+    }
+
+    fn compiler(&self, name: CompilerName) -> Result<Compiler> {
+        let compiler = match name {
             CompilerName::Nvrtc => Compiler::nvrtc()?,
             CompilerName::Nvcc => Compiler::nvcc()?,
         };

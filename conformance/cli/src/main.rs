@@ -16,7 +16,7 @@ mod run;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs and checks GPU kernels, with or without a GPU.
 #[derive(Debug, Parser)]
@@ -34,6 +34,10 @@ enum Command {
     Conformance(conformance::Conformance),
     Compare(compare::Compare),
     Fuzz(fuzz::Fuzz),
+    /// Prints the script that makes a shell complete this command
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -49,5 +53,12 @@ fn main() -> ExitCode {
         Command::Conformance(command) => command.run(),
         Command::Compare(command) => command.run(),
         Command::Fuzz(command) => command.run(),
+        Command::Completions { shell } => print_completions(shell),
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> twinhal::Result<exit::Exit> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "twinhal", &mut script);
+    exit::print_line(String::from_utf8_lossy(&script)).map(|()| exit::Exit::Success)
 }

@@ -39,8 +39,8 @@ impl Module<'_> {
         }
     }
 
-    fn bind(&self, device: &impl Device, name: &str) -> Result<Kernel<Untyped>> {
-        let kernel = device.load(self.image).and_then(|module| module.untyped(name));
+    fn bind(&self, device: &impl Device, name: &str) -> Result<Bound> {
+        let kernel = device.load(self.image).and_then(|module| bind(module, name));
         kernel.map_err(|error| self.locate(error))
     }
 }
@@ -59,7 +59,7 @@ pub(crate) fn contents(device: &impl Device, path: &Path, how: &Compilation) -> 
         return file::read(path, file::MAX_DOCUMENT_BYTES);
     }
     let source = how.source(path)?.line_info(true);
-    let compiled = how.compiler()?.compile_for(device, &source)?;
+    let compiled = how.with_compiler(|compiler| compiler.compile_for(device, &source))?;
     show_warnings(&compiled);
     Ok(compiled.image().to_vec())
 }
@@ -98,44 +98,60 @@ fn machine_code(fatbin: &Fatbin<'_>) -> Option<Vec<String>> {
     cubin_kernels(&fatbin.entries.first()?.image().ok()?).ok()
 }
 
-/// The kernel `name` of `path`, or of its module with the given `number`. In a source file, naming a
-/// template's instance instantiates it.
-pub(crate) fn kernel(
-    device: &impl Device,
-    path: &Path,
-    how: &Compilation,
-    name: &str,
-    number: Option<usize>,
-) -> Result<Kernel<Untyped>> {
-    let (contents, symbol) = if is_source(path) {
-        let source = how.source(path)?.line_info(true);
-        let source = if name.ends_with('>') { source.instantiate(name) } else { source };
-        let compiled = how.compiler()?.compile_for(device, &source)?;
-        (compiled.image().to_vec(), compiled.symbol(name).unwrap_or(name).to_owned())
-    } else {
-        (file::read(path, file::MAX_DOCUMENT_BYTES)?, name.to_owned())
-    };
-    match (&modules(path, &contents)?[..], number) {
-        ([only], None) => only.bind(device, &symbol),
-        (all, None) => search(device, path, all, &symbol),
-        (all, Some(number)) => {
-            let message = format!("it has no module {number}, only 1 to {}", all.len());
-            let absent = || Error::new(ErrorKind::NotFound, message).about(path.display());
-            all.get(number.wrapping_sub(1)).ok_or_else(absent)?.bind(device, &symbol)
+/// A file's contents, or what it compiles to, and the symbol of one kernel.
+#[derive(Debug)]
+pub(crate) struct Program<'a> {
+    path: &'a Path,
+    contents: Vec<u8>,
+    symbol: String,
+}
+
+/// A kernel, and the module that has it.
+type Bound = (twinhal::Module, Kernel<Untyped>);
+
+impl<'a> Program<'a> {
+    /// In a source file, naming a template's instance instantiates it.
+    pub(crate) fn read(
+        device: &impl Device,
+        path: &'a Path,
+        how: &Compilation,
+        name: &str,
+    ) -> Result<Self> {
+        let (contents, symbol) = if is_source(path) {
+            let source = how.source(path)?.line_info(true);
+            let source = if name.ends_with('>') { source.instantiate(name) } else { source };
+            let compiled = how.with_compiler(|compiler| compiler.compile_for(device, &source))?;
+            (compiled.image().to_vec(), compiled.symbol(name).unwrap_or(name).to_owned())
+        } else {
+            (file::read(path, file::MAX_DOCUMENT_BYTES)?, name.to_owned())
+        };
+        Ok(Self { path, contents, symbol })
+    }
+
+    /// With a `number`, it looks only in that module.
+    pub(crate) fn bind(&self, device: &impl Device, number: Option<usize>) -> Result<Bound> {
+        let Self { path, contents, symbol } = self;
+        match (&modules(path, contents)?[..], number) {
+            ([only], None) => only.bind(device, symbol),
+            (all, None) => search(device, path, all, symbol),
+            (all, Some(number)) => {
+                let message = format!("it has no module {number}, only 1 to {}", all.len());
+                let absent = || Error::new(ErrorKind::NotFound, message).about(path.display());
+                all.get(number.wrapping_sub(1)).ok_or_else(absent)?.bind(device, symbol)
+            }
         }
     }
 }
 
+fn bind(module: twinhal::Module, name: &str) -> Result<Bound> {
+    module.untyped(name).map(|kernel| (module, kernel))
+}
+
 /// The kernel `name`, if just one of `modules` has it. Two `static` kernels can share a symbol.
-fn search(
-    device: &impl Device,
-    path: &Path,
-    modules: &[Module<'_>],
-    name: &str,
-) -> Result<Kernel<Untyped>> {
+fn search(device: &impl Device, path: &Path, modules: &[Module<'_>], name: &str) -> Result<Bound> {
     let (mut found, mut unloaded) = (Vec::new(), None);
     for module in modules {
-        match device.load(module.image).map(|loaded| loaded.untyped(name)) {
+        match device.load(module.image).map(|loaded| bind(loaded, name)) {
             Ok(Err(error)) if error.kind() == ErrorKind::NotFound => {}
             Ok(kernel) => found.push((module, kernel)),
             Err(error) => _ = unloaded.get_or_insert_with(|| module.locate(error)),

@@ -18,7 +18,7 @@ use twinhal_mock::Simulator;
 const CASES: &[Case] = cases![
     run_passes_on_directories_and_macros_and_instantiates_the_kernel,
     a_finding_names_the_users_line_through_an_inlined_header,
-    check_suggests_nvcc_for_host_code_and_takes_it,
+    host_code_falls_to_nvcc,
     build_writes_the_locators_layout_and_no_path_of_this_machine,
     build_can_check_that_its_files_are_up_to_date,
     a_failed_build_writes_nothing,
@@ -71,11 +71,11 @@ fn a_finding_names_the_users_line_through_an_inlined_header(_: &impl Platform) -
     Ok(())
 }
 
-fn check_suggests_nvcc_for_host_code_and_takes_it(_: &impl Platform) -> Outcome {
+fn host_code_falls_to_nvcc(_: &impl Platform) -> Outcome {
     let shell = project(&[("host.cu", &format!("#include <iostream>\n{STORE}"))])?;
-    shell.twinhal("check host.cu").exits_with(2, "--compiler nvcc");
+    shell.twinhal("check host.cu --compiler nvrtc").exits_with(2, "--compiler nvcc");
     require("nvcc", Compiler::nvcc())?;
-    assert!(shell.twinhal("check host.cu --compiler nvcc").succeeds().contains("host.cu: store"));
+    assert!(shell.twinhal("check host.cu").succeeds().contains("host.cu: store"));
     Ok(())
 }
 

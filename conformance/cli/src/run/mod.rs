@@ -1,5 +1,7 @@
 //! `twinhal run`.
 
+mod answers;
+mod array;
 mod operand;
 mod rounding;
 mod simulation;
@@ -8,14 +10,16 @@ mod spec;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use twinhal::{Device, Dim3, Launch, Limit, Platform, Result, Stream};
+use twinhal::{Buffer, Device, Dim3, Launch, Limit, Platform, Result};
 use twinhal_cuda::Cuda;
+use twinhal_mock::SimulatedDevice;
 
 use crate::backend::BackendName;
 use crate::compilation::Compilation;
 use crate::exit::{Exit, flush_standard_output, print_diagnostic, print_error, print_line};
-use crate::program;
-use operand::Operands;
+use crate::program::Program;
+use answers::{Answers, Reference};
+use operand::{Operands, Storage, Uploaded};
 pub(crate) use simulation::Simulation;
 use spec::Spec;
 
@@ -52,10 +56,18 @@ pub(crate) struct Run {
     #[arg(long, value_name = "BYTES")]
     printf_size: Option<u64>,
     /// One for each parameter, in order: in:PATH (read-only), inout:PATH (written back),
-    /// out:PATH:BYTES (starts unwritten), null, bytes:HEX, or a scalar such as u32:5 or f32:0.5.
-    /// Files are raw little-endian bytes, and one that is named twice is one buffer
+    /// out:PATH:f32[64,64] or out:PATH:BYTES (starts unwritten), f32[64]=noise (or zeros, or range),
+    /// a scalar such as u32:5 or f32:0.5, a struct such as '{in:x.npy; u32:5}', null, or bytes:HEX.
+    /// PATH is a .npy file, FILE.safetensors:NAME, or raw little-endian bytes. One that is named twice
+    /// is one buffer, and a final [START..END] passes a part of it
     #[arg(long = "arg", value_name = "SPEC", value_parser = spec::argument)]
     arguments: Vec<Spec>,
+    /// Sets a __constant__ or __device__ variable to a scalar, a struct or an input's elements
+    #[arg(long = "set", value_name = "NAME=SPEC", value_parser = spec::variable)]
+    variables: Vec<(String, Spec)>,
+    /// Runs so many schedules on the simulator, from --seed on, and compares their outputs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: u64,
     /// Where to run it
     #[arg(long, default_value = "mock")]
     backend: BackendName,
@@ -63,9 +75,18 @@ pub(crate) struct Run {
     #[arg(long)]
     time: bool,
     #[command(flatten)]
+    answers: Answers,
+    #[command(flatten)]
     simulation: Simulation,
     #[command(flatten)]
     compilation: Compilation,
+}
+
+/// What is read from files, once for all launches.
+struct Inputs<'a> {
+    program: Program<'a>,
+    storage: Vec<Storage<'a>>,
+    references: Vec<Reference>,
 }
 
 impl Run {
@@ -76,40 +97,101 @@ impl Run {
         }
     }
 
+    /// The first seed's outputs are the ones that are shown and kept.
     fn run_on_simulator(&self) -> Result<Exit> {
-        let device = self.simulation.open(&self.file)?;
-        let stream = device.stream()?;
-        let launched = self.launch(&stream);
+        let first_seed = self.simulation.seed.unwrap_or(0);
+        let device = self.simulation.open(&self.file, first_seed)?;
+        let (inputs, uploaded) = self.read(&device)?;
+        let Some(operands) = self.simulate(&device, &inputs, uploaded, "")? else {
+            return Ok(Exit::Finding);
+        };
+        let mut firsts = Vec::new();
+        if self.seeds > 1 {
+            firsts = Reference::of_outputs(&operands, &format!("as with seed {first_seed}"))?;
+        }
+        for seed in (1..self.seeds).map(|count| first_seed.wrapping_add(count)) {
+            let (device, context) =
+                (self.simulation.open(&self.file, seed)?, format!(" with seed {seed}"));
+            let uploaded = Uploaded::new(&device, &inputs.storage)?;
+            let Some(others) = self.simulate(&device, &inputs, uploaded, &context)? else {
+                print_diagnostic("help", format_args!("`--seed {seed}` repeats it"));
+                return Ok(Exit::Finding);
+            };
+            let is_garbage = |buffer: &Buffer<u8>, bytes| {
+                matches!(buffer.slice(bytes).and_then(|it| device.first_unwritten(it)), Ok(Some(_)))
+            };
+            if self.answers.differ(&others, &firsts, &context, is_garbage)? {
+                return Ok(Exit::Finding);
+            }
+        }
+        operands.save().map(|()| Exit::Success)
+    }
+
+    /// Gives the operands, unless it has reported a finding or a wrong answer. `context` is empty for
+    /// the first seed.
+    fn simulate<'a>(
+        &self,
+        device: &SimulatedDevice,
+        inputs: &'a Inputs<'_>,
+        uploaded: Uploaded,
+        context: &str,
+    ) -> Result<Option<Operands<'a>>> {
+        let operands = Operands::new(uploaded, &inputs.storage);
+        let launched = self.launch(&inputs.program, &operands);
         // A finding that lost the device is among them, so its error has nothing to add.
-        if simulation::report_findings(&device, &self.file) {
-            return Ok(Exit::Finding);
+        if simulation::report_findings(device, &self.file) {
+            return Ok(None);
         }
-        let operands = launched?;
-        operands.outputs().try_for_each(|(_, buffer)| device.check_download(buffer))?;
-        if simulation::report_findings(&device, &self.file) {
-            return Ok(Exit::Finding);
+        launched?;
+        operands.outputs().try_for_each(|(.., buffer)| device.check_download(buffer))?;
+        if simulation::report_findings(device, &self.file) {
+            return Ok(None);
         }
-        self.simulation.warn_of_unwritten_bytes(&device, &operands)?;
-        operands.save(&stream).map(|()| Exit::Success)
+        if context.is_empty() {
+            self.simulation.warn_of_unwritten_bytes(device, &operands)?;
+            self.answers.show(&operands, &inputs.references)?;
+        }
+        let differs = self.answers.differ(&operands, &inputs.references, context, |_, _| false)?;
+        Ok((!differs).then_some(operands))
     }
 
     fn run_on_gpu(&self) -> Result<Exit> {
-        let stream = Cuda::new().open(0)?.stream()?;
-        if self.simulation.is_asked_for() {
+        let device = Cuda::new().open(0)?;
+        if self.simulation.is_asked_for() || self.seeds > 1 {
             print_diagnostic("warning", "the simulator's options have no effect on a GPU");
         }
-        match self.launch(&stream) {
+        let (Inputs { program, storage, references }, uploaded) = self.read(&device)?;
+        let operands = Operands::new(uploaded, &storage);
+        match self.launch(&program, &operands) {
             Err(error) if error.fault().is_some() => {
                 let help = "`--backend mock` tells the line";
                 print_error(&error.about(self.file.display()).with_help(help));
-                Ok(Exit::Finding)
+                return Ok(Exit::Finding);
             }
-            launched => launched?.save(&stream).map(|()| Exit::Success),
+            launched => launched.and_then(|()| self.answers.show(&operands, &references))?,
         }
+        if self.answers.differ(&operands, &references, "", |_, _| false)? {
+            return Ok(Exit::Finding);
+        }
+        operands.save().map(|()| Exit::Success)
     }
 
-    /// Runs the kernel to its end, and returns its arguments.
-    fn launch(&self, stream: &Stream) -> Result<Operands<'_>> {
+    /// Also uploads the buffers to `device`.
+    fn read(&self, device: &impl Device) -> Result<(Inputs<'_>, Uploaded)> {
+        let program = Program::read(device, &self.file, &self.compilation, &self.kernel)?;
+        let specs = self.arguments.iter().chain(self.variables.iter().map(|(_, spec)| spec));
+        let mut storage = Storage::of(specs, device.info().total_memory)?;
+        let references = self.answers.references(&storage, device.info().total_memory)?;
+        let uploaded = Uploaded::new(device, &storage)?;
+        if self.seeds == 1 {
+            storage.iter_mut().for_each(Storage::forget_contents);
+        }
+        Ok((Inputs { program, storage, references }, uploaded))
+    }
+
+    /// Runs the kernel to its end.
+    fn launch(&self, program: &Program<'_>, operands: &Operands<'_>) -> Result<()> {
+        let (stream, mut extra) = (&operands.stream, Vec::new());
         for (limit, bytes) in [
             (Limit::StackSize, self.stack_size),
             (Limit::MallocHeapSize, self.heap_size),
@@ -117,15 +199,10 @@ impl Run {
         ] {
             bytes.map_or(Ok(()), |bytes| stream.device().set_limit(limit, bytes))?;
         }
-        let kernel = program::kernel(
-            stream.device(),
-            &self.file,
-            &self.compilation,
-            &self.kernel,
-            self.module,
-        )?;
-        let operands = Operands::load(stream, &self.arguments)?;
-        let arguments = operands.arguments();
+        let (module, kernel) = program.bind(stream.device(), self.module)?;
+        self.variables.iter().try_for_each(|it| operands.set(&module, it, &mut extra))?;
+        let arguments = self.arguments.iter().map(|spec| operands.argument(spec, &mut extra));
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
         let mut launch = Launch::new(self.grid, self.block).shared(self.shared);
         launch.cooperative = self.cooperative;
         stream.synchronize()?;
@@ -133,14 +210,13 @@ impl Run {
         let start = Instant::now();
         // SAFETY: the command's user vouches for the kernel. The device holds only its arguments,
         // and the simulator checks that it stays inside them.
-        unsafe { stream.launch_unchecked(&kernel, launch, &arguments, &[]) }?;
+        unsafe { stream.launch_unchecked(&kernel, launch, &arguments, &extra) }?;
         stream.synchronize()?;
         let seconds = start.elapsed().as_secs_f64();
         flush_standard_output()?;
         if self.time {
             print_line(format_args!("launch: {seconds:.6} s"))?;
         }
-        drop(arguments);
-        Ok(operands)
+        Ok(())
     }
 }

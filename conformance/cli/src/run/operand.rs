@@ -1,136 +1,254 @@
-//! Uploading arguments from files, and writing outputs back to files.
+//! The buffers that arguments point to.
 
-use std::io::{self, Write};
-use std::path::Path;
+use twinhal::{Argument, Buffer, Device, Error, ErrorKind, Module, Operand, Result, Stream, View};
 
-use twinhal::{Argument, Buffer, Device, Error, ErrorKind, Operand, Result, Stream};
+use super::array::{self, Element, Layout, Place};
+use super::spec::{Mode, Pointer, Spec};
+use crate::file::{self, Identity};
 
-use super::spec::Spec;
-use crate::file::{self, Identity, Transaction};
-
-/// An output goes to its file in pieces of this size, so the host never holds a second copy.
-const PIECE_BYTES: usize = 16 << 20;
-
-/// The arguments of a launch, with one buffer for each file.
+/// One buffer, with the combined requirements of all the pointers that name it.
 #[derive(Debug)]
-pub(super) struct Operands<'a> {
-    specs: &'a [Spec],
-    buffers: Vec<(FileUse<'a>, Buffer<u8>)>,
+pub(super) struct Storage<'a> {
+    pointers: Vec<&'a Pointer>,
+    /// `None` where two are never one: for an array with no file, and for an output to a stream
+    /// such as `/dev/null`.
+    identity: Option<(Identity, Option<&'a str>)>,
+    pub layout: Option<Layout>,
+    bytes: usize,
+    /// What it starts with, unless that is unwritten.
+    contents: Option<Vec<u8>>,
 }
 
-/// One file, and the combined requirements of all the arguments that name it.
+/// A device's copy of each storage, and the stream that it is on.
 #[derive(Debug)]
-struct FileUse<'a> {
-    path: &'a Path,
-    /// `None` for an output to a stream, since several can go to `/dev/null` and stay apart.
-    identity: Option<Identity>,
-    /// The positions of those arguments.
-    arguments: Vec<usize>,
-    is_read: bool,
-    is_written: bool,
-    /// The size that each `out:` states.
-    sizes: Vec<usize>,
+pub(super) struct Uploaded(Stream, Vec<Buffer<u8>>);
+
+/// The buffers of one launch.
+#[derive(Debug)]
+pub(super) struct Operands<'a> {
+    pub stream: Stream,
+    buffers: Vec<(&'a Storage<'a>, Buffer<u8>)>,
+}
+
+impl<'a> Storage<'a> {
+    /// Reads the files of all `specs`, each of at most `limit` bytes.
+    pub(super) fn of(specs: impl Iterator<Item = &'a Spec>, limit: u64) -> Result<Vec<Self>> {
+        let mut all = Vec::<Self>::new();
+        for pointer in specs.flat_map(Spec::pointers) {
+            let identity = identity(pointer)?;
+            match all.iter_mut().find(|it| identity.is_some() && it.identity == identity) {
+                Some(storage) => storage.pointers.push(pointer),
+                None => {
+                    let pointers = vec![pointer];
+                    all.push(Self { pointers, identity, layout: None, bytes: 0, contents: None });
+                }
+            }
+        }
+        (0..).zip(&mut all).try_for_each(|(number, storage)| storage.load(number, limit))?;
+        Ok(all)
+    }
+
+    /// Noise has the storage's `number` for a seed, unless it names one.
+    fn load(&mut self, number: u64, limit: u64) -> Result<()> {
+        let is_read = |it: &&&Pointer| !matches!(it.mode, Mode::Out(_));
+        let read = self.pointers.iter().filter(is_read).find_map(|it| it.place.as_ref());
+        let array = read.map(|place| place.read(limit)).transpose()?;
+
+        let stated = self.pointers.iter().flat_map(|it| &it.layout);
+        let layouts = array.iter().flat_map(|it| &it.layout).chain(stated);
+        self.layout = self.one_of(layouts.clone(), "")?.cloned();
+        let counted = self.pointers.iter().filter_map(|it| it.mode.bytes());
+        let sizes = array.iter().map(|it| it.bytes.len()).chain(layouts.map(Layout::bytes));
+        self.bytes = self.one_of(sizes.chain(counted), " bytes")?.unwrap_or(0);
+        if self.bytes as u64 > limit {
+            let message = format!(
+                "{}: cannot allocate {} bytes, which is more than the device has",
+                self.name(),
+                self.bytes
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        self.output().map(|place| place.header(&self.layout_or(Element::BYTE))).transpose()?;
+
+        let fills = Vec::from_iter(self.pointers.iter().filter_map(|it| it.fill));
+        self.contents = match (array, &fills[..]) {
+            (array, []) => array.map(|array| array.bytes),
+            (None, &[fill]) => Some(self.layout_or(Element::BYTE).generate(fill, number)?),
+            _ => return Err(self.conflict("two sets of first values")),
+        };
+        Ok(())
+    }
+
+    /// Fails if `values` are not all equal.
+    fn one_of<T>(&self, mut values: impl Iterator<Item = T>, unit: &str) -> Result<Option<T>>
+    where
+        T: PartialEq + std::fmt::Display,
+    {
+        let Some(first) = values.next() else { return Ok(None) };
+        match values.find(|other| *other != first) {
+            Some(other) => Err(self.conflict(&format!("both {first} and {other}{unit}"))),
+            None => Ok(Some(first)),
+        }
+    }
+
+    fn conflict(&self, what: &str) -> Error {
+        let why = if self.pointers.len() > 1 {
+            "is named twice, so it is one buffer, which "
+        } else {
+            ""
+        };
+        Error::new(ErrorKind::InvalidArgument, format!("{} {why}cannot have {what}", self.name()))
+    }
+
+    fn name(&self) -> String {
+        let Pointer { place, layout, .. } = self.pointers[0];
+        let unnamed = || layout.iter().map(Layout::to_string).collect();
+        place.as_ref().map_or_else(unnamed, Place::to_string)
+    }
+
+    /// Where it is written to, if it is.
+    pub(super) fn output(&self) -> Option<&'a Place> {
+        self.pointers.iter().find(|it| it.mode != Mode::In)?.place.as_ref()
+    }
+
+    pub(super) fn is_at(&self, place: &Place) -> bool {
+        self.pointers.iter().any(|it| it.place.as_ref() == Some(place))
+    }
+
+    /// Its own, or for raw bytes a vector of `element`.
+    pub(super) fn layout_or(&self, element: &'static Element) -> Layout {
+        self.layout.clone().unwrap_or_else(|| Layout::flat(element, self.bytes))
+    }
+
+    fn element(&self) -> &'static Element {
+        self.layout.as_ref().map_or(Element::BYTE, |layout| layout.element)
+    }
+
+    fn upload(&self, stream: &Stream) -> Result<Buffer<u8>> {
+        let buffer = match &self.contents {
+            Some(bytes) => stream.upload(bytes),
+            None => stream.alloc(self.bytes),
+        };
+        buffer.map(|buffer| buffer.named(self.name())).map_err(|error| error.about(self.name()))
+    }
+
+    /// Frees the host's copy, after the last upload.
+    pub(super) fn forget_contents(&mut self) {
+        self.contents = None;
+    }
+}
+
+fn identity(pointer: &Pointer) -> Result<Option<(Identity, Option<&str>)>> {
+    let Some(Place { path, tensor }) = &pointer.place else { return Ok(None) };
+    let verb = match pointer.mode {
+        Mode::InOut if file::is_stream(path) => {
+            let message =
+                format!("`inout:` needs a regular file, and {} is a stream", path.display());
+            return Err(Error::new(ErrorKind::InvalidArgument, message)
+                .with_help("copy it to a file first, or pass `in:` and `out:`"));
+        }
+        Mode::Out(_) if file::is_stream(path) => return Ok(None),
+        Mode::Out(_) => "write",
+        Mode::In | Mode::InOut => "read",
+    };
+    let identity = Identity::of(path).map_err(|error| file::failure(verb, path, error))?;
+    Ok(Some((identity, tensor.as_deref())))
+}
+
+impl Uploaded {
+    pub(super) fn new(device: &impl Device, storage: &[Storage<'_>]) -> Result<Self> {
+        let stream = device.stream()?;
+        let buffers = storage.iter().map(|it| it.upload(&stream)).collect::<Result<_>>()?;
+        Ok(Self(stream, buffers))
+    }
 }
 
 impl<'a> Operands<'a> {
-    pub(super) fn load(stream: &Stream, specs: &'a [Spec]) -> Result<Self> {
-        let buffers = file_uses(specs)?.into_iter().map(|file| {
-            let buffer = file.load(stream)?;
-            Ok((file, buffer))
-        });
-        Ok(Self { specs, buffers: buffers.collect::<Result<_>>()? })
+    pub(super) fn new(Uploaded(stream, buffers): Uploaded, storage: &'a [Storage<'a>]) -> Self {
+        Self { stream, buffers: storage.iter().zip(buffers).collect() }
     }
 
-    pub(super) fn arguments(&self) -> Vec<Argument<'_>> {
-        let view = |position| {
-            let found = self.buffers.iter().find(|(file, _)| file.arguments.contains(&position));
-            found.expect("each file has a buffer").1.view()
+    /// Adds the operands that a struct points to to `extra`.
+    pub(super) fn argument<'b>(
+        &'b self,
+        spec: &Spec,
+        extra: &mut Vec<Operand<'b>>,
+    ) -> Result<Argument<'b>> {
+        match spec {
+            Spec::Value(value) => Ok(value.argument.clone()),
+            Spec::Pointer(pointer) => Ok(self.view(pointer)?.1.into()),
+            Spec::Struct(_) => Ok(Argument::bytes(&self.bytes(spec, extra)?)),
+        }
+    }
+
+    /// Gives the variable `name` a value, or the elements of an array.
+    pub(super) fn set<'b>(
+        &'b self,
+        module: &Module,
+        (name, spec): &(String, Spec),
+        extra: &mut Vec<Operand<'b>>,
+    ) -> Result<()> {
+        let variable = module.variable::<u8>(name)?;
+        let source = match spec {
+            Spec::Pointer(pointer) if pointer.mode == Mode::In => self.view(pointer)?.0.share(),
+            _ => self.stream.upload(&self.bytes(spec, extra)?)?,
         };
-        let arguments = self.specs.iter().enumerate().map(|(position, spec)| match spec {
-            Spec::Value(value) => value.clone(),
-            Spec::In(_) => Operand::read(view(position)).into(),
-            Spec::InOut(_) | Spec::Out(..) => Operand::write(view(position)).into(),
-        });
-        arguments.collect()
+        if source.len() != variable.len() {
+            let (own, given) = (variable.len(), source.len());
+            let message = format!("variable `{name}` has {own} bytes, and its value has {given}");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        self.stream.copy(&source, &variable).map(drop)
     }
 
-    pub(super) fn outputs(&self) -> impl Iterator<Item = (&Path, &Buffer<u8>)> {
-        let written = self.buffers.iter().filter(|(file, _)| file.is_written);
-        written.map(|(file, buffer)| (file.path, buffer))
+    /// As a C compiler lays them out.
+    fn bytes<'b>(&'b self, spec: &Spec, extra: &mut Vec<Operand<'b>>) -> Result<Vec<u8>> {
+        match spec {
+            Spec::Value(value) => Ok(value.bytes.clone()),
+            Spec::Pointer(pointer) => {
+                let (view, operand) = self.view(pointer)?;
+                extra.push(operand);
+                Ok(view.address().to_le_bytes().into())
+            }
+            Spec::Struct(fields) => {
+                let mut bytes = Vec::new();
+                for field in fields {
+                    bytes.resize(bytes.len().next_multiple_of(field.alignment()), 0);
+                    bytes.extend(self.bytes(field, extra)?);
+                }
+                bytes.resize(bytes.len().next_multiple_of(spec.alignment()), 0);
+                Ok(bytes)
+            }
+        }
+    }
+
+    fn view(&self, pointer: &Pointer) -> Result<(View<'_, u8>, Operand<'_>)> {
+        let is_its = |it: &Storage<'_>| it.pointers.iter().any(|&it| std::ptr::eq(it, pointer));
+        let found = self.buffers.iter().find(|(storage, _)| is_its(storage));
+        let (storage, buffer) = found.expect("each pointer has a buffer");
+        let (element, (start, end)) = (storage.element(), pointer.part);
+        let len = buffer.len() / element.size;
+        let end = end.unwrap_or(len);
+        if start > end || end > len {
+            let message = format!("{} has {len} elements, so no {start}..{end}", storage.name());
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        let view = buffer.slice(start * element.size..end * element.size)?;
+        Ok((view, (element.operand)(view, pointer.mode != Mode::In)?))
+    }
+
+    pub(super) fn outputs(&self) -> impl Iterator<Item = (&Place, &Storage<'_>, &Buffer<u8>)> {
+        self.buffers
+            .iter()
+            .filter_map(|(storage, buffer)| Some((storage.output()?, *storage, buffer)))
     }
 
     /// Writes all the outputs to their files, or none.
-    pub(super) fn save(&self, stream: &Stream) -> Result<()> {
-        let mut files = Transaction::default();
-        for (path, buffer) in self.outputs() {
-            files.write_with(path, move |file| download(stream, buffer, file));
-        }
-        files.commit()
+    pub(super) fn save(&self) -> Result<()> {
+        let outputs = self.outputs();
+        array::save(
+            &self.stream,
+            outputs.map(|(to, it, from)| (to, it.layout_or(Element::BYTE), from)),
+        )
     }
-}
-
-fn file_uses(specs: &[Spec]) -> Result<Vec<FileUse<'_>>> {
-    let mut files = Vec::<FileUse<'_>>::new();
-    for (position, spec) in specs.iter().enumerate() {
-        let (path, is_written, size) = match spec {
-            Spec::Value(_) => continue,
-            Spec::In(path) => (path, false, None),
-            Spec::InOut(path) => (path, true, None),
-            Spec::Out(path, size) => (path, true, Some(*size)),
-        };
-        let is_read = size.is_none();
-        let identity = match (is_written && file::is_stream(path), is_read) {
-            (true, true) => {
-                let message =
-                    format!("`inout:` needs a regular file, and {} is a stream", path.display());
-                return Err(Error::new(ErrorKind::InvalidArgument, message)
-                    .with_help("copy it to a file first, or pass `in:` and `out:`"));
-            }
-            (true, false) => None,
-            (false, _) => {
-                let failure =
-                    |error| file::failure(if is_read { "read" } else { "write" }, path, error);
-                Some(Identity::of(path).map_err(failure)?)
-            }
-        };
-        match files.iter_mut().find(|file| identity.is_some() && file.identity == identity) {
-            Some(file) => {
-                file.arguments.push(position);
-                file.is_read |= is_read;
-                file.is_written |= is_written;
-                file.sizes.extend(size);
-            }
-            None => {
-                let (arguments, sizes) = (vec![position], Vec::from_iter(size));
-                files.push(FileUse { path, identity, arguments, is_read, is_written, sizes });
-            }
-        }
-    }
-    Ok(files)
-}
-
-impl FileUse<'_> {
-    fn load(&self, stream: &Stream) -> Result<Buffer<u8>> {
-        let name = self.path.display();
-        let buffer = match self.is_read {
-            true => stream.upload(&file::read(self.path, stream.device().info().total_memory)?)?,
-            false => stream.alloc(self.sizes[0]).map_err(|error| error.about(&name))?,
-        };
-        if let Some(size) = self.sizes.iter().find(|&&size| size != buffer.len()) {
-            let message = format!(
-                "{name} is named twice, so it is one buffer, which cannot have both {} and {size} bytes",
-                buffer.len()
-            );
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
-        Ok(buffer.named(name.to_string()))
-    }
-}
-
-fn download(stream: &Stream, buffer: &Buffer<u8>, file: &mut dyn Write) -> io::Result<()> {
-    for start in (0..buffer.len()).step_by(PIECE_BYTES) {
-        let piece = buffer.slice(start..buffer.len().min(start + PIECE_BYTES));
-        file.write_all(&piece.and_then(|piece| stream.download(piece)).map_err(io::Error::other)?)?;
-    }
-    Ok(())
 }

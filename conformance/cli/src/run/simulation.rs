@@ -52,10 +52,10 @@ impl Simulation {
     }
 
     /// A device for the program in `path`.
-    pub(super) fn open(&self, path: &Path) -> Result<SimulatedDevice> {
+    pub(super) fn open(&self, path: &Path, seed: u64) -> Result<SimulatedDevice> {
         let mut builder = Simulator::builder()
             .profile(self.profile.load()?)
-            .seed(self.seed.unwrap_or(0))
+            .seed(seed)
             .checks(self.checks())
             .collect_findings();
         if let Some(budget) = self.instruction_budget {
@@ -86,11 +86,11 @@ impl Simulation {
         device: &SimulatedDevice,
         all: &Operands<'_>,
     ) -> Result<()> {
-        for (path, buffer) in all.outputs().filter(|_| self.checks().unwritten) {
+        for (place, _, buffer) in all.outputs().filter(|_| self.checks().unwritten) {
             if let Some(byte) = device.first_unwritten(buffer)? {
-                let (path, len) = (path.display(), buffer.len());
+                let len = buffer.len();
                 let cause = "was never written, or comes from uninitialized memory";
-                print_diagnostic("warning", format_args!("{path}: byte {byte} of {len} {cause}"));
+                print_diagnostic("warning", format_args!("{place}: byte {byte} of {len} {cause}"));
             }
         }
         Ok(())

@@ -1,37 +1,105 @@
-//! The syntax of `--arg`, `--grid`, `--block` and `--allow`.
+//! The syntax of `--arg`, `--set`, `--grid` and `--block`.
 
 use std::num::ParseIntError;
-use std::path::PathBuf;
 
-use twinhal::{Argument, Dim3, Pod, bf16, f16};
+use twinhal::{Argument, Dim3, Pod, bf16, bytemuck, f16};
 
+use super::array::{Element, Fill, Layout, Place};
 use super::rounding::round_to_odd;
 
-const FORMS: &str = "the forms are in:PATH, inout:PATH, out:PATH:BYTES, null, bytes:HEX and \
-    TYPE:VALUE, where TYPE is one of u8 u16 u32 u64 i8 i16 i32 i64 f16 bf16 f32 f64 bool";
+const FORMS: &str = "the forms are in:PATH, inout:PATH, out:PATH:TYPE[SHAPE], out:PATH:BYTES, \
+    TYPE[SHAPE]=FILL, {FIELD;FIELD}, null, bytes:HEX and TYPE:VALUE, where TYPE is one of \
+    u8 u16 u32 u64 i8 i16 i32 i64 f16 bf16 f32 f64 bool";
 
-/// One argument of the kernel.
+/// The most structs that may be inside one another.
+const MAX_DEPTH: usize = 32;
+
+/// An argument of the kernel, a field of one, or the value of a variable.
 #[derive(Clone, Debug)]
 pub(super) enum Spec {
-    In(PathBuf),
-    InOut(PathBuf),
-    Out(PathBuf, usize),
-    Value(Argument<'static>),
+    Value(Value),
+    Pointer(Pointer),
+    Struct(Vec<Spec>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Value {
+    pub argument: Argument<'static>,
+    pub bytes: Vec<u8>,
+    alignment: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Pointer {
+    pub mode: Mode,
+    pub place: Option<Place>,
+    pub layout: Option<Layout>,
+    pub fill: Option<Fill>,
+    /// The first element that it may reach, and the end of those unless that is the buffer's.
+    pub part: (usize, Option<usize>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mode {
+    In,
+    InOut,
+    /// With its bytes, if it has no layout.
+    Out(Option<usize>),
+}
+
+impl Mode {
+    pub(super) fn bytes(self) -> Option<usize> {
+        if let Self::Out(bytes) = self { bytes } else { None }
+    }
+}
+
+impl Spec {
+    pub(super) fn pointers(&self) -> Vec<&Pointer> {
+        match self {
+            Self::Value(_) => Vec::new(),
+            Self::Pointer(pointer) => vec![pointer],
+            Self::Struct(fields) => fields.iter().flat_map(Self::pointers).collect(),
+        }
+    }
+
+    pub(super) fn alignment(&self) -> usize {
+        match self {
+            Self::Value(value) => value.alignment,
+            Self::Pointer(_) => size_of::<u64>(),
+            Self::Struct(fields) => fields.iter().map(Self::alignment).max().unwrap_or(1),
+        }
+    }
+}
+
+/// `NAME=SPEC`.
+pub(super) fn variable(text: &str) -> Result<(String, Spec), String> {
+    let (name, spec) = text.split_once('=').ok_or("the form is NAME=SPEC")?;
+    Ok((name.into(), argument(spec)?))
 }
 
 pub(super) fn argument(text: &str) -> Result<Spec, String> {
-    if text == "null" {
+    if let Some(inside) = text.strip_prefix('{') {
+        let fields = fields(inside.strip_suffix('}').ok_or("a struct ends with `}`")?)?;
+        return fields.into_iter().map(argument).collect::<Result<_, _>>().map(Spec::Struct);
+    } else if text == "null" {
         return Ok(value(0u64));
+    }
+    let (whole, part) = part(text)?;
+    if let Some((layout, fill)) = typed(whole)? {
+        let fill = Some(fill.ok_or("an array with no file needs =zeros, =range or =noise")?);
+        return Ok(Spec::Pointer(Pointer {
+            mode: Mode::In,
+            place: None,
+            layout: Some(layout),
+            fill,
+            part,
+        }));
     }
     let (form, rest) = text.split_once(':').filter(|(_, rest)| !rest.is_empty()).ok_or(FORMS)?;
     match form {
-        "in" => Ok(Spec::In(rest.into())),
-        "inout" => Ok(Spec::InOut(rest.into())),
-        "out" => {
-            let (path, bytes) = rest.rsplit_once(':').ok_or("it needs a size: out:PATH:BYTES")?;
-            let bytes = bytes.parse().map_err(|_| format!("{bytes:?} is not a number of bytes"))?;
-            Ok(Spec::Out(path.into(), bytes))
-        }
+        "in" => pointer(Mode::In, rest),
+        "inout" => pointer(Mode::InOut, rest),
+        "out" => pointer(Mode::Out(None), rest),
         "u8" => integer::<u8>(rest),
         "u16" => integer::<u16>(rest),
         "u32" => integer::<u32>(rest),
@@ -50,14 +118,87 @@ pub(super) fn argument(text: &str) -> Result<Spec, String> {
             _ => Err(format!("{rest:?} is neither true nor false")),
         },
         "bytes" => hexadecimal(rest)
-            .map(|bytes| Spec::Value(Argument::bytes(&bytes)))
+            .map(|bytes| {
+                Spec::Value(Value { argument: Argument::bytes(&bytes), bytes, alignment: 1 })
+            })
             .ok_or("each byte is two hex digits".into()),
         _ => Err(FORMS.into()),
     }
 }
 
-fn value(value: impl Pod) -> Spec {
-    Spec::Value(Argument::value(value))
+/// Splits at each `;` that is not in an inner struct.
+fn fields(text: &str) -> Result<Vec<&str>, String> {
+    let (mut depth, mut deepest) = (0_usize, 0);
+    let ends_field = |character| {
+        depth = match character {
+            '{' => depth + 1,
+            '}' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        deepest = deepest.max(depth);
+        character == ';' && depth == 0
+    };
+    let fields = text.split(ends_field).map(str::trim).filter(|field| !field.is_empty()).collect();
+    if deepest < MAX_DEPTH {
+        Ok(fields)
+    } else {
+        Err(format!("structs nest up to {MAX_DEPTH} deep"))
+    }
+}
+
+fn pointer(mut mode: Mode, text: &str) -> Result<Spec, String> {
+    let (mut place, part) = part(text)?;
+    let (mut layout, mut fill) = (None, None);
+    let (path, last) = place.rsplit_once(':').unwrap_or((place, ""));
+    if let Some(found) = typed(last)? {
+        (place, layout, fill) = (path, Some(found.0), found.1);
+    } else if let Mode::Out(bytes) = &mut mode {
+        let refusal = |_| match last {
+            "" => "it needs a size: out:PATH:TYPE[SHAPE] or out:PATH:BYTES".into(),
+            _ => format!("{last:?} is neither a number of bytes nor TYPE[SHAPE]"),
+        };
+        (place, *bytes) = (path, Some(last.parse().map_err(refusal)?));
+    }
+    Ok(Spec::Pointer(Pointer { mode, place: Some(Place::new(place)), layout, fill, part }))
+}
+
+/// Takes any `[START..END]` off the end of `text`.
+fn part(text: &str) -> Result<(&str, (usize, Option<usize>)), String> {
+    let brackets = text.strip_suffix(']').and_then(|text| text.rsplit_once('['));
+    match brackets.and_then(|(whole, range)| Some((whole, range.split_once("..")?))) {
+        Some((whole, (start, end))) => {
+            let [start, end] =
+                [start, end].map(|it| (!it.is_empty()).then(|| count(it)).transpose());
+            Ok((whole, (start?.unwrap_or(0), end?)))
+        }
+        None => Ok((text, (0, None))),
+    }
+}
+
+/// `TYPE[SHAPE]` and any `=FILL`, if `text` starts as that does.
+fn typed(text: &str) -> Result<Option<(Layout, Option<Fill>)>, String> {
+    let start = text.split_once('[').and_then(|(name, rest)| Some((Element::named(name)?, rest)));
+    let Some((element, rest)) = start else { return Ok(None) };
+    let (shape, fill) = rest.split_once(']').ok_or("a shape ends with `]`")?;
+    let shape = shape.split_terminator(',').map(count).collect::<Result<_, _>>()?;
+    let fill = match (fill, fill.strip_prefix("=noise@")) {
+        ("", _) => None,
+        ("=zeros", _) => Some(Fill::Zeros),
+        ("=range", _) => Some(Fill::Range),
+        ("=noise", _) => Some(Fill::Noise(None)),
+        (_, Some(seed)) => Some(Fill::Noise(Some(count(seed)? as u64))),
+        _ => return Err("an array starts as =zeros, =range, =noise or =noise@SEED".into()),
+    };
+    Ok(Some((Layout::new(element, shape).map_err(|error| error.to_string())?, fill)))
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not a whole number"))
+}
+
+fn value<T: Pod>(value: T) -> Spec {
+    let (argument, bytes) = (Argument::value(value), bytemuck::bytes_of(&value).into());
+    Spec::Value(Value { argument, bytes, alignment: size_of::<T>() })
 }
 
 fn integer<T: Pod + TryFrom<i128>>(text: &str) -> Result<Spec, String> {
@@ -118,7 +259,7 @@ mod tests {
         assert_parses("f64:2", value(2f64));
         assert_parses("bool:true", value(1u8));
         assert_parses("null", value(0u64));
-        assert_parses("bytes:01aF", Spec::Value(Argument::bytes(&[1, 0xaf])));
+        assert!(matches!(argument("bytes:01aF"), Ok(Spec::Value(it)) if it.bytes == [1, 0xaf]));
     }
 
     /// Halfway from 1 to the next number is 1.00048828125 for `f16`, and 1.00390625 for `bf16`.
@@ -146,8 +287,24 @@ mod tests {
 
     #[test]
     fn a_path_may_hold_colons() {
-        assert_parses("in:a:b", Spec::In("a:b".into()));
-        assert_parses(r"out:C:\x:12", Spec::Out(r"C:\x".into(), 12));
+        for (text, mode, path) in [
+            ("in:a:b[1]", Mode::In, "a:b[1]"),
+            (r"out:C:\x:12", Mode::Out(Some(12)), r"C:\x"),
+            (r"out:C:\x:f32[3]=range[1..]", Mode::Out(None), r"C:\x"),
+        ] {
+            let Ok(Spec::Pointer(pointer)) = argument(text) else { panic!("{text}") };
+            assert_eq!((pointer.mode, pointer.place), (mode, Some(Place::new(path))));
+        }
+    }
+
+    #[test]
+    fn no_text_makes_the_parser_panic() {
+        let words = "in: out: f32 [ ] { } ; : , .. =noise @ 7 99999999999 é null x.safetensors";
+        let (words, mut random) = (Vec::from_iter(words.split(' ')), fastrand::Rng::with_seed(1));
+        let mut text =
+            || String::from_iter((0..random.u8(..9)).flat_map(|_| random.choice(&words).copied()));
+        assert!((0..50_000).filter(|_| argument(&text()).is_ok()).count() > 500);
+        assert!(argument(&("{".repeat(99) + &"}".repeat(99))).unwrap_err().contains("deep"));
     }
 
     #[test]
@@ -161,6 +318,11 @@ mod tests {
             ("f32:0,5", "not a number"),
             ("out:x", "needs a size"),
             ("out:x:-4", "number of bytes"),
+            ("out:x:f32[4]=ones", "starts as"),
+            ("f32[4]", "needs =zeros"),
+            ("f32[4294967296,4294967296]=zeros", "too large"),
+            ("in:x[a..]", "whole number"),
+            ("{u8:1", "ends with"),
             ("bytes:abc", "two hex digits"),
             ("int:3", "the forms are"),
             ("in:", "the forms are"),

@@ -1,5 +1,7 @@
 //! The `twinhal` command, end to end, with a module for each subcommand.
 
+mod answers;
+mod arrays;
 mod check;
 mod compare;
 mod conformance;
