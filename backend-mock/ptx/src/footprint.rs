@@ -89,6 +89,11 @@ impl PageMap {
     /// Adds `range`, which stays inside the page.
     #[inline(always)]
     pub(crate) fn add(&mut self, range: Range<u64>, pc: Pc) {
+        if (range.start | range.end).is_multiple_of(LINE as u64) {
+            let (first, last) = (line_index(range.start), line_index(range.end - 1));
+            self.bytes[first..=last].fill([u64::MAX; 2]);
+            return self.touch((2_u32 << last).wrapping_sub(1 << first), pc);
+        }
         for piece in pieces(range, LINE as u64) {
             let line = line_index(piece.start);
             self.set_line(line, self.line(line) | byte_mask(within_line(&piece)));

@@ -4,12 +4,13 @@ use super::address::Addresses;
 use super::stack::CallStack;
 use super::warp::{Path, State, Warp};
 use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess, Stored};
+use crate::alu::Handler;
 use crate::analysis::{Action, Referent};
-use crate::ir::{Access, Pc};
+use crate::ir::{Access, Operands, Pc};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, RegisterFile, Slot, VectorRegister, WARP};
 use crate::memory::Span;
-use crate::passes::Tally;
+use crate::passes::{Tally, Work};
 use crate::report::{FindingKind, Place, RawEvent, RawFinding, Register};
 use crate::shadow::Taint;
 
@@ -99,6 +100,49 @@ impl<'a> ActiveLanes<'a> {
     #[inline(always)]
     pub(crate) fn call_stack(&self) -> CallStack<'_> {
         CallStack::new(self.context.kernel, &self.path, &self.warp.registers.values)
+    }
+
+    /// Whether the current instruction is of a sort that the [inner loop](super::steps) runs.
+    #[inline(always)]
+    pub(super) fn has_step(&self) -> bool {
+        let steps = self.context.kernel.handlers.steps();
+        self.path.pc < self.reconvergence
+            && !matches!(steps[self.path.pc as usize].work, Work::Other)
+    }
+
+    /// Those of `lanes` in which arithmetic is about to divide by zero, if that is tracked.
+    #[inline(always)]
+    pub(super) fn zero_divisors(
+        &mut self,
+        handler: &Handler,
+        operands: &Operands,
+        lanes: LaneMask,
+    ) -> LaneMask {
+        let Some(sign) =
+            handler.zero_divisor.filter(|_| self.context.launch.tracking.unwritten_memory)
+        else {
+            return LaneMask::NONE;
+        };
+        let (base, registers) = (self.path.activation.base, &mut self.warp.registers);
+        let file =
+            RegisterFile { registers: &mut registers.values[base..], constants: self.constants };
+        registers.taints.zero_divisors(handler, sign, operands, &file, base, lanes)
+    }
+
+    /// Takes in the rest of the warp if that is waiting just here, as it is after an `if`, and says so.
+    #[inline(always)]
+    pub(super) fn reconverge(&mut self) -> bool {
+        let (path, warp) = (&mut self.path, &mut *self.warp);
+        let [Path { pc, lanes, state: State::Ready, ref callers, .. }] = warp.paths[..] else {
+            return false;
+        };
+        let is_here =
+            pc == path.pc && *callers == path.callers && warp.reordering.postponed.is_none();
+        if is_here {
+            (path.lanes, self.reconvergence) = (path.lanes | lanes, Pc::MAX);
+            warp.paths.clear();
+        }
+        is_here
     }
 
     /// Leaves only `lanes` active. The others go on from the next instruction, later.

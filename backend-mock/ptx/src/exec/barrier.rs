@@ -7,7 +7,7 @@ use super::active::Next;
 use super::warp::{Path, State, Warp};
 use super::{ActiveLanes, BlockEvent, BlockId, BlockThreads, Context, ExecResult, Observer, stale};
 use crate::ir::{Barrier, BarrierKind, Op, Pc, VoteMode};
-use crate::lanes::{LaneMask, VectorRegister, WARP};
+use crate::lanes::{LaneMask, Slot, VectorRegister, WARP};
 use crate::memory::Source;
 use crate::shadow::Taint;
 
@@ -27,13 +27,13 @@ pub(crate) struct BarrierState {
 #[derive(Debug, Default)]
 pub(super) struct Barriers(Vec<BarrierState>);
 
-/// Has `lanes` wait at `barrier`.
+/// Has `lanes` wait at the barrier whose number is in a slot.
 #[inline(always)]
-pub(super) fn wait(active: &mut ActiveLanes<'_>, barrier: &Barrier, lanes: LaneMask) -> Next {
+pub(super) fn wait(active: &mut ActiveLanes<'_>, number: Slot, lanes: LaneMask) -> Next {
     stale::synchronize_block(active);
     active.narrow(lanes);
     active.warp.parts.meet(lanes, &VectorRegister::ZERO);
-    active.path.state = State::AtBarrier(active.read(barrier.number).0[lanes.lowest()] as u8 % 16);
+    active.path.state = State::AtBarrier(active.read(number).0[lanes.lowest()] as u8 % 16);
     Next::Reschedule
 }
 

@@ -56,25 +56,38 @@ impl<O: Observer> Interpreter<'_, O> {
 
     #[inline(always)]
     fn run_path(&mut self, wide: Option<Wide>) -> ExecResult<Next> {
-        let code = &self.active.context.kernel.code[..];
         loop {
-            if let Some(wide) = wide {
-                self.run_steps(wide)?;
+            let mut next = None;
+            if let Some(wide) = wide
+                && self.active.has_step()
+            {
+                next = self.run_steps(wide)?;
             }
-            if self.active.path.pc >= self.active.reconvergence {
-                return Ok(Next::Reschedule);
-            }
-            let instruction = &code[self.active.path.pc as usize];
-            if self.active.is_tainted() {
-                self.active.counters.surcharge += TAINT_COST;
-                undefined::before_instruction(&mut self.active, self.observer, instruction)?;
-            }
-            match self.execute(wide, instruction)? {
+            let next = match next {
+                Some(next) => next,
+                None if self.active.path.pc < self.active.reconvergence => {
+                    self.run_instruction(wide)?
+                }
+                None if self.active.reconverge() => continue,
+                None => Next::Reschedule,
+            };
+            match next {
                 Next::Advance => self.active.path.pc += 1,
                 Next::Continue => {}
                 leave => return Ok(leave),
             }
         }
+    }
+
+    /// Runs any instruction, whatever its operands.
+    #[inline(always)]
+    fn run_instruction(&mut self, wide: Option<Wide>) -> ExecResult<Next> {
+        let instruction = &self.active.context.kernel.code[self.active.path.pc as usize];
+        if self.active.is_tainted() {
+            self.active.counters.surcharge += TAINT_COST;
+            undefined::before_instruction(&mut self.active, self.observer, instruction)?;
+        }
+        self.execute(wide, instruction)
     }
 
     #[inline(always)]
@@ -94,7 +107,9 @@ impl<O: Observer> Interpreter<'_, O> {
             Op::Compute { operands, .. } => compute(active, operands, *guard, lanes),
             _ if lanes.is_empty() => {}
             Op::Branch(target) => return Ok(active.branch(*target, lanes)),
-            Op::Barrier(instruction) => return Ok(barrier::wait(active, instruction, lanes)),
+            Op::Barrier(instruction) => {
+                return Ok(barrier::wait(active, instruction.number, lanes));
+            }
             Op::Exit => {
                 active.exit(lanes);
                 if active.warp.paths.iter().any(|path| path.state == State::Converging) {
@@ -193,16 +208,11 @@ fn compute(
     lanes: LaneMask,
 ) {
     let handler = active.context.kernel.handlers.alu(active.path.pc);
+    let by_zero = active.zero_divisors(handler, operands, lanes);
     let (base, registers) = (active.path.activation.base, &mut active.warp.registers);
     let taints = &mut registers.taints;
     let mut file =
         RegisterFile { registers: &mut registers.values[base..], constants: active.constants };
-    let mut by_zero = LaneMask::NONE;
-    if let Some(sign) = handler.zero_divisor
-        && active.context.launch.tracking.unwritten_memory
-    {
-        by_zero = taints.zero_divisors(handler, sign, operands, &file, base, lanes);
-    }
     if !taints.is_empty() {
         let guard =
             guard.and_then(|guard| taints.get(base, guard.predicate).cloned().map(Box::new));

@@ -2,22 +2,124 @@
 //! value is involved: through arithmetic, branches and [plain](super::plain) accesses. That is nearly all of
 //! any kernel.
 
+use super::active::Next;
 use super::interpreter::{Interpreter, passing};
 use super::plain::{Load, Store};
-use super::{ExecResult, Observer, pointers, special};
-use crate::ir::Pc;
-use crate::lanes::Wide;
+use super::{ActiveLanes, ExecResult, Observer, barrier, pointers, special};
+use crate::alu::Handler;
+use crate::analysis::Action;
+use crate::ir::{Operands, Pc};
 use crate::lanes::simd::wide_fn;
-use crate::passes::{Tally, Transfer, Work};
+use crate::lanes::{LaneMask, RegisterFile, RegisterFilter, VectorRegister, Wide};
+use crate::passes::{Step, Tally, Transfer, Work};
+
+/// Some lanes on their way through the steps.
+struct Cursor<'a> {
+    /// Those before the place where the lanes reconverge with others.
+    steps: &'a [Step],
+    pc: usize,
+    lanes: LaneMask,
+    /// What they have run.
+    tally: Tally,
+    /// For how many instructions every back edge is sure to let them go on.
+    time: u64,
+    /// The registers that no step may name.
+    watched: RegisterFilter,
+    /// A bit for each place of a burst that holds the value of a load which is yet to come.
+    fetched: u64,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn new(active: &ActiveLanes<'a>) -> Self {
+        let (steps, path) = (active.context.kernel.handlers.steps(), &active.path);
+        Self {
+            steps: &steps[..steps.len().min(active.reconvergence as usize)],
+            pc: path.pc as usize,
+            lanes: path.lanes,
+            tally: Tally::default(),
+            time: active.time_to_loop(),
+            watched: active.warp.registers.taints.watched(path.activation.base),
+            fetched: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn go_to(&mut self, pc: usize, from: &Step) {
+        (self.pc, self.tally) = (pc, self.tally + from.tally);
+    }
+
+    #[inline(always)]
+    fn has_action(&self, actions: &[Option<Action>]) -> bool {
+        matches!(actions.get(self.pc), Some(Some(_)))
+    }
+
+    /// Runs the steps that concern nothing but registers, and have no action on pointers. Gives the next step
+    /// and the lanes that its guard lets through, unless that is the end or names a register that is watched.
+    #[inline(always)]
+    fn run_registers(
+        &mut self,
+        wide: Wide,
+        file: &mut RegisterFile<'_>,
+        places: &[VectorRegister],
+        actions: &[Option<Action>],
+    ) -> Option<(&'a Step, LaneMask)> {
+        loop {
+            let (pc, all) = (self.pc, self.lanes);
+            let step = self.steps.get(pc)?;
+            if step.registers.may_overlap(self.watched) {
+                return None;
+            }
+            let has_action = self.has_action(actions);
+            if let (Work::Arithmetic(handler, operands), false) = (&step.work, has_action) {
+                handler.run(file, operands, all);
+                self.go_to(pc + 1, step);
+                continue;
+            }
+            if let (Work::BurstLoad(Transfer { access, words }, place, _), false) =
+                (&step.work, has_action)
+                && self.fetched >> place & 1 != 0
+            {
+                file.write(words[0], &places[usize::from(*place)], all);
+                if access.bytes > 4 {
+                    for word in 1..access.words() {
+                        file.write(words[word], &places[usize::from(*place) + word], all);
+                    }
+                }
+                self.fetched ^= 1 << place;
+                self.go_to(pc + 1, step);
+                continue;
+            }
+            let (lanes, may_loop) = (
+                passing(Some(wide), step.guard, file, all),
+                self.tally.instructions() + 1 < self.time,
+            );
+            match step.work {
+                Work::Branch(_) if lanes.is_empty() => self.go_to(pc + 1, step),
+                Work::Branch(to) if lanes == all && (to as usize > pc || may_loop) => {
+                    self.go_to(to as usize, step)
+                }
+                _ => return Some((step, lanes)),
+            }
+        }
+    }
+}
 
 impl<O: Observer> Interpreter<'_, O> {
-    /// Stops where the lanes reconverge with others, or else at an instruction that it cannot run.
+    /// Stops where the lanes reconverge with others, or else at an instruction that it cannot run. If it stops
+    /// after a barrier or a branch that parts them, it says what they do next.
     #[inline(always)]
-    pub(super) fn run_steps(&mut self, wide: Wide) -> ExecResult {
+    pub(super) fn run_steps(&mut self, wide: Wide) -> ExecResult<Option<Next>> {
         wide_fn! {
             #[inline(never)]
-            fn run<const FOLLOWS: bool>(this: &mut Interpreter<'_, impl Observer>, wide: Wide) -> ExecResult {
-                this.step::<FOLLOWS>(wide)
+            fn run<const FOLLOWS: bool>(
+                this: &mut Interpreter<'_, impl Observer>,
+                wide: Wide,
+            ) -> ExecResult<Option<Next>> {
+                let (mut cursor, actions) = (Cursor::new(&this.active), this.active.actions);
+                let next = this.step(wide, &mut cursor, if FOLLOWS { actions } else { &[] });
+                this.active.count(cursor.tally);
+                next
             }
         }
         // SAFETY: `wide` proves that the processor has the features.
@@ -30,86 +132,72 @@ impl<O: Observer> Interpreter<'_, O> {
         }
     }
 
-    /// Unless it `FOLLOWS` pointers, the kernel has none to follow.
     #[inline(always)]
-    fn step<const FOLLOWS: bool>(&mut self, wide: Wide) -> ExecResult {
-        let active = &self.active;
-        let steps = active.context.kernel.handlers.steps();
-        let steps = &steps[..steps.len().min(active.reconvergence as usize)];
-        let watched = active.warp.registers.taints.watched(active.path.activation.base);
-        let (mut pc, all, mut tally) =
-            (active.path.pc as usize, active.path.lanes, Tally::default());
-        let (actions, time) = (active.actions, active.time_to_loop());
-        // A bit for each place of a burst that holds the value of a load which is yet to come.
-        let mut fetched = 0_u64;
-        let result = 'steps: loop {
-            let mut file = self.active.file();
-            let (step, lanes) = loop {
-                let Some(step) = steps.get(pc).filter(|step| !step.registers.may_overlap(watched))
-                else {
-                    break 'steps Ok(());
-                };
-                if FOLLOWS && actions[pc].is_some() {
-                    let Work::Arithmetic(..) = step.work else { break 'steps Ok(()) };
-                    pointers::follow(&mut self.active, pc as Pc, all);
-                    file = self.active.file();
+    fn step(
+        &mut self,
+        wide: Wide,
+        cursor: &mut Cursor<'_>,
+        actions: &[Option<Action>],
+    ) -> ExecResult<Option<Next>> {
+        loop {
+            let next = cursor.run_registers(
+                wide,
+                &mut self.active.file(),
+                &self.lsu.buffers.fetched,
+                actions,
+            );
+            self.active.path.pc = cursor.pc as Pc;
+            let Some((step, lanes)) = next else { return Ok(None) };
+            let is_done = match &step.work {
+                Work::Arithmetic(handler, operands) | Work::Conditional(handler, operands) => {
+                    compute(&mut self.active, handler, operands, lanes)
                 }
-                if let Work::Arithmetic(handler, operands) = &step.work {
-                    handler.run(&mut file, operands, all);
-                    (pc, tally) = (pc + 1, tally + step.tally);
+                _ if cursor.has_action(actions) => false,
+                Work::BurstLoad(.., Some(burst)) if self.try_plain(wide, &**burst, lanes)? => {
+                    cursor.fetched |= burst.places;
                     continue;
                 }
-                if let Work::BurstLoad(Transfer { access, words }, place, _) = &step.work
-                    && fetched >> place & 1 != 0
-                {
-                    let values = &self.lsu.buffers.fetched[usize::from(*place)..];
-                    file.write(words[0], &values[0], all);
-                    for word in 1..access.words() {
-                        file.write(words[word], &values[word], all);
-                    }
-                    (pc, tally, fetched) = (pc + 1, tally + step.tally, fetched & !(1 << place));
-                    continue;
+                Work::Load(_) | Work::Store(_) if lanes.is_empty() => true,
+                Work::Load(load) | Work::BurstLoad(load, ..) => {
+                    self.try_plain(wide, Load(load), lanes)?
                 }
-                let lanes = passing(Some(wide), step.guard, &file, all);
-                pc = match step.work {
-                    Work::Branch(_) if lanes.is_empty() => pc + 1,
-                    Work::Branch(to)
-                        if lanes == all
-                            && (to as usize > pc || tally.instructions() + 1 < time) =>
-                    {
-                        to as usize
-                    }
-                    Work::Other => break 'steps Ok(()),
-                    _ => break (step, lanes),
-                };
-                tally = tally + step.tally;
-            };
-            self.active.path.pc = pc as Pc;
-            if let Work::BurstLoad(.., Some(burst)) = &step.work
-                && let Ok(true) = self.try_plain(wide, &**burst, lanes)
-            {
-                fetched |= burst.places;
-                continue;
-            }
-            let is_done = match step.work {
-                Work::Load(_) | Work::Store(_) if lanes.is_empty() => Ok(true),
-                Work::Load(ref load) | Work::BurstLoad(ref load, ..) => {
-                    self.try_plain(wide, Load(load), lanes)
-                }
-                Work::Store(ref store) => self.try_plain(wide, Store(store), lanes),
-                Work::Special(result, register) => {
+                Work::Store(store) => self.try_plain(wide, Store(store), lanes)?,
+                &Work::Special(result, register) => {
                     special::read(&mut self.active, result, register, lanes);
-                    Ok(true)
+                    true
                 }
-                _ => Ok(false),
+                &Work::Branch(target) => {
+                    self.active.count(std::mem::take(&mut cursor.tally) + step.tally);
+                    return Ok(Some(self.active.branch(target, lanes)));
+                }
+                &Work::Barrier(number) => {
+                    cursor.go_to(cursor.pc, step);
+                    return Ok(Some(barrier::wait(&mut self.active, number, lanes)));
+                }
+                Work::Other => false,
             };
-            if !matches!(is_done, Ok(true)) {
-                break is_done.map(drop);
+            if !is_done {
+                return Ok(None);
             }
-            (pc, tally) = (pc + 1, tally + step.tally);
-        };
-        self.active.path.pc = pc as Pc;
-        self.active.count(tally);
-        result
+            cursor.go_to(cursor.pc + 1, step);
+        }
     }
+}
+
+/// Runs arithmetic that has a guard, a divisor or an action on pointers, unless it divides by zero. Says so.
+#[inline(always)]
+fn compute(
+    active: &mut ActiveLanes<'_>,
+    handler: &Handler,
+    operands: &Operands,
+    lanes: LaneMask,
+) -> bool {
+    if !active.zero_divisors(handler, operands, lanes).is_empty() {
+        return false;
+    }
+    if active.action_at(active.path.pc).is_some() {
+        pointers::follow(active, active.path.pc, lanes);
+    }
+    handler.run(&mut active.file(), operands, lanes);
+    true
 }

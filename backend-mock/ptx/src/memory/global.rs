@@ -314,8 +314,24 @@ impl Global<'_> {
         elements: &[[u8; N]; WARP],
     ) -> Result<()> {
         widest!({
-            for lane in span.lanes {
-                self.put(span.address(lane), &elements[lane], from.undefined_bytes(lane, span))?;
+            let mut rest = span.lanes;
+            while !rest.is_empty() {
+                // Neighbours whose accesses lie side by side in one line are written as one.
+                let (first, offsets) = (rest.lowest(), &span.offsets.0);
+                let follows = |&lane: &usize| {
+                    offsets[lane] == offsets[lane - 1].wrapping_add(N as u32)
+                        && !offsets[lane].is_multiple_of(LINE as u32)
+                        && rest.has(lane)
+                        && !from.tainted
+                };
+                let end = first + 1 + (first + 1..WARP).take_while(follows).count();
+                match &elements[first..end] {
+                    [only] => {
+                        self.put(span.address(first), only, from.undefined_bytes(first, span))?
+                    }
+                    several => self.put(span.address(first), several.as_flattened(), 0)?,
+                }
+                rest -= LaneMask::below(end);
             }
             Ok(())
         })

@@ -12,6 +12,19 @@ pub(super) struct Places<'a> {
     step: usize,
 }
 
+/// How the lanes' words lie. Each number is where a run's first word is.
+#[derive(Clone, Copy)]
+enum Shape {
+    Uniform(usize),
+    /// Side by side, from where lane 0's is or would be.
+    Row(usize),
+    /// Each run has one address, as along one side of a tile.
+    UniformRuns([usize; WARP / RUN]),
+    /// Each run's are side by side, as along the other.
+    ContiguousRuns([usize; WARP / RUN]),
+    Scattered,
+}
+
 impl<'a> Places<'a> {
     #[inline(always)]
     pub(super) fn of(span: &'a Span) -> Self {
@@ -55,42 +68,86 @@ impl<'a> Places<'a> {
     }
 
     #[inline(always)]
+    fn shape<const N: usize>(self, length: usize) -> Shape {
+        let (span, offsets) = (self.span, &self.span.offsets.0);
+        let leader = |run: usize| offsets[RUN * run] as usize / 4;
+        match span.run_stride {
+            Some(0) => Shape::UniformRuns([leader(0), leader(1), leader(2), leader(3)]),
+            Some(_) if N >= 4 => {
+                Shape::ContiguousRuns([leader(0), leader(1), leader(2), leader(3)])
+            }
+            _ if self.step == 1 && span.is_uniform() => Shape::Uniform(span.lowest as usize / 4),
+            _ => self.row::<N>(length).map_or(Shape::Scattered, Shape::Row),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn gather<const N: usize>(self, plane: &[u32], into: &mut [VectorRegister]) {
+        self.gather_as::<N>(self.shape::<N>(plane.len()), plane, into);
+    }
+
+    /// Gathers whole words at each of some displacements, up to `reach`, into the place that comes with that.
+    #[inline(always)]
+    pub(super) fn gather_burst<const N: usize>(
+        self,
+        plane: &[u32],
+        reach: u32,
+        loads: impl Iterator<Item = (usize, usize)>,
+        into: &mut [VectorRegister],
+    ) {
+        // Each shape gets a loop of its own.
+        macro_rules! each_in {
+            ($($variant:ident)*) => {
+                match self.shape::<N>(plane.len() - reach as usize / 4) {
+                    $(shape @ Shape::$variant { .. } => for (displacement, place) in loads {
+                        self.gather_as::<N>(shape, &plane[displacement / 4..], &mut into[place..]);
+                    })*
+                }
+            };
+        }
+        each_in!(Uniform Row UniformRuns ContiguousRuns Scattered);
+    }
+
+    #[inline(always)]
+    fn gather_as<const N: usize>(self, shape: Shape, plane: &[u32], into: &mut [VectorRegister]) {
         let (span, words) = (self.span, N.div_ceil(4));
         let into = &mut into[..words];
-        let leader = |run: usize| span.offsets.0[RUN * run] as usize / 4;
-        if self.step == 1 && span.is_uniform() {
-            let values = &plane[span.lowest as usize / 4..][..words];
-            for word in 0..words {
-                into[word] = VectorRegister::splat(values[word]);
-            }
-        } else if let Some(start) = self.row::<N>(plane.len()) {
-            let row = &plane[start..][..words * WARP];
-            for word in 0..words {
-                into[word] = match self.step {
-                    1 => VectorRegister::from_fn(|lane| row[lane * words + word]),
-                    _ => VectorRegister::from_fn(|lane| row[word * WARP + lane]),
-                };
-            }
-        } else if span.run_stride == Some(0) {
-            for run in 0..WARP / RUN {
-                let values = &plane[leader(run)..][..words];
+        match shape {
+            Shape::Uniform(start) => {
+                let values = &plane[start..start + words];
                 for word in 0..words {
-                    into[word].0.as_chunks_mut().0[run] = [values[word]; RUN];
+                    into[word] = VectorRegister::splat(values[word]);
                 }
             }
-        } else if span.run_stride.is_some() && N >= 4 {
-            for run in 0..WARP / RUN {
-                let values = &plane[leader(run)..][..words * RUN];
+            Shape::Row(start) => {
+                let row = &plane[start..start + words * WARP];
                 for word in 0..words {
-                    let own: &mut [u32; RUN] = &mut into[word].0.as_chunks_mut().0[run];
-                    for lane in 0..RUN {
-                        own[lane] = values[lane * words + word];
+                    into[word] = match self.step {
+                        1 => VectorRegister::from_fn(|lane| row[lane * words + word]),
+                        _ => VectorRegister::from_fn(|lane| row[word * WARP + lane]),
+                    };
+                }
+            }
+            Shape::UniformRuns(starts) => {
+                for (run, &start) in starts.iter().enumerate() {
+                    let values = &plane[start..start + words];
+                    for word in 0..words {
+                        into[word].0.as_chunks_mut().0[run] = [values[word]; RUN];
                     }
                 }
             }
-        } else {
-            self.gather_each::<N>(plane, into);
+            Shape::ContiguousRuns(starts) => {
+                for (run, &start) in starts.iter().enumerate() {
+                    let values = &plane[start..start + words * RUN];
+                    for word in 0..words {
+                        let own: &mut [u32; RUN] = &mut into[word].0.as_chunks_mut().0[run];
+                        for lane in 0..RUN {
+                            own[lane] = values[lane * words + word];
+                        }
+                    }
+                }
+            }
+            Shape::Scattered => self.gather_each::<N>(plane, into),
         }
         if N < 4 {
             let (whole, mask) = (into[0], span.word_mask());
@@ -141,6 +198,11 @@ impl<'a> Places<'a> {
         let mask = u32::MAX >> (32 - 8 * N.min(4));
         for word in 0..N.div_ceil(4) {
             let plane = &mut plane[word * self.step..];
+            if N >= 4 && self.step == 1 {
+                let (offsets, values) = (&self.span.offsets.0, &from[word].0);
+                self.span.lanes.for_each(|lane| plane[offsets[lane] as usize / 4] = values[lane]);
+                continue;
+            }
             for lane in self.span.lanes {
                 let shift = if N < 4 { self.span.shift(lane) } else { 0 };
                 let target = &mut plane[self.index(lane)];

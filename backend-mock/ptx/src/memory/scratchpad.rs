@@ -173,21 +173,20 @@ impl Scratchpad {
         &mut self,
         span: &Span,
         reach: u32,
-        loads: impl Iterator<Item = (usize, usize)>,
+        loads: impl Iterator<Item = (usize, usize)> + Clone,
         into: &mut [VectorRegister],
     ) -> bool {
         let zones = span.zones(reach, self.survey.shift);
         if zones & !self.survey.defined != 0 {
             self.survey_zones(zones & !self.survey.defined);
         }
-        let (places, is_defined) = (Places::shared(span), zones & !self.survey.defined == 0);
-        for (displacement, place) in loads {
-            let (start, into) = (displacement / 4, &mut into[place..]);
-            if !is_defined && has_any(span, &self.undefined[start..], into) {
-                return false;
-            }
-            places.gather::<N>(&self.words[start..], into);
+        let is_undefined = |(displacement, place): (usize, usize)| {
+            has_any(span, &self.undefined[displacement / 4..], &mut into[place..])
+        };
+        if zones & !self.survey.defined != 0 && loads.clone().any(is_undefined) {
+            return false;
         }
+        Places::shared(span).gather_burst::<N>(&self.words, reach, loads, into);
         true
     }
 

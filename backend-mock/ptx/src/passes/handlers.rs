@@ -38,13 +38,15 @@ pub(crate) enum Work {
     /// With no guard.
     Arithmetic(Arc<Handler>, Operands),
     /// Arithmetic that has a guard, or whose result may be undefined all the same.
-    Conditional(Arc<Handler>),
+    Conditional(Arc<Handler>, Operands),
     /// A weak one, which may be from global or shared memory.
     Load(Transfer),
     /// One in a [burst](bursts), with its place. The first has the burst.
     BurstLoad(Transfer, u8, Option<Box<Burst>>),
     Store(Transfer),
     Branch(Pc),
+    /// With its number, and no guard.
+    Barrier(Slot),
     Special(Slot, Special),
     Other,
 }
@@ -72,7 +74,7 @@ impl Handlers {
                     }
                     match (guard, handler.zero_divisor) {
                         (None, None) => Work::Arithmetic(handler, operands),
-                        _ => Work::Conditional(handler),
+                        _ => Work::Conditional(handler, operands),
                     }
                 }
                 Op::Load { access, words } if may_be_plain(&access) => {
@@ -82,6 +84,7 @@ impl Handlers {
                     Work::Store(Transfer { access, words })
                 }
                 Op::Branch(target) => Work::Branch(target),
+                Op::Barrier(ref barrier) if guard.is_none() => Work::Barrier(barrier.number),
                 Op::Special { result, register } if register != Special::Clock => {
                     Work::Special(result, register)
                 }
@@ -119,7 +122,7 @@ impl Handlers {
     #[inline(always)]
     pub(crate) fn alu(&self, pc: Pc) -> &Handler {
         match &self.steps[pc as usize].work {
-            Work::Arithmetic(handler, _) | Work::Conditional(handler) => handler,
+            Work::Arithmetic(handler, _) | Work::Conditional(handler, _) => handler,
             _ => unreachable!("the instruction is arithmetic"),
         }
     }

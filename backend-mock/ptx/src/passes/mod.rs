@@ -24,7 +24,7 @@ mod synchronization;
 
 pub(crate) use bursts::{Burst, BurstLoad};
 pub(crate) use cost::Tally;
-pub(crate) use handlers::{Transfer, Work};
+pub(crate) use handlers::{Step, Transfer, Work};
 pub(crate) use link::{Linked, Site};
 pub(crate) use synchronization::Synchronization;
 

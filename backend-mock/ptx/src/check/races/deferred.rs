@@ -210,6 +210,7 @@ impl DeferredAccesses {
     }
 
     /// Whether every byte that is written is still one thread's alone, with the last access on the list.
+    #[inline(always)]
     fn is_last_exclusive(&mut self) -> bool {
         let Self { list, scattered, loads, listed, owners, progress, .. } = self;
         let Some(&Listed { stamp: Stamp { class, .. }, zones, .. }) = list.last() else {
@@ -280,6 +281,9 @@ impl Listed {
             let claim = owners.claim(stamp.warp.into(), bytes.into(), stamp.class == Class::Write);
             let is_exclusive = match self.addresses {
                 Addresses::Dense(lowest) => claim.range(lowest + displacement, lanes),
+                Addresses::Scattered(index) if displacement == 0 => {
+                    claim.each(&scattered[index as usize], lanes)
+                }
                 _ => claim.each(&self.offsets(scattered, displacement), lanes),
             };
             if !is_exclusive {

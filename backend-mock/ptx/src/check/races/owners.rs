@@ -101,7 +101,15 @@ impl Claim<'_> {
     pub(super) fn range(self, start: u32, lanes: LaneMask) -> bool {
         let (Self { cells, shift, bytes, mark }, lowest) = (self, lanes.lowest() as u32);
         let mut contested = 0;
-        if let Some(spread) = bytes.trailing_zeros().checked_sub(shift) {
+        let row =
+            ((start >> shift) as usize).checked_sub(lanes.lowest()).filter(|_| bytes == 1 << shift);
+        if let Some(row) = row.and_then(|first| cells.get_mut(first..)?.first_chunk_mut::<WARP>()) {
+            let (mut old, mut new) = (VectorRegister(*row), VectorRegister(*row));
+            let flags = VectorRegister::from_fn(|lane| mark.put(&mut new.0[lane], lane as u32));
+            old.blend(&new, lanes);
+            *row = old.0;
+            return (LaneMask::from_fn(|lane| flags.0[lane] & WRITTEN != 0) & lanes).is_empty();
+        } else if let Some(spread) = bytes.trailing_zeros().checked_sub(shift) {
             let cells = &mut cells[(start >> shift) as usize..][..lanes.size() << spread];
             for (index, cell) in cells.iter_mut().enumerate() {
                 contested |= mark.put(cell, lowest + (index as u32 >> spread));
