@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use twinhal_machine::{Machine, MemoryPool, Work};
 
-use super::memory::{GraphUsage, Pool, Region};
+use super::memory::{GraphUsage, Region};
 use super::{Capture, Event, Function, Module, Stream, System};
 use crate::ffi::{Api, Call, Handle, Object, Registry, Result, Status, ensure};
 
@@ -32,8 +32,6 @@ pub(crate) struct Device {
     pub flags: AtomicU32,
     /// Where `cuMemAlloc` takes memory from.
     pub(super) heap: MemoryPool,
-    pub default_pool: Handle<Pool>,
-    pub current_pool: Mutex<Handle<Pool>>,
     pub graph_usage: Mutex<GraphUsage>,
     /// The devices whose memory its kernels may use.
     pub peers: Mutex<BTreeSet<usize>>,
@@ -48,16 +46,12 @@ struct Holders {
 
 impl Device {
     pub(super) fn new(machine: &Arc<Machine>, ordinal: usize) -> Self {
-        let pool = || MemoryPool::new(machine, ordinal).expect("the machine has the device");
-        let default_pool = Pool::create(pool(), ordinal);
         Self {
             ordinal,
             primary: Handle::fresh(),
             holders: Mutex::default(),
             flags: AtomicU32::new(0),
-            heap: pool(),
-            default_pool,
-            current_pool: Mutex::new(default_pool),
+            heap: MemoryPool::new(machine, ordinal).expect("the machine has the device"),
             graph_usage: Mutex::default(),
             peers: Mutex::default(),
         }

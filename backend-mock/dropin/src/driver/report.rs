@@ -12,7 +12,7 @@ use twinhal_machine::{
 };
 use twinhal_ptx::{Finding, FindingKind, Footprint, Kernel, Location, Space};
 
-use super::memory::{Kind, Region, is_pageable, registered_at, watch};
+use super::memory::{Kind, Region, Reservation, is_pageable, registered_at, watch};
 use super::{System, threads};
 use crate::ffi::{Call, Site, Status};
 use crate::settings::{CheckSet, Settings};
@@ -190,6 +190,9 @@ pub(super) fn conflict(Conflict { address, accesses }: &Conflict) {
         let [first, second] =
             accesses.map(|it| describe(site_of(&it.origin), it.writes, &it.kernel));
         let help = match accesses.map(|access| site_of(&access.origin)) {
+            _ if Reservation::is_aliased(*address) => {
+                "that memory has several addresses; work that uses one has to end before work uses another"
+            }
             [a, b] if a.sequence == b.sequence => "add an edge between the graph's two nodes",
             [a, b] if [a.name, b.name].contains(&Site::FOREIGN) => {
                 "give the library the stream that the closure is passed"

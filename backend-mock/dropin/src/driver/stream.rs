@@ -8,7 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use twinhal_machine::{Command, Event};
 
-use super::memory::watch::{self, Use, Uses};
+use super::memory::Region;
+use super::memory::watch::{self, Effect, Use, Uses};
 use super::{Capture, Context, Membership, Work};
 use crate::ffi::{Call, Handle, Object, Registry, Result};
 
@@ -85,6 +86,14 @@ impl Stream {
     /// Queues `command`, even during a capture.
     pub(super) fn run(self: &Arc<Self>, call: &Call, command: Command) -> Result<()> {
         self.change(|| self.queue.submit_for(call.site(), command))
+    }
+
+    /// Orders allocating or freeing `region` as a write of all of it.
+    pub(super) fn claim(self: &Arc<Self>, call: &Call, region: &Region) -> Result<()> {
+        self.run(call, Command::Claim(region.range.clone()))?;
+        let mut uses = Uses::default();
+        region.host.inspect(|_| uses.add(region.range.clone(), Effect::Overwrites));
+        watch::add(uses, self.handle.number(), || self.tail())
     }
 
     /// Watches for the host's accesses to the memory that `work`, which has just been queued, may use.

@@ -1,6 +1,7 @@
 //! The state that all of a machine's handles share.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
@@ -14,7 +15,7 @@ use crate::command::{Command, Reports, emulating, is_emulating};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::limits::DeviceLimits;
-use crate::memory::Allocator;
+use crate::memory::{Allocator, Mappings};
 use crate::order::{Conflict, Handshake};
 use crate::schedule::{Entry, Schedule, StreamId};
 
@@ -60,6 +61,7 @@ pub(super) struct State {
     /// with the conflicts that the observer has yet to hear of.
     pub(super) handshakes: BTreeMap<u64, (Handshake, Vec<Conflict>)>,
     pub(super) memory: Memory,
+    pub(super) mappings: Mappings,
     pub(super) host: HostThread,
     pub(super) loss: Option<Arc<Error>>,
     created: Instant,
@@ -118,6 +120,7 @@ impl Machine {
             schedule: Schedule::new(&config),
             handshakes: BTreeMap::new(),
             memory,
+            mappings: Mappings::default(),
             host: HostThread::default(),
             loss: None,
             created: now,
@@ -165,6 +168,20 @@ impl Machine {
         let mut state = self.lock()?;
         self.wake_launches(&mut state);
         Ok(emulating(|| access(&mut state.memory)))
+    }
+
+    /// Maps the contents of the allocation at `home`, which is as long and is used in no other way, at a
+    /// `range` of whole pages of another. It may have several mappings on a machine that
+    /// [checks order](Config::checks_order).
+    pub fn map(&self, range: Range<u64>, home: u64) -> Result<()> {
+        let State { mappings, memory, .. } = &mut *self.lock()?;
+        mappings.map(memory, range, home)
+    }
+
+    /// Ends the [mapping](Self::map) at `start`, whose addresses are unwritten from then on.
+    pub fn unmap(&self, start: u64) -> Result<()> {
+        let State { mappings, memory, .. } = &mut *self.lock()?;
+        mappings.unmap(memory, start)
     }
 
     /// Like [`Environment::check_download`](crate::Environment::check_download), for bytes that the host

@@ -138,6 +138,7 @@ impl Machine {
         let mut conflicts = conflicts.unwrap_or_default();
         if let Ok(footprint) = outcome {
             let mut clock = state.schedule.clock_at(at);
+            let mirrored = state.mappings.mirror(footprint).map(|it| (it, clock.clone()));
             let order = &mut state.schedule.order;
             conflicts.extend(match handshake {
                 None => order.commit(&mut clock, origin, Party::Device, footprint),
@@ -150,6 +151,9 @@ impl Machine {
                     order.disconnect(handshake, &mut clock, party, footprint)
                 }
             });
+            if let Some((footprint, start)) = mirrored {
+                conflicts.extend(order.compare(&start, origin, &footprint));
+            }
             state.schedule.join_at(at, &clock);
         }
         if !self.config.checks_order {

@@ -139,7 +139,9 @@ impl Machine {
         if self.config.checks_order
             && let Ok(Progress::Finished(done)) = &progress
         {
-            progress = self.in_environment(state, |it| it.publish(&done.footprint)).and(progress);
+            let spread = state.mappings.spread(&mut state.memory, &done.footprint);
+            let published = self.in_environment(state, |it| it.publish(&done.footprint));
+            progress = spread.and(published).and(progress);
         }
         let progress = self.check_order(state, at, progress);
         // A launch that was woken for nothing is still blocked.

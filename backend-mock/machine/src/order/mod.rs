@@ -138,6 +138,19 @@ impl Order {
         conflicts
     }
 
+    /// The conflicts of accesses that come after `clock` with the devices' work. It takes no note of them.
+    pub(crate) fn compare(
+        &self,
+        clock: &Clock,
+        origin: &Origin,
+        footprint: &Footprint,
+    ) -> Vec<Conflict> {
+        let operation =
+            Self::default().start(&Clock::EMPTY, origin, footprint.kernel.clone(), None);
+        let concerns = |other| other != Some(Party::Host);
+        conflicts(&self.history.lock(), &operation, clock, footprint, concerns)
+    }
+
     fn start(
         &mut self,
         clock: &Clock,

@@ -643,3 +643,40 @@ CASE(thread_launches_after_a_long_call_but_before_anothers_wait_is_over) {
                   add<<<1, 64, 0, b>>>(y, x);  // here
               });
 }
+
+// several addresses
+CASE(streams_use_one_memory_at_two_addresses) {
+    int *x = ring_buffer();
+    cudaStream_t a = stream(), b = stream();
+    fill<<<1, 64, 0, a>>>(x, 1);  // here
+    if (fixed) order(a, b);
+    fill<<<1, 64, 0, b>>>(x + GRANULE / 4, 2);  // here
+}
+
+// several addresses
+CASE(kernel_uses_one_memory_at_two_addresses) {
+    int *x = ring_buffer();
+    fill<<<1, 128>>>(x, 1);
+    add<<<1, 64>>>(x, x + GRANULE / 4 + (fixed ? 64 : 63));  // here
+}
+
+// written by the host
+CASE(hosts_pool_is_used_before_its_allocation) {
+    int *x;
+    cudaMemPool_t pool;
+    cudaMemLocation host = {cudaMemLocationTypeHost};
+    cudaMemGetMemPool(&pool, &host, cudaMemAllocationTypePinned);
+    cudaMallocFromPoolAsync(&x, 256, pool, 0);  // here
+    if (fixed) cudaDeviceSynchronize();
+    *x = 1;  // here
+    cudaFreeAsync(x, 0);
+}
+
+// unregister it before it is freed
+CASE(registered_memory_is_freed_under_a_kernel) {
+    int *host = (int *)malloc(40 << 20);
+    cudaHostRegister(host, 4096, 0);  // here
+    fill<<<1, 64>>>(host, 1);
+    if (fixed) cudaHostUnregister(host);
+    free(host);
+}

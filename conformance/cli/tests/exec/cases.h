@@ -96,6 +96,17 @@ static int *reserve(bool is_accessible = true) {
     return (int *)start;
 }
 
+// Two granules of addresses, which both have the same memory.
+static int *ring_buffer() {
+    int *first = reserve();
+    CUmemGenericAllocationHandle memory;
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    OK(cuMemRetainAllocationHandle(&memory, first));
+    OK(cuMemMap((CUdeviceptr)first + GRANULE, GRANULE, 0, memory, 0));
+    OK(cuMemSetAccess((CUdeviceptr)first + GRANULE, GRANULE, &access, 1));
+    return first;
+}
+
 __global__ void fill(int *to, int value) { to[blockIdx.x * blockDim.x + threadIdx.x] = value; }
 
 __global__ void add(int *to, const int *from) {

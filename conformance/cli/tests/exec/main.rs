@@ -97,7 +97,7 @@ fn the_status_is_the_commands_own(_: &impl Platform) -> Outcome {
 
 fn calls_return_what_they_do_on_an_h100(_: &impl Platform) -> Outcome {
     let shell = project()?;
-    for program in ["statuses", "graph_statuses", "library_statuses"] {
+    for program in ["statuses", "graph_statuses", "pool_statuses", "library_statuses"] {
         let mut printed = String::new();
         for case in build(&shell, program)? {
             let output = exec(&shell, &format!("-- ./{program} {case}"));

@@ -210,6 +210,21 @@ CASE(the_program_handles_its_own_faults_and_signals) {
     EXPECT(faults == 2 && halves[64] == 3);
 }
 
+CASE(a_timer_and_threads_use_the_bytes_beside_running_work) {
+    static int *quarters = pinned(256), zero = open("/dev/zero", O_RDWR);
+    std::atomic<bool> is_over(false);
+    signal(SIGALRM, [](int) { quarters[64]++, write(zero, quarters + 64, 4); });
+    ualarm(300, 300);
+    std::thread reader([&] { while (!is_over) EXPECT(read(zero, quarters + 128, 256) == 256), usleep(10); });
+    for (int round = 0; round < 100; round++) {
+        fill<<<1, 64>>>(quarters, round);
+        quarters[192]++;
+        EXPECT(cudaDeviceSynchronize() == cudaSuccess && quarters[0] == round);
+    }
+    is_over = true;
+    reader.join();
+}
+
 CASE(threads_wait_for_a_lock_beside_running_work) {
     int *x = managed(128);
     pthread_mutex_t *lock = (pthread_mutex_t *)(x + 64);
@@ -342,6 +357,19 @@ CASE(virtual_memory_keeps_its_contents) {
     OK(cuMemMap(start + GRANULE, GRANULE, 0, memory, 0));
     OK(cuMemSetAccess(start + GRANULE, GRANULE, &access, 1));
     EXPECT(download(x + GRANULE / 4 + 63) == 8);
+}
+
+__global__ void fill_in_turns(int *even, int *odd) { (threadIdx.x % 2 ? odd : even)[threadIdx.x] = threadIdx.x; }
+
+CASE(memory_with_two_addresses_wraps_around) {
+    int *first = ring_buffer(), *second = first + GRANULE / 4;
+    fill<<<1, 64>>>(second - 32, 4);
+    add<<<1, 32>>>(first, second + GRANULE / 4 - 32);
+    fill_in_turns<<<1, 64>>>(first + 64, second + 64);
+    EXPECT(download(second + 31) == 8 && download(first + 127) == 63 && download(second + 126) == 62);
+    fill<<<1, 64>>>(second, 5);
+    OK(cuMemUnmap((CUdeviceptr)first, GRANULE));
+    EXPECT(download(second + 63) == 5 && download(second + 127) == 63);
 }
 
 CASE(a_cooperative_launch) {

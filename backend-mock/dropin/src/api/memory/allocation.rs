@@ -116,8 +116,11 @@ fn free<const IS_PINNED: bool>(call: &Call, pointer: u64) -> Result<()> {
         return Ok(());
     }
     let region = Region::to_free(call, pointer)?;
-    let is_right =
-        if IS_PINNED { matches!(region.kind, Kind::Pinned(_)) } else { !region.is_on_host() };
+    let is_right = match region.kind {
+        Kind::Pinned(_) => IS_PINNED,
+        Kind::Registered(_) => false,
+        _ => !IS_PINNED,
+    };
     ensure(is_right, Status::INVALID_VALUE)?;
     region.free(call)
 }

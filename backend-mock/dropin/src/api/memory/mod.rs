@@ -18,6 +18,7 @@ pub(super) use pool::PoolProperties;
 
 use super::EntryPoint;
 use crate::driver::Device;
+use crate::driver::memory::Place;
 use crate::ffi::{Call, Result, Status, unsupported};
 
 pub(super) const FAMILIES: &[&[EntryPoint]] = &[
@@ -41,9 +42,19 @@ pub(super) struct Location {
 
 impl Location {
     const DEVICE: u32 = 1;
+    const CURRENT_HOST_NODE: u32 = 4;
 
     fn of_device(id: i32) -> Self {
         Self { kind: Self::DEVICE, id }
+    }
+
+    fn place(self, call: &Call) -> Result<Place> {
+        match (self.kind, self.id) {
+            (Self::DEVICE, _) => Ok(Place::Device(self.device(call)?.ordinal)),
+            (2, _) => Ok(Place::Host),
+            (3, 0) => Ok(Place::HostNode),
+            _ => Err(Status::INVALID_VALUE),
+        }
     }
 
     /// The device that it names, for memory that can be nowhere else.

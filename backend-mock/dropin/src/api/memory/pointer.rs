@@ -40,6 +40,7 @@ fn value(number: u32, pointer: u64) -> Result<(usize, u64)> {
                 2
             }
         }
+        (3, _) if region.is_hidden_from(region.device()) => 0,
         (3, _) => address,
         (4, _) => region.host.map_or(0, |host| host + (address - region.range.start)),
         (7, _) => region.site.sequence + 1,

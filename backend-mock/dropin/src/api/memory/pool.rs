@@ -1,29 +1,27 @@
 //! Stream-ordered allocation, and its pools.
 
-use twinhal_machine::MemoryPool;
-
 use super::{Access, Location};
 use crate::api::entry::{EntryPoint, functions};
 use crate::driver::Stream;
-use crate::driver::memory::{Pool, Region};
-use crate::ffi::{Call, Handle, In, Out, Result, Status, ensure, unsupported};
+use crate::driver::memory::{Place, Pool, Region, Source};
+use crate::ffi::{Call, Handle, In, Out, Result, Status, ensure};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuMemAllocAsync" | "cudaMallocAsync" => allocate,
     "cuMemAllocFromPoolAsync" | "cudaMallocFromPoolAsync" => allocate_from,
     "cuMemFreeAsync" | "cudaFreeAsync" => free,
-    "cuDeviceGetDefaultMemPool" | "cudaDeviceGetDefaultMemPool" => default_pool,
-    "cuDeviceGetMemPool" | "cudaDeviceGetMemPool" => current_pool,
-    "cuDeviceSetMemPool" | "cudaDeviceSetMemPool" => set_current_pool,
-    "cuMemGetDefaultMemPool" | "cudaMemGetDefaultMemPool" => |call: &Call, pool, at, kind| default_pool(call, pool, device_at(call, at, kind)?),
-    "cuMemGetMemPool" | "cudaMemGetMemPool" => |call: &Call, pool, at, kind| current_pool(call, pool, device_at(call, at, kind)?),
-    "cuMemSetMemPool" | "cudaMemSetMemPool" => |call: &Call, at, kind, pool| set_current_pool(call, device_at(call, at, kind)?, pool),
+    "cuDeviceGetDefaultMemPool" | "cudaDeviceGetDefaultMemPool" => |call: &Call, pool: Out<_>, device| pool.set(of_device(call, device)?.pools()?[0]),
+    "cuDeviceGetMemPool" | "cudaDeviceGetMemPool" => |call: &Call, pool: Out<_>, device| pool.set(of_device(call, device)?.pools()?[1]),
+    "cuDeviceSetMemPool" | "cudaDeviceSetMemPool" => set_pool_of_device,
+    "cuMemGetDefaultMemPool" | "cudaMemGetDefaultMemPool" => |call: &Call, pool: Out<_>, at, kind| pool.set(source_at(call, at, kind)?.pools()?[0]),
+    "cuMemGetMemPool" | "cudaMemGetMemPool" => |call: &Call, pool: Out<_>, at, kind| pool.set(source_at(call, at, kind)?.pools()?[1]),
+    "cuMemSetMemPool" | "cudaMemSetMemPool" => set_pool,
     "cuDeviceGetGraphMemAttribute" | "cudaDeviceGetGraphMemAttribute" => graph_attribute,
     "cuDeviceSetGraphMemAttribute" | "cudaDeviceSetGraphMemAttribute" => reset_graph_attribute,
     "cuDeviceGraphMemTrim" | "cudaDeviceGraphMemTrim" => trim_graphs,
     "cuMemPoolCreate" | "cudaMemPoolCreate" => create,
-    "cuMemPoolDestroy" | "cudaMemPoolDestroy" => destroy,
-    "cuMemPoolTrimTo" | "cudaMemPoolTrimTo" => trim,
+    "cuMemPoolDestroy" | "cudaMemPoolDestroy" => |_: &Call, pool: Handle<Pool>| pool.get()?.destroy(),
+    "cuMemPoolTrimTo" | "cudaMemPoolTrimTo" => |_: &Call, pool: Handle<Pool>, keep| pool.get()?.trim(keep),
     "cuMemPoolGetAttribute" | "cudaMemPoolGetAttribute" => attribute,
     "cuMemPoolSetAttribute" | "cudaMemPoolSetAttribute" => set_attribute,
     "cuMemPoolGetAccess" | "cudaMemPoolGetAccess" => access,
@@ -44,6 +42,7 @@ pub(in crate::api) struct PoolProperties {
 
 impl PoolProperties {
     const PINNED: u32 = 1;
+    const MANAGED: u32 = 2;
 
     /// Those of a device's default pool.
     pub(in crate::api) fn on(device: usize) -> Self {
@@ -58,21 +57,28 @@ impl PoolProperties {
     }
 }
 
-/// The device whose pools have memory of this type at `location`.
-fn device_of(call: &Call, location: Location, allocation_type: u32) -> Result<usize> {
-    match allocation_type {
-        PoolProperties::PINNED => Ok(location.device(call)?.ordinal),
-        2 => Err(unsupported("a pool of managed memory")),
-        _ => Err(Status::INVALID_VALUE),
-    }
+/// The pools that have memory of this type at `location`.
+fn source(call: &Call, location: Location, allocation_type: u32) -> Result<Source> {
+    call.system()?;
+    let is_managed = allocation_type == PoolProperties::MANAGED;
+    ensure(is_managed || allocation_type == PoolProperties::PINNED, Status::INVALID_VALUE)?;
+    let place =
+        if is_managed && location.kind == 0 { Place::Anywhere } else { location.place(call)? };
+    Ok(Source { place, is_managed })
 }
 
-fn device_at(call: &Call, location: In<Location>, allocation_type: u32) -> Result<i32> {
-    device_of(call, location.get()?, allocation_type).map(|ordinal| ordinal as i32)
+fn source_at(call: &Call, location: In<Location>, allocation_type: u32) -> Result<Source> {
+    let location = location.get()?;
+    ensure(location.kind != Location::CURRENT_HOST_NODE, Status::NOT_SUPPORTED)?;
+    source(call, location, allocation_type)
+}
+
+fn of_device(call: &Call, device: i32) -> Result<Source> {
+    source(call, Location::of_device(device), PoolProperties::PINNED)
 }
 
 fn allocate(call: &Call, address: Out<u64>, bytes: u64, stream: Handle<Stream>) -> Result<()> {
-    let pool = *call.stream(stream)?.context.device.current_pool.lock();
+    let [_, pool] = of_device(call, call.stream(stream)?.context.device.ordinal as i32)?.pools()?;
     allocate_from(call, address, bytes, pool, stream)
 }
 
@@ -92,48 +98,28 @@ fn free(call: &Call, address: u64, stream: Handle<Stream>) -> Result<()> {
     if address == 0 { Ok(()) } else { Region::to_free(call, address)?.free_on(call, &stream) }
 }
 
-fn default_pool(call: &Call, pool: Out<Handle<Pool>>, device: i32) -> Result<()> {
-    pool.set(call.system()?.device(device)?.default_pool)
+fn set_pool_of_device(call: &Call, device: i32, pool: Handle<Pool>) -> Result<()> {
+    let (place, source) = (of_device(call, device)?.place, pool.get()?.source);
+    ensure(source.place == place, Status::INVALID_VALUE)?;
+    source.set_current_pool(pool)
 }
 
-fn current_pool(call: &Call, pool: Out<Handle<Pool>>, device: i32) -> Result<()> {
-    let current = *call.system()?.device(device)?.current_pool.lock();
-    pool.set(current)
-}
-
-fn set_current_pool(call: &Call, device: i32, pool: Handle<Pool>) -> Result<()> {
-    let device = call.system()?.device(device)?;
-    ensure(pool.get()?.device == device.ordinal, Status::INVALID_VALUE)?;
-    *device.current_pool.lock() = pool;
-    Ok(())
+fn set_pool(call: &Call, at: In<Location>, allocation_type: u32, pool: Handle<Pool>) -> Result<()> {
+    let source = source_at(call, at, allocation_type)?;
+    ensure(pool.get()?.source == source, Status::INVALID_VALUE)?;
+    source.set_current_pool(pool)
 }
 
 fn create(call: &Call, out: Out<Handle<Pool>>, properties: In<PoolProperties>) -> Result<()> {
     let PoolProperties { allocation_type, location, max_size, .. } = properties.get()?;
-    let device = device_of(call, location, allocation_type)?;
-    let pool = Pool::create(MemoryPool::new(&call.system()?.machine, device)?, device);
+    let pool = Pool::create(source(call, location, allocation_type)?)?;
     pool.get()?.usage.lock().max_size = max_size;
     out.set(pool)
 }
 
-/// What it has allocated stays valid.
-fn destroy(call: &Call, pool: Handle<Pool>) -> Result<()> {
-    let device = &call.system()?.devices[pool.get()?.device];
-    ensure(pool != device.default_pool, Status::INVALID_VALUE)?;
-    let mut current = device.current_pool.lock();
-    if *current == pool {
-        *current = device.default_pool;
-    }
-    pool.remove().map(drop)
-}
-
-fn trim(_: &Call, pool: Handle<Pool>, keep: u64) -> Result<()> {
-    Ok(pool.get()?.memory.trim(keep)?)
-}
-
 fn attribute(_: &Call, pool: Handle<Pool>, number: u32, out: Out<u64>) -> Result<()> {
     let pool = pool.get()?;
-    let (reserved, usage) = (pool.memory.reserved()?, pool.usage.lock().clone());
+    let (reserved, usage) = (pool.reserved()?, pool.usage.lock().clone());
     match number as usize {
         reuse @ 1..=3 => out.cast::<i32>().set((!usage.forbids_reuse[reuse - 1]).into()),
         4 => out.set(usage.release_threshold),
@@ -160,8 +146,14 @@ fn set_attribute(_: &Call, pool: Handle<Pool>, number: u32, value: In<u64>) -> R
 }
 
 fn access(call: &Call, flags: Out<u32>, pool: Handle<Pool>, location: In<Location>) -> Result<()> {
-    let (pool, device) = (pool.get()?, location.get()?.device(call)?.ordinal);
-    let is_allowed = pool.device == device || pool.usage.lock().peers.contains(&device);
+    let pool = pool.get()?;
+    let is_allowed = match location.get()?.place(call)? {
+        Place::Device(device) if pool.source.is_managed => {
+            pool.usage.lock().peers.contains(&device)
+        }
+        Place::Device(device) => pool.admits(device),
+        _ => pool.source.is_pinned() || pool.usage.lock().admits_host,
+    };
     flags.set(Access::flags(is_allowed.then_some(true)))
 }
 
@@ -169,10 +161,14 @@ fn set_access(call: &Call, pool: Handle<Pool>, list: In<Access>, count: usize) -
     let pool = pool.get()?;
     call.system()?.before_granting_access();
     for access in list.slice(count)? {
-        let device = access.location.device(call)?.ordinal;
-        match access.writes()? {
-            Some(true) => _ = pool.usage.lock().peers.insert(device),
-            None if device != pool.device => _ = pool.usage.lock().peers.remove(&device),
+        match (access.location.place(call)?, access.writes()?) {
+            (Place::Device(device), Some(true)) => _ = pool.usage.lock().peers.insert(device),
+            (Place::Device(device), None) if Some(device) != pool.source.device() => {
+                pool.usage.lock().peers.remove(&device);
+            }
+            (Place::Device(_), _) => return Err(Status::INVALID_VALUE),
+            _ if pool.source.device().is_some() => return Err(Status::NOT_SUPPORTED),
+            (_, Some(true)) => pool.usage.lock().admits_host = true,
             _ => return Err(Status::INVALID_VALUE),
         }
     }

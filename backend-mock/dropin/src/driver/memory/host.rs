@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, ptr};
 
 use parking_lot::RwLock;
-use twinhal_machine::Work;
+use twinhal_machine::{Emulation, Environment, Work};
 
 use super::watch::{self, PAGE};
 use super::{Kind, Region};
@@ -28,10 +29,19 @@ impl Region {
         let context = call.context()?;
         Capture::forbid_by_mode()?;
         ensure(bytes > 0, Status::INVALID_VALUE)?;
+        Ok(Self::map_on_host(call, &context, bytes, kind)?.range.start)
+    }
+
+    pub(super) fn map_on_host(
+        call: &Call,
+        context: &Arc<Context>,
+        bytes: u64,
+        kind: Kind,
+    ) -> Result<Arc<Self>> {
         let machine = &context.system.machine;
         let start = machine.with_memory(|memory| memory.allocate(bytes, kind.to_string()))??;
-        let shared = share(call, &context, start..start + bytes, &[], kind);
-        shared.map(|_| start).inspect_err(|_| _ = machine.with_memory(|memory| memory.free(start)))
+        let shared = share(call, context, start..start + bytes, &[], kind);
+        shared.inspect_err(|_| _ = machine.with_memory(|memory| memory.free(start)))
     }
 
     pub(crate) fn register(call: &Call, host: u64, bytes: u64, flags: u32) -> Result<()> {
@@ -141,12 +151,30 @@ pub(super) fn unshare(region: &Region) {
 pub(super) fn release(region: &Region) -> Result<()> {
     let (system, start) = (region.context.system, region.range.start);
     system.drain(Work::All);
-    unshare(region);
     // Once the machine is lost nothing runs, so the pages can go even if this fails.
     let freed = system.machine.with_memory(|memory| memory.free(start - start % PAGE));
+    unmap(region);
+    Ok(freed??)
+}
+
+/// Call it once the machine no longer has `region`.
+fn unmap(region: &Region) {
+    unshare(region);
+    let (start, length) = (region.range.start, region.len() as usize);
     if region.host == Some(start) {
         // SAFETY: `share` has mapped them, and the machine no longer uses them.
-        unsafe { libc::munmap(ptr::without_provenance_mut(start as usize), region.len() as usize) };
+        unsafe { libc::munmap(ptr::without_provenance_mut(start as usize), length) };
     }
-    Ok(freed??)
+}
+
+/// Releases a pool's memory on the host, in a stream's order.
+#[derive(Debug)]
+pub(super) struct Release(pub Arc<Region>);
+
+impl Emulation for Release {
+    fn run(&self, environment: &mut Environment<'_>) -> twinhal_machine::Result<Duration> {
+        environment.memory.free(self.0.range.start)?;
+        unmap(&self.0);
+        Ok(Duration::ZERO)
+    }
 }

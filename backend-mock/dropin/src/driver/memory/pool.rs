@@ -1,21 +1,71 @@
 //! Stream-ordered allocation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use twinhal_machine::{Command, MemoryPool};
+use twinhal_machine::MemoryPool;
 
 use super::{GraphMemory, Kind, Region};
-use crate::driver::{Capture, Stream, Work};
-use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure};
+use crate::driver::{Capture, Stream, System, Work};
+use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure, unsupported};
+
+/// For each source that has been asked for, its default pool and its current one.
+static CHOSEN: Mutex<BTreeMap<Source, [Handle<Pool>; 2]>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug)]
 pub(crate) struct Pool {
     pub handle: Handle<Pool>,
-    pub device: usize,
-    pub memory: MemoryPool,
+    pub source: Source,
+    /// Only a device's memory is accounted for.
+    memory: Option<MemoryPool>,
     pub usage: Mutex<Usage>,
+}
+
+/// What a pool's memory is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Source {
+    pub place: Place,
+    pub is_managed: bool,
+}
+
+/// Where memory is, or where managed memory is preferred.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Anywhere,
+    Device(usize),
+    Host,
+    /// The host's only NUMA node.
+    HostNode,
+}
+
+impl Source {
+    /// The device, if the memory is its alone.
+    pub(crate) fn device(self) -> Option<usize> {
+        if let Self { place: Place::Device(device), is_managed: false } = self {
+            Some(device)
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn is_pinned(self) -> bool {
+        !self.is_managed && self.device().is_none()
+    }
+
+    /// Its default pool, and its current one.
+    pub(crate) fn pools(self) -> Result<[Handle<Pool>; 2]> {
+        let mut chosen = CHOSEN.lock();
+        let pools =
+            chosen.get(&self).copied().map_or_else(|| Pool::create(self).map(|it| [it; 2]), Ok)?;
+        Ok(*chosen.entry(self).or_insert(pools))
+    }
+
+    pub(crate) fn set_current_pool(self, pool: Handle<Pool>) -> Result<()> {
+        let [default, _] = self.pools()?;
+        CHOSEN.lock().insert(self, [default, pool]);
+        Ok(())
+    }
 }
 
 /// A pool's settings and figures. Sizes are in bytes.
@@ -29,8 +79,9 @@ pub(crate) struct Usage {
     pub used: u64,
     pub highest_used: u64,
     pub highest_reserved: u64,
-    /// The other devices whose kernels may use it.
+    /// The devices that have been given access to it, and whether the host has.
     pub peers: BTreeSet<usize>,
+    pub admits_host: bool,
 }
 
 impl Object for Pool {
@@ -43,8 +94,36 @@ impl Object for Pool {
 }
 
 impl Pool {
-    pub(crate) fn create(memory: MemoryPool, device: usize) -> Handle<Self> {
-        Handle::create(|handle| Self { handle, device, memory, usage: Mutex::default() })
+    pub(crate) fn create(source: Source) -> Result<Handle<Self>> {
+        let machine = &System::get()?.machine;
+        let memory = source.device().map(|device| MemoryPool::new(machine, device)).transpose()?;
+        Ok(Handle::create(|handle| Self { handle, source, memory, usage: Mutex::default() }))
+    }
+
+    /// What it has allocated stays valid. Only a device goes back to its default pool.
+    pub(crate) fn destroy(&self) -> Result<()> {
+        let [default, current] = self.source.pools()?;
+        ensure(self.handle != default, Status::INVALID_VALUE)?;
+        if self.handle == current && self.source.device().is_some() {
+            self.source.set_current_pool(default)?;
+        }
+        self.handle.remove().map(drop)
+    }
+
+    /// Whether kernels on `device` may use its memory.
+    pub(crate) fn admits(&self, device: usize) -> bool {
+        self.source.is_managed
+            || self.source.device() == Some(device)
+            || self.usage.lock().peers.contains(&device)
+    }
+
+    /// The bytes that it holds, in use or not.
+    pub(crate) fn reserved(&self) -> Result<u64> {
+        self.memory.as_ref().map_or_else(|| Ok(self.usage.lock().used), |it| Ok(it.reserved()?))
+    }
+
+    pub(crate) fn trim(&self, keep: u64) -> Result<()> {
+        Ok(self.memory.iter().try_for_each(|memory| memory.trim(keep))?)
     }
 
     pub(crate) fn allocate(
@@ -57,7 +136,15 @@ impl Pool {
             return Ok(0);
         }
         if Capture::position_of(stream)?.is_some() {
-            let context = match &stream.context.system.devices[self.device] {
+            let device = match self.source.place {
+                Place::Device(device) if !self.source.is_managed => device,
+                Place::Device(_) => {
+                    return Err(unsupported("a graph's allocation of managed memory"));
+                }
+                Place::Anywhere => return Err(Status::INVALID_VALUE),
+                Place::Host | Place::HostNode => return Err(Status::NOT_SUPPORTED),
+            };
+            let context = match &stream.context.system.devices[device] {
                 device if device.ordinal == stream.context.device.ordinal => stream.context.clone(),
                 device => device.retain_for_good()?,
             };
@@ -69,20 +156,17 @@ impl Pool {
         Capture::forbid_by_mode()?;
         let Usage { max_size, used, .. } = *self.usage.lock();
         ensure(max_size == 0 || used.saturating_add(bytes) <= max_size, Status::OUT_OF_MEMORY)?;
-        let (start, reserved) = (self.memory.allocate(bytes)?, self.memory.reserved()?);
-        let mut usage = self.usage.lock();
-        usage.used += bytes;
+        let (context, kind) = (&stream.context, Kind::Pooled(Arc::clone(self)));
+        let region = match self.memory.as_ref().map(|memory| memory.allocate(bytes)).transpose()? {
+            Some(start) => Region::add(call, context, start..start + bytes, None, kind),
+            None => Region::map_on_host(call, context, bytes, kind)?,
+        };
+        self.usage.lock().used += bytes;
+        let (reserved, mut usage) = (self.reserved()?, self.usage.lock());
         usage.highest_used = usage.highest_used.max(usage.used);
         usage.highest_reserved = usage.highest_reserved.max(reserved);
         drop(usage);
-        Region::add(
-            call,
-            &stream.context,
-            start..start + bytes,
-            None,
-            Kind::Pooled(Arc::clone(self)),
-        );
-        stream.run(call, Command::Claim(start..start + bytes)).map(|()| start)
+        stream.claim(call, &region).map(|()| region.range.start)
     }
 
     pub(super) fn take_back(&self, bytes: u64) -> Result<()> {
@@ -90,6 +174,6 @@ impl Pool {
         usage.used -= bytes;
         let keep = usage.release_threshold;
         drop(usage);
-        Ok(self.memory.trim(keep)?)
+        self.trim(keep)
     }
 }

@@ -120,7 +120,15 @@ impl Region {
 
     /// Whether copies take it to be the host's.
     pub(crate) fn is_on_host(&self) -> bool {
-        matches!(self.kind, Kind::Pinned(_) | Kind::Registered(_))
+        match &self.kind {
+            Kind::Pooled(pool) => pool.source.is_pinned(),
+            kind => matches!(kind, Kind::Pinned(_) | Kind::Registered(_)),
+        }
+    }
+
+    /// Whether it is on the host, and its pool has not given `device` access.
+    pub(crate) fn is_hidden_from(&self, device: usize) -> bool {
+        matches!(&self.kind, Kind::Pooled(pool) if pool.source.is_pinned() && !pool.admits(device))
     }
 
     pub(crate) fn is_managed(&self) -> bool {
@@ -128,7 +136,8 @@ impl Region {
     }
 
     pub(crate) fn device(&self) -> usize {
-        if let Kind::Pooled(pool) = &self.kind { pool.device } else { self.context.device.ordinal }
+        let own = if let Kind::Pooled(pool) = &self.kind { pool.source.device() } else { None };
+        own.unwrap_or(self.context.device.ordinal)
     }
 
     pub(crate) fn freed_by(&self) -> Option<&Arc<Site>> {
@@ -176,9 +185,15 @@ impl Region {
             return patch.usage.writes.then_some((patch.range.start, "write to read-only"));
         }
         let device: &Device = &self.context.system.devices[kernel_on?];
+        if self.is_hidden_from(device.ordinal) {
+            return Some((
+                patch.range.start,
+                "access that `cudaMemPoolSetAccess` has not allowed to",
+            ));
+        }
         let is_allowed = match &self.kind {
             _ if self.host.is_some() || self.device() == device.ordinal => true,
-            Kind::Pooled(pool) => pool.usage.lock().peers.contains(&device.ordinal),
+            Kind::Pooled(pool) => pool.admits(device.ordinal),
             Kind::Graph(memory) if memory.upgrade()?.peers.contains(&device.ordinal) => true,
             _ => device.peers.lock().contains(&self.device()),
         };
@@ -236,7 +251,7 @@ impl Region {
     }
 
     /// Frees it on the host's part. That waits for its context, unless it is a stream-ordered allocation.
-    pub(crate) fn free(&self, call: &Call) -> Result<()> {
+    pub(crate) fn free(self: &Arc<Self>, call: &Call) -> Result<()> {
         Capture::forbid_by_mode()?;
         match &self.kind {
             Kind::Variable(_) | Kind::Reserved(_) | Kind::Lent(_) => {
@@ -256,7 +271,7 @@ impl Region {
     }
 
     /// Frees it in the order of `stream`.
-    pub(crate) fn free_on(&self, call: &Call, stream: &Arc<Stream>) -> Result<()> {
+    pub(crate) fn free_on(self: &Arc<Self>, call: &Call, stream: &Arc<Stream>) -> Result<()> {
         let is_captured = Capture::position_of(stream)?.is_some();
         match &self.kind {
             Kind::Graph(memory) if is_captured => {
@@ -266,7 +281,7 @@ impl Region {
                 stream.submit(call, Work::Free(GraphMemory::end_life(call, memory)?))
             }
             Kind::Device | Kind::Pooled(_) if !is_captured => {
-                stream.run(call, Command::Claim(self.range.clone()))?;
+                stream.claim(call, self)?;
                 self.release(call)
             }
             Kind::Managed => Err(Status::NOT_SUPPORTED),
@@ -285,12 +300,16 @@ impl Region {
         owned.iter().for_each(|region| _ = region.release(call));
     }
 
-    fn release(&self, call: &Call) -> Result<()> {
+    fn release(self: &Arc<Self>, call: &Call) -> Result<()> {
         self.mark_freed(call)?;
         match &self.kind {
             Kind::Device => {
                 release_later(self.range.start)?;
                 Ok(self.context.device.heap.trim(0)?)
+            }
+            Kind::Pooled(pool) if self.host.is_some() => {
+                reaper()?.submit(Command::Emulation(Arc::new(host::Release(Arc::clone(self)))))?;
+                pool.take_back(self.len())
             }
             Kind::Pooled(pool) => release_later(self.range.start).and(pool.take_back(self.len())),
             _ => host::release(self),
@@ -312,12 +331,17 @@ fn first_outside(patch: &Patch, mut ranges: Vec<Range<u64>>) -> Option<u64> {
 /// Gives an allocation's bytes back to its pool now, and drops its contents once all the work that is
 /// queued has run. Work that uses it too late is then a finding that names both calls, and not a fault.
 pub(super) fn release_later(start: u64) -> Result<()> {
+    Ok(reaper()?.free(start)?)
+}
+
+/// A stream that comes after all the work that is queued.
+fn reaper() -> Result<twinhal_machine::Stream> {
     let reaper = twinhal_machine::Stream::internal(&System::get()?.machine, 0)?;
     for context in Context::registry().all() {
         let tails = context.tails()?;
         tails.iter().filter(|tail| tail.time().is_none()).try_for_each(|tail| reaper.wait(tail))?;
     }
-    Ok(reaper.free(start)?)
+    Ok(reaper)
 }
 
 /// Checks that no work that the host has not waited for uses `range`.
@@ -332,6 +356,8 @@ pub(super) fn claim_for_host(call: &Call, range: Range<u64>) -> Result<()> {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Pooled(pool) if pool.source.is_managed => "managed memory",
+            Self::Pooled(pool) if pool.source.is_pinned() => "pinned memory",
             Self::Device | Self::Pooled(_) => "device memory",
             Self::Graph(_) => "a graph's memory",
             Self::Variable(name) => return write!(f, "variable \"{name}\""),

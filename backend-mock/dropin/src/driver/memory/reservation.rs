@@ -1,13 +1,12 @@
 //! Virtual memory management.
 //!
-//! A reservation is one of the machine's allocations, whole. Mapping moves the contents of physical
-//! memory into it, and unmapping moves them back. What work has touched is checked against the
-//! mappings when it ends.
+//! A reservation is one of the machine's allocations, whole. What work has touched in it is checked
+//! against the mappings when it ends.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use twinhal_machine::Work;
@@ -16,7 +15,7 @@ use twinhal_ptx::Patch;
 use super::region::{claim_for_host, release_later};
 use super::{Kind, Region};
 use crate::driver::{Device, System};
-use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure, unsupported};
+use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure};
 
 pub(crate) const GRANULARITY: u64 = 2 << 20;
 
@@ -26,7 +25,7 @@ pub(crate) struct Physical {
     pub device: &'static Device,
     /// Where its contents are while it is not mapped.
     home: Range<u64>,
-    is_mapped: AtomicBool,
+    mappings: AtomicUsize,
 }
 
 /// By their starts.
@@ -54,8 +53,8 @@ impl Object for Arc<Physical> {
 impl Physical {
     pub(crate) fn create(device: &'static Device, bytes: u64) -> Result<Handle<Arc<Self>>> {
         ensure(bytes > 0 && bytes.is_multiple_of(GRANULARITY), Status::INVALID_VALUE)?;
-        let (start, is_mapped) = (device.heap.allocate(bytes)?, AtomicBool::new(false));
-        Ok(Handle::create(|_| Arc::new(Self { device, home: start..start + bytes, is_mapped })))
+        let (start, mappings) = (device.heap.allocate(bytes)?, AtomicUsize::new(0));
+        Ok(Handle::create(|_| Arc::new(Self { device, home: start..start + bytes, mappings })))
     }
 }
 
@@ -107,12 +106,8 @@ impl Reservation {
         ensure(bytes == home.end - home.start, Status::NOT_SUPPORTED)?;
         let before = self.0.lock().range(..range.end).next_back().map(|(_, it)| it.end);
         ensure(before.is_none_or(|end| end <= range.start), Status::INVALID_VALUE)?;
-        if physical.is_mapped.swap(true, Ordering::Relaxed) {
-            return Err(unsupported("physical memory that is mapped at two addresses at once"));
-        }
-        System::get()?
-            .machine
-            .with_memory(|memory| memory.copy(home.start, range.start, bytes))??;
+        System::get()?.machine.map(range.clone(), home.start)?;
+        physical.mappings.fetch_add(1, Ordering::Relaxed);
         let mapping =
             Mapping { end: range.end, physical: physical.clone(), access: BTreeMap::new() };
         self.0.lock().insert(range.start, mapping);
@@ -124,14 +119,9 @@ impl Reservation {
         claim_for_host(call, range)?;
         system.drain(Work::All);
         for start in starts {
-            let Some(Mapping { end, physical, .. }) = self.0.lock().remove(&start) else {
-                continue;
-            };
-            system.machine.with_memory(|memory| {
-                memory.copy(start, physical.home.start, end - start)?;
-                memory.discard(start, end - start)
-            })??;
-            physical.is_mapped.store(false, Ordering::Relaxed);
+            let Some(mapping) = self.0.lock().remove(&start) else { continue };
+            system.machine.unmap(start)?;
+            mapping.physical.mappings.fetch_sub(1, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -162,6 +152,12 @@ impl Reservation {
         let mapping = mappings.range(..=address).next_back().filter(|(_, it)| address < it.end);
         let (_, mapping) = mapping.ok_or(Status::INVALID_VALUE)?;
         Ok((Arc::clone(&mapping.physical), mapping.access.get(&device).copied()))
+    }
+
+    /// Whether what is mapped at `address` is also mapped at another.
+    pub(crate) fn is_aliased(address: u64) -> bool {
+        let mapping = Self::with(address, 1, |it, _| it.mapping_at(address, 0));
+        mapping.is_ok_and(|(physical, _)| physical.mappings.load(Ordering::Relaxed) > 1)
     }
 
     /// The starts of the mappings that make up exactly `range`.

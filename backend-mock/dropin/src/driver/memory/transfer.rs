@@ -350,6 +350,9 @@ impl Fill {
         )?;
         let end = End { pointer: self.target, side: Side::Device, pitches: [self.pitch, 0] };
         end.check(call, self.extent()).map_err(|_| Status::INVALID_VALUE)?;
+        let is_hidden =
+            |it: Arc<Region>| it.is_hidden_from(call.device().map_or(0, |it| it.ordinal));
+        ensure(!Region::at(self.target).is_some_and(is_hidden), Status::INVALID_VALUE)?;
         Ok(Work::Fill(Self { target: Region::device_address(self.target), ..self }))
     }
 

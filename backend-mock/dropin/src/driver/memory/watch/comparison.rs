@@ -5,20 +5,29 @@ use std::ops::Range;
 use std::{mem, ptr, slice};
 
 use super::PAGE;
-use super::protection::STEPS_AFTER_A_CALL;
+use super::protection::{STEPS_AFTER_A_CALL, outside};
 use crate::driver::memory::host::is_mapped;
 
 #[derive(Default)]
 pub(super) struct Comparison(HashMap<Range<u64>, Vec<u8>>);
 
 impl Comparison {
-    /// Compares just these ranges from now on. All their pages have to be readable.
-    pub(super) fn set(&mut self, ranges: impl Iterator<Item = Range<u64>>) {
+    /// Compares these `ranges` too, and from now on nothing in the `unreadable` pages.
+    pub(super) fn add<'a>(
+        &mut self,
+        ranges: impl Iterator<Item = Range<u64>>,
+        unreadable: impl Iterator<Item = &'a Range<u64>> + Clone,
+    ) {
         let mut old = mem::take(&mut self.0);
-        for range in ranges {
+        let ranges = Vec::from_iter(old.keys().cloned().chain(ranges));
+        for range in ranges.into_iter().flat_map(|it| outside(it, unreadable.clone())) {
             let mut copy = || old.remove(&range).or_else(|| Some(read(&range)?.to_vec()));
             self.0.entry(range.clone()).or_insert_with(|| copy().unwrap_or_default());
         }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
     }
 
     /// The runs of bytes that have changed since the last time: as many in each page as faults would show.

@@ -20,7 +20,8 @@ const NOT_MAPPED: i32 = 1;
 const NOT_PERMITTED: i32 = 2;
 
 thread_local! {
-    static IS_STEPPING: Cell<bool> = const { Cell::new(false) };
+    /// How many instructions it is single-stepping. A signal's handler can interrupt one with another.
+    static STEPS: Cell<u32> = const { Cell::new(0) };
     /// How often the protection had been lifted, when this thread last had a fault that it did not explain.
     static LIFTS_SEEN: Cell<u64> = const { Cell::new(0) };
 }
@@ -29,8 +30,9 @@ thread_local! {
 pub(in crate::driver) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
     let registers = &mut context.uc_mcontext.gregs;
     if info.si_signo == SIGTRAP {
-        let is_own = info.si_code == libc::TRAP_TRACE && IS_STEPPING.replace(false);
+        let is_own = info.si_code == libc::TRAP_TRACE && STEPS.get() > 0;
         if is_own {
+            STEPS.set(STEPS.get() - 1);
             registers[REG_EFL as usize] &= !TRAP_FLAG;
             with_state(|state| state.protection.end_step());
         }
@@ -59,9 +61,9 @@ pub(in crate::driver) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -
         }
         if is_lock {
             protection.lend(page..page + PAGE);
-        } else if protection.admit(page, writes) {
+        } else if protection.admit(page, writes) && registers[REG_EFL as usize] & TRAP_FLAG == 0 {
             registers[REG_EFL as usize] |= TRAP_FLAG;
-            IS_STEPPING.set(true);
+            STEPS.set(STEPS.get() + 1);
         }
         let usage = if writes { Usage::WRITE } else { Usage::READ };
         state.note(address..address + 1, usage, || Trace::of_fault(code));

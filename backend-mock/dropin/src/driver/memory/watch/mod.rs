@@ -22,7 +22,7 @@ pub(in crate::driver) use faults::on_signal;
 pub(in crate::driver) use polling::is_poll;
 use polling::{POLLS, Polls};
 use protection::EVERYTHING;
-use state::{Freshness, HostAccess, MANY_WATCHES, with_state};
+use state::{HostAccess, MANY_WATCHES, with_state};
 pub(in crate::driver) use system_calls::HOOKS;
 use twinhal_machine::Event;
 use twinhal_ptx::Footprint;
@@ -115,7 +115,7 @@ pub(in crate::driver) fn add(
     }
     let end = end()?;
     let is_costly = with_state(|state| {
-        let is_costly = state.freshness == Freshness::Lifted && state.watches.len() > MANY_WATCHES;
+        let is_costly = state.is_lifted && state.watches.len() > MANY_WATCHES;
         uses.all.into_iter().for_each(|it| state.add(it, stream, &end));
         is_costly
     });
@@ -208,10 +208,7 @@ fn check_noted_accesses(system: &System, polls: &mut Polls) {
 }
 
 fn protect(system: &System) {
-    let is_current = |state: &mut state::State| {
-        state.freshness == Freshness::Current || state.watches.is_empty()
-    };
-    if with_state(is_current) == Some(false) {
+    if with_state(|state| state.needs_refresh()) == Some(true) {
         let faults_are_harmless = !system_calls::has_queue() && !threads::may_block_faults();
         _ = system.machine.between_commands(|has_observed| {
             with_state(|state| state.refresh(has_observed, faults_are_harmless))

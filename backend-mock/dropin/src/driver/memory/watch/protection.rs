@@ -15,33 +15,33 @@ pub(super) const STEPS_AFTER_A_CALL: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Protection {
-    /// Pages, and whether reads of them fault too. Those that do come last.
-    protected: Vec<(bool, Range<u64>)>,
+    /// The pages whose writes fault, and those whose reads do too.
+    protected: [Vec<Range<u64>>; 2],
     /// The pages that the system is using, which stay open.
     lent: Vec<Range<u64>>,
     /// The pages that are open for one instruction.
     stepping: Vec<u64>,
     steps_left: usize,
-    /// It holds all the pages that are open only until the next [`set`](Self::set).
+    /// It holds all the pages that are open only until the next [`add`](Self::add).
     opened: Option<Range<u64>>,
     /// How often it has been lifted.
     pub(super) lifts: u64,
 }
 
 impl Protection {
-    /// Protects these pages from writes, and from reads if the flag is set. They include all that are
-    /// protected now.
-    pub(super) fn set(&mut self, mut pages: Vec<(bool, Range<u64>)>) {
-        let key = |(from_reads, pages): &(bool, Range<u64>)| (*from_reads, pages.start, pages.end);
-        pages.sort_unstable_by_key(key);
+    /// Protects more `pages` from writes, and from reads if the flag is set.
+    pub(super) fn add(&mut self, mut pages: Vec<(bool, Range<u64>)>) {
+        pages.retain(|(from_reads, new)| {
+            let holds = |old: &Range<u64>| old.start <= new.start && new.end <= old.end;
+            !new.is_empty() && !self.protected[usize::from(*from_reads)].iter().any(holds)
+        });
+        pages.sort_unstable_by_key(|(from_reads, pages)| (*from_reads, pages.start));
         pages.dedup_by(|next, last| {
             let touches = next.0 == last.0 && next.1.start <= last.1.end;
             touches.then(|| last.1.end = last.1.end.max(next.1.end)).is_some()
         });
-        let old = mem::replace(&mut self.protected, pages);
-        let new =
-            self.protected.iter().filter(|it| old.binary_search_by_key(&key(it), key).is_err());
-        let changed = new.map(|it| it.1.clone()).chain(self.opened.take()).reduce(hull);
+        let changed = pages.iter().map(|it| it.1.clone()).chain(self.opened.take()).reduce(hull);
+        pages.into_iter().for_each(|(kind, pages)| self.protected[usize::from(kind)].push(pages));
         changed.into_iter().for_each(|range| self.restore(range));
         self.stepping.reserve(STEPS_AFTER_A_CALL);
         self.lent.reserve(STEPS_AFTER_A_CALL);
@@ -49,8 +49,8 @@ impl Protection {
 
     pub(super) fn lift(&mut self) {
         self.open(&EVERYTHING);
-        self.lifts += u64::from(!self.protected.is_empty());
-        self.protected.clear();
+        self.lifts += u64::from(self.protected.iter().any(|it| !it.is_empty()));
+        self.protected.iter_mut().for_each(Vec::clear);
     }
 
     /// Protects again what has been opened of the pages in `range`.
@@ -69,15 +69,17 @@ impl Protection {
 
     fn protected_in(&self, range: &Range<u64>) -> impl Iterator<Item = (bool, Range<u64>)> {
         let part = |pages: &Range<u64>| pages.start.max(range.start)..pages.end.min(range.end);
-        self.protected.iter().map(move |it| (it.0, part(&it.1))).filter(|it| !it.1.is_empty())
+        let kinds = [false, true].into_iter().zip(&self.protected);
+        let parts = kinds.flat_map(move |(kind, all)| all.iter().map(move |it| (kind, part(it))));
+        parts.filter(|(_, pages)| !pages.is_empty())
     }
 
     pub(super) fn covers(&self, page: u64) -> bool {
-        self.protected.iter().any(|(_, pages)| pages.contains(&page))
+        self.protected.iter().flatten().any(|pages| pages.contains(&page))
     }
 
     pub(super) fn unreadable(&self) -> impl Iterator<Item = &Range<u64>> + Clone {
-        self.protected.iter().filter(|(from_reads, _)| *from_reads).map(|(_, pages)| pages)
+        self.protected[1].iter()
     }
 
     pub(super) fn allow_steps(&mut self) {

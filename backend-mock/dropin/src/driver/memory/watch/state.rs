@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::mem;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Instant;
@@ -29,22 +30,15 @@ pub(super) struct State {
     comparison: Comparison,
     /// Those that the order check has not been told of.
     pub(super) accesses: Vec<HostAccess>,
-    pub(super) freshness: Freshness,
+    /// The uses that have been added since the last [refresh](Self::refresh).
+    added: Vec<Use>,
+    /// Whether nothing is protected or compared. Some of the watches may be over then.
+    pub(super) is_lifted: bool,
     faults_are_harmless: bool,
     /// The sequence number of the submission of the one that is running. Later work may be waiting for
     /// it, so it is held only to earlier work.
     pub(super) host_function: Option<u64>,
     pub(super) has_run_a_host_function: bool,
-}
-
-/// How what is protected and compared stands to what the watches ask for.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Freshness {
-    #[default]
-    Current,
-    Incomplete,
-    /// Nothing is, and some of the watches may be over.
-    Lifted,
 }
 
 pub(super) struct Submission {
@@ -84,42 +78,48 @@ impl State {
         if self.watches.len() >= MANY_WATCHES {
             used = used.widened();
         }
-        let submissions = self.watches.entry((used, stream)).or_default();
+        let submissions = self.watches.entry((used.clone(), stream)).or_default();
         if submissions.back().is_none_or(|last| last.end != *end) {
             submissions.push_back(Submission { end: end.clone(), sequence: Site::next_sequence() });
         }
-        self.freshness = self.freshness.max(Freshness::Incomplete);
+        self.added.push(used);
+    }
+
+    pub(super) fn needs_refresh(&self) -> bool {
+        !self.added.is_empty() || self.is_lifted && !self.watches.is_empty()
     }
 
     pub(super) fn lift(&mut self) {
         self.compare();
-        self.comparison.set([].into_iter());
+        self.comparison.clear();
         self.protection.lift();
-        self.freshness = Freshness::Lifted;
+        self.is_lifted = true;
     }
 
     /// Protects and compares what the watches ask for. No command may be running.
     pub(super) fn refresh(&mut self, has_observed: &dyn Fn(&Event) -> bool, are_harmless: bool) {
-        if std::mem::replace(&mut self.faults_are_harmless, are_harmless) != are_harmless {
+        if mem::replace(&mut self.faults_are_harmless, are_harmless) != are_harmless {
             self.lift();
         }
-        if std::mem::take(&mut self.freshness) == Freshness::Lifted {
+        let limit = self.host_function.unwrap_or(u64::MAX);
+        // With each, whether its work has yet to run.
+        let added = self.added.drain(..).filter(|_| self.host_function.is_none());
+        let mut uses = Vec::from_iter(added.map(|it| (it, true)));
+        if mem::take(&mut self.is_lifted) {
             self.watches.retain(|_, submissions| {
                 submissions.drain(..submissions.partition_point(|it| has_observed(&it.end)));
                 !submissions.is_empty()
             });
+            let active = self.watches.iter().filter(|(_, all)| all[0].sequence < limit);
+            uses = active.map(|((it, _), all)| (it.clone(), is_queued(all))).collect();
         }
-        let limit = self.host_function.unwrap_or(u64::MAX);
-        let active = self.watches.iter().filter(|(_, all)| all[0].sequence < limit);
-        let pages =
-            active.clone().map(|((it, _), _)| (it.effect != Effect::Reads, it.pages(are_harmless)));
-        self.protection.set(pages.filter(|(_, pages)| !pages.is_empty()).collect());
-        // A poll of these bytes goes unseen, so once the work has run the host may know that.
-        let queued = active.filter(|(_, all)| is_queued(all));
-        let unprotected = queued.flat_map(|((it, _), _)| {
+        let pages = uses.iter().map(|(it, _)| (it.effect != Effect::Reads, it.pages(are_harmless)));
+        self.protection.add(pages.collect());
+        // A poll of the other bytes goes unseen, so once the work has run the host may know that.
+        let unprotected = uses.iter().filter(|(_, is_queued)| *is_queued).flat_map(|(it, _)| {
             Vec::from_iter(outside(it.bytes.clone(), [it.pages(are_harmless)].iter()))
         });
-        self.comparison.set(unprotected.flat_map(|it| outside(it, self.protection.unreadable())));
+        self.comparison.add(unprotected, self.protection.unreadable());
         self.accesses.reserve(2 * STEPS_AFTER_A_CALL);
     }
 
