@@ -26,4 +26,4 @@ mod library;
 
 pub use library::{install, support};
 pub use settings::{CheckSet, Settings};
-pub use verdict::Verdict;
+pub use verdict::{Reason, Verdict};

@@ -10,6 +10,7 @@ mod doctor;
 mod exec;
 mod exit;
 mod file;
+mod findings;
 mod fuzz;
 mod program;
 mod run;

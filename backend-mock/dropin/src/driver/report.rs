@@ -16,7 +16,7 @@ use super::memory::{Kind, Region, Reservation, is_pageable, registered_at, watch
 use super::{System, threads};
 use crate::ffi::{Call, Site, Status};
 use crate::settings::{CheckSet, Settings};
-use crate::verdict::Verdict;
+use crate::verdict::{Reason, pronounce};
 
 pub(super) struct Reporter(pub Arc<Dumps>);
 
@@ -53,11 +53,14 @@ impl Observer for Reporter {
                     finding(fault, "launched", site);
                 }
             }
-            Err(error) => {
-                let is_bug = status_after(error) != Status::NOT_SUPPORTED;
-                let verdict = if is_bug { Verdict::Finding } else { Verdict::Unsupported };
-                verdict.pronounce(error.to_string(), || format!("{error}\n  queued by {site}"));
-            }
+            Err(error) => pronounce(error.to_string(), || {
+                let message = format!("{error}\n  queued by {site}");
+                match status_after(error) {
+                    Status::NOT_SUPPORTED => Reason::unsupported(message),
+                    _ => Reason::bug("failed_work", message),
+                }
+                .at(site.line())
+            }),
         }
     }
 
@@ -112,8 +115,9 @@ pub(super) fn hang(cause: &Error) -> Status {
         Error::CallBlocked { .. } => format!("deadlock: {cause}"),
         _ => format!("deadlock: loading a module waits for host functions, and {cause}"),
     };
-    let message = format!("{message}\n  called by {}", Call::current_site());
-    Verdict::Finding.pronounce(message.clone(), || message);
+    let site = Call::current_site();
+    let message = format!("{message}\n  called by {site}");
+    pronounce(message.clone(), || Reason::bug("deadlock", message).at(site.line()));
     Status::LAUNCH_TIMEOUT
 }
 
@@ -121,8 +125,9 @@ pub(super) fn hang(cause: &Error) -> Status {
 pub(super) fn mistake(site: &Site, kernel: Option<&Kernel>, what: &str, help: &str) {
     let symbol = kernel.map_or("", |kernel| &kernel.signature().name);
     if !is_allowed(site, symbol, None) {
-        Verdict::Finding.pronounce(format!("{what} {:?}", site.key()), || {
-            format!("{what}\n  called by {site}\nhelp: {help}")
+        pronounce(format!("{what} {:?}", site.key()), || {
+            let message = format!("{what}\n  called by {site}\nhelp: {help}");
+            Reason::bug("wrong_call", message).at(site.line())
         });
     }
 }
@@ -139,9 +144,10 @@ pub(super) fn stray_access(address: u64, writes: bool, site: impl FnOnce() -> Si
     };
     let (site, address) = (site(), Region::device_address(address));
     if !is_allowed(&site, "", None) {
-        Verdict::Finding.pronounce(format!("{what} {:?}", site.key()), || {
+        pronounce(format!("{what} {:?}", site.key()), || {
             let (access, history) = (describe(&site, writes, &None), history(address));
-            format!("{what} {}\n  {access}{history}\nhelp: {help}", place(address))
+            let message = format!("{what} {}\n  {access}{history}\nhelp: {help}", place(address));
+            Reason::bug("forbidden_access", message).at(site.line())
         });
     }
 }
@@ -149,7 +155,7 @@ pub(super) fn stray_access(address: u64, writes: bool, site: impl FnOnce() -> Si
 /// `relation` says what the call at `site` has done to it.
 fn finding(finding: &Finding, relation: &str, site: &Site) {
     let key = format!("{:?}", (finding.kind, &finding.kernel, finding.event.location.ptx_line));
-    Verdict::Finding.pronounce(key, || {
+    pronounce(key, || {
         let global = finding.place.as_ref().filter(|place| place.space == Space::Global);
         // An access that is out of bounds is told with the buffer that it should have been in.
         let start = global.map(|place| place.address.wrapping_sub(place.offset as u64));
@@ -166,7 +172,9 @@ fn finding(finding: &Finding, relation: &str, site: &Site) {
             }
             _ => start.map(history).unwrap_or_default(),
         };
-        format!("{finding}\n  {relation} by {site}{source}")
+        let message = format!("{finding}\n  {relation} by {site}{source}");
+        let events = [finding.event].into_iter().chain(finding.related);
+        Reason::bug(finding.kind.id(), message).at(events.map(|it| it.location)).at(site.line())
     });
 }
 
@@ -186,7 +194,7 @@ pub(super) fn conflict(Conflict { address, accesses }: &Conflict) {
         return;
     }
     let key = accesses.map(|it| (site_of(&it.origin).key(), it.kernel.as_ref().map(|it| &it.1)));
-    Verdict::Finding.pronounce(format!("{key:?}"), || {
+    pronounce(format!("{key:?}"), || {
         let [first, second] =
             accesses.map(|it| describe(site_of(&it.origin), it.writes, &it.kernel));
         let help = match accesses.map(|access| site_of(&access.origin)) {
@@ -201,7 +209,10 @@ pub(super) fn conflict(Conflict { address, accesses }: &Conflict) {
             _ => "make the second wait for the first, with an event or by using one stream",
         };
         let (place, history) = (place(*address), history(*address));
-        format!("unordered access to {place}\n  {first}\n  {second}{history}\nhelp: {help}")
+        let message =
+            format!("unordered access to {place}\n  {first}\n  {second}{history}\nhelp: {help}");
+        let [earlier, later] = accesses.map(|it| lines(site_of(&it.origin), &it.kernel));
+        Reason::bug("unordered_access", message).at(later).at(earlier)
     });
 }
 
@@ -220,9 +231,10 @@ fn check_footprint(footprint: &Footprint, site: &Site, kernel_on: Option<usize>)
         let kernel = (footprint.kernel.as_ref())
             .map(|kernel| (kernel.clone(), patch.coverage.location(kernel, address)));
         let key = format!("{what} {:?}", (site.key(), kernel.as_ref().map(|it| &it.1)));
-        Verdict::Finding.pronounce(key, || {
+        pronounce(key, || {
             let access = describe(site, patch.usage.writes, &kernel);
-            format!("{what} {}\n  {access}{}", place(address), history(address))
+            let message = format!("{what} {}\n  {access}{}", place(address), history(address));
+            Reason::bug("forbidden_access", message).at(lines(site, &kernel))
         });
         if misuse.is_none() && !matches!(region.kind, Kind::Lent(_)) {
             fault(Status::ILLEGAL_ADDRESS);
@@ -235,6 +247,11 @@ fn describe(site: &Site, writes: bool, kernel: &Option<(Kernel, Location)>) -> S
     let Some((kernel, location)) = kernel else { return format!("{action} by {site}") };
     let name = demangle::name(&kernel.signature().name);
     format!("{action} by kernel \"{name}\" at {location}, launched by {site}")
+}
+
+/// Those that [`describe`] names, the host's first.
+fn lines(site: &Site, kernel: &Option<(Kernel, Location)>) -> Vec<Location> {
+    site.line().into_iter().chain(kernel.iter().map(|it| it.1.clone())).collect()
 }
 
 fn place(address: u64) -> String {
@@ -260,8 +277,7 @@ fn history(address: u64) -> String {
 fn is_allowed(site: &Site, symbol: &str, location: Option<&Location>) -> bool {
     let Ok(system) = System::get() else { return false };
     let covers = |allow: &twinhal_ptx::Allow| {
-        let caller = site.caller().and_then(|caller| caller.line);
-        let caller = caller.unwrap_or_else(|| Location::on_host(String::new(), 0));
+        let caller = site.line().unwrap_or_else(|| Location::on_host(String::new(), 0));
         location.into_iter().chain([&caller]).any(|location| allow.covers(symbol, location))
     };
     Settings::get().checks == CheckSet::None || system.machine.config().allow.iter().any(covers)

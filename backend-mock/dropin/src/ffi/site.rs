@@ -76,8 +76,12 @@ impl Site {
         }
     }
 
+    pub(crate) fn line(&self) -> Option<Location> {
+        self.caller()?.line
+    }
+
     /// The innermost code that is the program's own.
-    pub(crate) fn caller(&self) -> Option<Caller> {
+    fn caller(&self) -> Option<Caller> {
         // The C library is on the stack of a signal handler, and may be what has touched memory.
         let own = object_of(Self::here as *const () as usize).dli_fbase;
         let is_skipped = |frame| object_of(frame).dli_fbase == own || is_in_c_library(frame);

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::sync::LazyLock;
 
 use super::Api;
-use crate::verdict::Verdict;
+use crate::verdict::{Reason, pronounce};
 
 pub(crate) type Result<T, E = Status> = std::result::Result<T, E>;
 
@@ -141,6 +141,6 @@ pub(crate) fn ensure(condition: bool, otherwise: Status) -> Result<()> {
 /// Fails the run, because the program asks for something that is valid and not simulated.
 pub(crate) fn unsupported(what: impl Display) -> Status {
     let message = format!("twinhal exec cannot simulate {what}");
-    Verdict::Unsupported.pronounce(message.clone(), || message);
+    pronounce(message.clone(), || Reason::unsupported(message));
     Status::NOT_SUPPORTED
 }

@@ -1,5 +1,6 @@
 //! Starting the command where the libraries exist.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -9,11 +10,12 @@ use std::{env, fs, io, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use twinhal::{Error, ErrorKind, Result};
-use twinhal_dropin::{CheckSet, Settings, Verdict};
+use twinhal_dropin::{CheckSet, Reason, Settings};
 use twinhal_mock::Checks;
 
 use super::Exec;
 use crate::exit::{print_diagnostic, print_line};
+use crate::findings::{Finding, Location};
 
 const CORE: &[u8] = twinhal_embed::shared_library!(twinhal_dropin);
 
@@ -40,16 +42,21 @@ impl Exec {
             Error::new(ErrorKind::Io, format!("cannot run {}: {cause}", self.command[0].display()))
         })?;
         let own = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
-        let Some((verdict, reasons)) =
-            Verdict::read(&verdict).map_err(failed("read the verdict"))?
-        else {
+        let reasons = Reason::read_all(&verdict).map_err(failed("read the verdict"))?;
+        self.reporting.write(&Vec::from_iter(reasons.iter().map(finding)))?;
+        let Some(verdict) = reasons.iter().map(|reason| reason.verdict).max() else {
             return Ok(ExitCode::from(own as u8));
         };
         // A test runner may have hidden what its child printed.
-        print_diagnostic(
-            "note",
-            format_args!("the status is {} because of:\n  {}", verdict as u8, reasons.join("\n  ")),
-        );
+        let (mut note, mut seen) =
+            (format!("the status is {} because of:", verdict as u8), HashSet::new());
+        let decisive = reasons.iter().filter(|reason| reason.verdict == verdict);
+        for line in decisive.filter_map(|reason| reason.message.lines().next()) {
+            if seen.insert(line) {
+                note = note + "\n  " + line;
+            }
+        }
+        print_diagnostic("note", note);
         Ok(ExitCode::from(verdict as u8))
     }
 
@@ -84,6 +91,11 @@ impl Exec {
         command.env("CUDA_COMPUTE_CAP", env::var_os("CUDA_COMPUTE_CAP").unwrap_or(architecture));
         Ok(command)
     }
+}
+
+fn finding(Reason { kind, message, lines, .. }: &Reason) -> Finding {
+    let locations = lines.iter().map(|(file, line)| Location::new(file, *line)).collect();
+    Finding { kind: kind.clone(), message: message.clone(), locations }
 }
 
 fn print_list() -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use crate::findings::Reporting;
 use crate::run::Simulation;
 
 /// Runs a command and its children on the simulator, in place of NVIDIA's libraries.
@@ -21,12 +22,14 @@ pub(crate) struct Exec {
     command: Vec<OsString>,
     #[command(flatten)]
     simulation: Simulation,
+    #[command(flatten)]
+    reporting: Reporting,
 }
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 impl Exec {
     pub(crate) fn run(self) -> twinhal::Result<std::process::ExitCode> {
-        let Self { devices: _, list: _, command: _, simulation: _ } = self;
+        let Self { devices: _, list: _, command: _, simulation: _, reporting: _ } = self;
         let message = "`twinhal exec` works only on Linux for x86-64";
         Err(twinhal::Error::new(twinhal::ErrorKind::Unsupported, message))
     }

@@ -6,6 +6,7 @@ use twinhal_conformance::{Number, Tolerance};
 use super::array::{Element, Layout, Place};
 use super::operand::{Operands, Storage};
 use crate::exit::{print_diagnostic, print_line};
+use crate::findings::Finding;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Checking the answer")]
@@ -100,16 +101,16 @@ impl Answers {
         Ok(())
     }
 
-    /// Reports each output that differs from its reference, and returns whether any does.
+    /// Prints and returns a finding for each output that differs from its reference.
     /// `is_garbage` excuses the bytes of an element, and `context` follows the output's name.
-    pub(super) fn differ(
+    pub(super) fn compare(
         &self,
         operands: &Operands<'_>,
         references: &[Reference],
         context: &str,
         is_garbage: impl Fn(&Buffer<u8>, std::ops::Range<usize>) -> bool,
-    ) -> Result<bool> {
-        let (outputs, mut differs) = (Vec::from_iter(operands.outputs()), false);
+    ) -> Result<Vec<Finding>> {
+        let (outputs, mut findings) = (Vec::from_iter(operands.outputs()), Vec::new());
         for Reference { output, name, layouts: [own, other], bytes } in references {
             let (place, _, buffer) = outputs[*output];
             let (found, size) = (operands.stream.download(buffer)?, own.element.size);
@@ -121,11 +122,16 @@ impl Answers {
             let pairs = own.numbers(&found).zip(other.numbers(bytes)).enumerate().map(excuse);
             if let Some(mismatch) = Tolerance::new(self.rtol, self.atol).compare(pairs) {
                 let text = mismatch.describe(format_args!("{:?}", own.position(mismatch.worst)));
-                print_diagnostic("error", format_args!("{place}{context} is not {name}: {text}"));
-                differs = true;
+                let message = format!("{place}{context} is not {name}: {text}");
+                print_diagnostic("error", &message);
+                findings.push(Finding {
+                    kind: "wrong_answer".into(),
+                    message,
+                    locations: Vec::new(),
+                });
             }
         }
-        Ok(differs)
+        Ok(findings)
     }
 }
 

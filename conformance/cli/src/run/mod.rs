@@ -17,6 +17,7 @@ use twinhal_mock::SimulatedDevice;
 use crate::backend::BackendName;
 use crate::compilation::Compilation;
 use crate::exit::{Exit, flush_standard_output, print_diagnostic, print_error, print_line};
+use crate::findings::{Finding, Reporting};
 use crate::program::Program;
 use answers::{Answers, Reference};
 use operand::{Operands, Storage, Uploaded};
@@ -77,6 +78,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     answers: Answers,
     #[command(flatten)]
+    reporting: Reporting,
+    #[command(flatten)]
     simulation: Simulation,
     #[command(flatten)]
     compilation: Compilation,
@@ -91,20 +94,23 @@ struct Inputs<'a> {
 
 impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
-        match self.backend {
-            BackendName::Mock => self.run_on_simulator(),
-            BackendName::Cuda => self.run_on_gpu(),
-        }
+        let findings = match self.backend {
+            BackendName::Mock => self.run_on_simulator()?,
+            BackendName::Cuda => self.run_on_gpu()?,
+        };
+        self.reporting.write(&findings).map(|()| Exit::finding_if(!findings.is_empty()))
     }
 
     /// The first seed's outputs are the ones that are shown and kept.
-    fn run_on_simulator(&self) -> Result<Exit> {
+    fn run_on_simulator(&self) -> Result<Vec<Finding>> {
         let first_seed = self.simulation.seed.unwrap_or(0);
         let device = self.simulation.open(&self.file, first_seed)?;
         let (inputs, uploaded) = self.read(&device)?;
-        let Some(operands) = self.simulate(&device, &inputs, uploaded, "")? else {
-            return Ok(Exit::Finding);
-        };
+        let operands = Operands::new(uploaded, &inputs.storage);
+        let findings = self.simulate(&device, &inputs, &operands, "")?;
+        if !findings.is_empty() {
+            return Ok(findings);
+        }
         let mut firsts = Vec::new();
         if self.seeds > 1 {
             firsts = Reference::of_outputs(&operands, &format!("as with seed {first_seed}"))?;
@@ -112,50 +118,50 @@ impl Run {
         for seed in (1..self.seeds).map(|count| first_seed.wrapping_add(count)) {
             let (device, context) =
                 (self.simulation.open(&self.file, seed)?, format!(" with seed {seed}"));
-            let uploaded = Uploaded::new(&device, &inputs.storage)?;
-            let Some(others) = self.simulate(&device, &inputs, uploaded, &context)? else {
-                print_diagnostic("help", format_args!("`--seed {seed}` repeats it"));
-                return Ok(Exit::Finding);
-            };
+            let others = Operands::new(Uploaded::new(&device, &inputs.storage)?, &inputs.storage);
             let is_garbage = |buffer: &Buffer<u8>, bytes| {
                 matches!(buffer.slice(bytes).and_then(|it| device.first_unwritten(it)), Ok(Some(_)))
             };
-            if self.answers.differ(&others, &firsts, &context, is_garbage)? {
-                return Ok(Exit::Finding);
+            let mut findings = self.simulate(&device, &inputs, &others, &context)?;
+            if findings.is_empty() {
+                findings = self.answers.compare(&others, &firsts, &context, is_garbage)?;
+            }
+            if !findings.is_empty() {
+                print_diagnostic("help", format_args!("`--seed {seed}` runs that schedule"));
+                return Ok(findings);
             }
         }
-        operands.save().map(|()| Exit::Success)
+        operands.save().map(|()| findings)
     }
 
-    /// Gives the operands, unless it has reported a finding or a wrong answer. `context` is empty for
-    /// the first seed.
-    fn simulate<'a>(
+    /// Gives the checks' findings, or if there are none, the wrong answers. `context` is empty for the
+    /// first seed.
+    fn simulate(
         &self,
         device: &SimulatedDevice,
-        inputs: &'a Inputs<'_>,
-        uploaded: Uploaded,
+        inputs: &Inputs<'_>,
+        operands: &Operands<'_>,
         context: &str,
-    ) -> Result<Option<Operands<'a>>> {
-        let operands = Operands::new(uploaded, &inputs.storage);
-        let launched = self.launch(&inputs.program, &operands);
+    ) -> Result<Vec<Finding>> {
+        let launched = self.launch(&inputs.program, operands);
         // A finding that lost the device is among them, so its error has nothing to add.
-        if simulation::report_findings(device, &self.file) {
-            return Ok(None);
+        let mut findings = simulation::report_findings(device, &self.file);
+        if findings.is_empty() {
+            launched?;
+            operands.outputs().try_for_each(|(.., buffer)| device.check_download(buffer))?;
+            findings = simulation::report_findings(device, &self.file);
         }
-        launched?;
-        operands.outputs().try_for_each(|(.., buffer)| device.check_download(buffer))?;
-        if simulation::report_findings(device, &self.file) {
-            return Ok(None);
+        if !findings.is_empty() {
+            return Ok(findings);
         }
         if context.is_empty() {
-            self.simulation.warn_of_unwritten_bytes(device, &operands)?;
-            self.answers.show(&operands, &inputs.references)?;
+            self.simulation.warn_of_unwritten_bytes(device, operands)?;
+            self.answers.show(operands, &inputs.references)?;
         }
-        let differs = self.answers.differ(&operands, &inputs.references, context, |_, _| false)?;
-        Ok((!differs).then_some(operands))
+        self.answers.compare(operands, &inputs.references, context, |_, _| false)
     }
 
-    fn run_on_gpu(&self) -> Result<Exit> {
+    fn run_on_gpu(&self) -> Result<Vec<Finding>> {
         let device = Cuda::new().open(0)?;
         if self.simulation.is_asked_for() || self.seeds > 1 {
             print_diagnostic("warning", "the simulator's options have no effect on a GPU");
@@ -164,16 +170,15 @@ impl Run {
         let operands = Operands::new(uploaded, &storage);
         match self.launch(&program, &operands) {
             Err(error) if error.fault().is_some() => {
-                let help = "`--backend mock` tells the line";
-                print_error(&error.about(self.file.display()).with_help(help));
-                return Ok(Exit::Finding);
+                let error = error.about(self.file.display());
+                let (kind, message) = ("gpu_fault".into(), error.message().into());
+                print_error(&error.with_help("`--backend mock` tells the line"));
+                return Ok(vec![Finding { kind, message, locations: Vec::new() }]);
             }
             launched => launched.and_then(|()| self.answers.show(&operands, &references))?,
         }
-        if self.answers.differ(&operands, &references, "", |_, _| false)? {
-            return Ok(Exit::Finding);
-        }
-        operands.save().map(|()| Exit::Success)
+        let findings = self.answers.compare(&operands, &references, "", |_, _| false)?;
+        if findings.is_empty() { operands.save().map(|()| findings) } else { Ok(findings) }
     }
 
     /// Also uploads the buffers to `device`.

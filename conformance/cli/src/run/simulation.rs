@@ -10,6 +10,7 @@ use super::operand::Operands;
 use crate::backend::ProfileOption;
 use crate::exit::print_diagnostic;
 use crate::file::Identity;
+use crate::findings::{Finding, Location};
 use crate::program;
 
 #[derive(Debug, clap::Args)]
@@ -106,16 +107,18 @@ fn names_ptx(file: &str, path: &Path) -> bool {
             .is_ok_and(|file| Identity::of(name.as_ref()).is_ok_and(|name| name == file))
 }
 
-/// Prints what the checks found in the program from `path`. Returns whether there was anything.
-pub(super) fn report_findings(device: &SimulatedDevice, path: &Path) -> bool {
-    let mut findings = device.take_findings();
-    for finding in &mut findings {
-        for event in finding.related.iter_mut().chain([&mut finding.event]) {
-            event.location.file.get_or_insert_with(|| program::ptx_name(path));
+/// Prints and returns what the checks have found in the program from `path`.
+pub(super) fn report_findings(device: &SimulatedDevice, path: &Path) -> Vec<Finding> {
+    let report = |mut finding: twinhal_ptx::Finding| {
+        let mut locations = Vec::new();
+        for event in [&mut finding.event].into_iter().chain(&mut finding.related) {
+            let file = event.location.file.get_or_insert_with(|| program::ptx_name(path));
+            locations.push(Location::new(file, event.location.line));
         }
         let location = &finding.event.location;
         let file = location.file.as_deref().unwrap_or_default();
         print_diagnostic("error", format_args!("{file}:{}: {finding}", location.line));
-    }
-    !findings.is_empty()
+        Finding { kind: finding.kind.id().into(), message: finding.to_string(), locations }
+    };
+    device.take_findings().into_iter().map(report).collect()
 }

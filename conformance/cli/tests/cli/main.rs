@@ -6,6 +6,7 @@ mod check;
 mod compare;
 mod conformance;
 mod doctor;
+mod formats;
 mod fuzz;
 #[cfg(target_os = "linux")]
 mod outputs;

@@ -162,6 +162,9 @@ fn each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean(_: &impl Pla
 
     let case = "./bugs kernel_reads_what_another_stream_writes";
     exec(&shell, case).exits_with(1, "written by kernel \"fill\" at ");
+    let annotation = "::error title=unordered_access,file=bugs.cu,line=11::unordered access";
+    let output = exec(&shell, &format!("--format github {case}")).exits_with(1, "");
+    assert!(output.stdout.starts_with(annotation), "{output:#?}");
     for option in ["--allow fill", "--allow bugs.cu:9", "--checks none"] {
         exec(&shell, &format!("{option} {case}")).succeeds();
     }
