@@ -16,27 +16,40 @@ const MAX_THREADS: usize = 256;
 /// How long a thread polls before it sleeps. One phase of a wave follows another sooner than a thread wakes.
 const PATIENCE: Duration = Duration::from_micros(100);
 
-/// The work, for as long as helpers may join in. Each holds the lock for reading while it does.
-type Invitation = Arc<RwLock<Option<&'static (dyn Fn() + Sync)>>>;
+struct Invitation {
+    /// Present for as long as helpers may join in. Each holds the lock for reading while it does.
+    work: RwLock<Option<&'static (dyn Fn() + Sync)>>,
+    /// How long they poll for the next.
+    patience: Duration,
+}
 
 /// Each starts when it is first needed. It is absent if the host had no thread to spare.
-static HELPERS: [OnceLock<Option<SyncSender<Invitation>>>; MAX_THREADS - 1] =
+static HELPERS: [OnceLock<Option<SyncSender<Arc<Invitation>>>>; MAX_THREADS - 1] =
     [const { OnceLock::new() }; MAX_THREADS - 1];
 
 /// How many threads may work at once.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cores(usize);
+pub(crate) struct Cores {
+    count: usize,
+    patience: Duration,
+}
 
 impl Cores {
     /// So many, or else all that the process may use.
     pub(crate) fn new(threads: Option<NonZero<usize>>) -> Self {
         static ALL: LazyLock<Option<NonZero<usize>>> =
             LazyLock::new(|| thread::available_parallelism().ok());
-        Self(threads.or_else(|| *ALL).map_or(1, NonZero::get).min(MAX_THREADS))
+        let count = threads.or_else(|| *ALL).map_or(1, NonZero::get).min(MAX_THREADS);
+        Self { count, patience: PATIENCE }
+    }
+
+    /// The same, for a caller that will have more work within about that `time`.
+    pub(crate) fn kept_awake(self, time: Duration) -> Self {
+        Self { patience: time, ..self }
     }
 
     pub(crate) fn count(self) -> usize {
-        self.0
+        self.count
     }
 
     /// What `work` makes of each of `items`, in their order.
@@ -45,10 +58,10 @@ impl Cores {
         items: impl ExactSizeIterator<Item = T> + Send,
         work: impl Fn(T) -> R + Sync,
     ) -> Vec<R> {
-        let helpers = items.len().min(self.0).saturating_sub(1);
+        let helpers = items.len().min(self.count).saturating_sub(1);
         let results = Vec::from_iter((0..items.len()).map(|_| Mutex::new(None)));
         let queue = Mutex::new(items.zip(&results));
-        share(helpers, &|| {
+        share(helpers, self.patience, &|| {
             while let Some((item, result)) = { lock(&queue).next() } {
                 *lock(result) = Some(catch_unwind(AssertUnwindSafe(|| work(item))));
             }
@@ -65,20 +78,21 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Calls `work`, and has up to so many `helpers` call it meanwhile.
-fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
-    struct Withdrawal(Invitation);
+fn share(helpers: usize, patience: Duration, work: &(dyn Fn() + Sync)) {
+    struct Withdrawal(Arc<Invitation>);
 
     impl Drop for Withdrawal {
         fn drop(&mut self) {
-            let wait = || self.0.write().unwrap_or_else(PoisonError::into_inner);
-            *poll(|| self.0.try_write().ok()).unwrap_or_else(wait) = None;
+            let wait = || self.0.work.write().unwrap_or_else(PoisonError::into_inner);
+            *poll(PATIENCE, || self.0.work.try_write().ok()).unwrap_or_else(wait) = None;
         }
     }
 
     // SAFETY: helpers use the reference only under the lock, and it is gone from there before this returns.
     let unbounded =
         unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) };
-    let invitation = Withdrawal(Arc::new(RwLock::new(Some(unbounded))));
+    let invitation =
+        Withdrawal(Arc::new(Invitation { work: RwLock::new(Some(unbounded)), patience }));
     for helper in HELPERS[..helpers].iter().filter_map(|helper| helper.get_or_init(start).as_ref())
     {
         // One that has a backlog would come too late.
@@ -87,28 +101,30 @@ fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
     work();
 }
 
-fn start() -> Option<SyncSender<Invitation>> {
+fn start() -> Option<SyncSender<Arc<Invitation>>> {
     let (sender, invitations) = sync_channel(4);
     let builder = thread::Builder::new().name("twinhal-ptx".into());
     builder.spawn(move || help(&invitations)).ok().map(|_| sender)
 }
 
-fn help(invitations: &Receiver<Invitation>) {
+fn help(invitations: &Receiver<Arc<Invitation>>) {
+    let mut patience = PATIENCE;
     while let Some(invitation) =
-        poll(|| invitations.try_recv().ok()).or_else(|| invitations.recv().ok())
+        poll(patience, || invitations.try_recv().ok()).or_else(|| invitations.recv().ok())
     {
-        if let Ok(Some(work)) = invitation.try_read().as_deref() {
+        patience = invitation.patience;
+        if let Ok(Some(work)) = invitation.work.try_read().as_deref() {
             work();
         }
     }
 }
 
-/// Repeats an `attempt` for a short while, and lets other threads run in between.
-fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+/// Repeats an `attempt` for as long as its `patience` lasts, and lets other threads run in between.
+fn poll<T>(patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         let outcome = attempt();
-        if outcome.is_some() || start.elapsed() > PATIENCE {
+        if outcome.is_some() || start.elapsed() > patience {
             return outcome;
         }
         thread::yield_now();

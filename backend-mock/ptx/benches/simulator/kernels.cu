@@ -45,24 +45,26 @@ __device__ uint running_sum(uint value) {
     return value;
 }
 
-// Merrill and Garland's scan, with four numbers for each thread. A block's state is a sum above a status,
-// which is 1 if the sum is only its own, and 2 if it is that of all blocks so far.
-extern "C" __global__ void look_back_scan(const uint4 *from, uint4 *to, volatile ulong *states) {
-    __shared__ uint before;
-    uint i = blockIdx.x * 256 + threadIdx.x;
+// Merrill and Garland's scan, with four numbers for each thread. A block takes a ticket for its tile.
+// A tile's state is a sum above a status, which is 1 if the sum is only its own, and 2 if it is that of all blocks so far.
+extern "C" __global__ void look_back_scan(const uint4 *from, uint4 *to, volatile ulong *states, uint *tickets) {
+    __shared__ uint tile, before;
+    if (threadIdx.x == 0) tile = atomicAdd(tickets, 1);
+    __syncthreads();
+    uint i = tile * 256 + threadIdx.x;
     uint4 x = from[i];
     x.y += x.x, x.z += x.y, x.w += x.z;
     uint sum = running_sum(x.w);
     if (threadIdx.x == 255) {
-        states[blockIdx.x] = (ulong)sum << 32 | 1;
+        states[tile] = (ulong)sum << 32 | 1;
         uint earlier = 0;
-        for (int block = blockIdx.x - 1; block >= 0; block--) {
+        for (int block = tile - 1; block >= 0; block--) {
             ulong state;
             while (!(state = states[block])) {}
             earlier += state >> 32;
             if (state & 2) break;
         }
-        states[blockIdx.x] = (ulong)(earlier + sum) << 32 | 2;
+        states[tile] = (ulong)(earlier + sum) << 32 | 2;
         before = earlier;
     }
     __syncthreads();

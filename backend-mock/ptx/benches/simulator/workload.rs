@@ -151,7 +151,7 @@ impl Workload {
             "look_back_scan" => (
                 linear(n / 4, 256),
                 Integers,
-                vec![Input(data.bytes(4 * n)), Output(4 * n), zeros(n / 512)],
+                vec![Input(data.bytes(4 * n)), Output(4 * n), zeros(n / 512), zeros(1)],
             ),
             "sum_by_last_block" => (
                 linear(n / 16, 256),

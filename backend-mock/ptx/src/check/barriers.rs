@@ -133,6 +133,10 @@ impl BarrierChecker {
         Self::new(self.strict)
     }
 
+    pub(super) fn swap_block(&mut self, slot: usize, other: &mut Self) {
+        std::mem::swap(slot_mut(&mut self.blocks, slot), slot_mut(&mut other.blocks, 0));
+    }
+
     /// A mask may name lanes that returned early, but not lanes that went round the instruction.
     #[inline(never)]
     fn check_absent_lanes(

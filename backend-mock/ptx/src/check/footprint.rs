@@ -59,11 +59,7 @@ impl FootprintRecorder {
     ) {
         let mut others = access.span.lanes;
         for (lanes, clock) in acquired {
-            let place = *self.places.entry(clock.id()).or_insert_with(|| {
-                self.acquiring.push((clock, Pages::default()));
-                self.acquiring.len() - 1
-            });
-            self.acquiring[place].1.add(active, access, lanes);
+            self.after(clock).add(active, access, lanes);
             others -= lanes;
         }
         self.recent.add(active, access, others);
@@ -71,6 +67,16 @@ impl FootprintRecorder {
 
     pub(super) fn merge(&mut self, later: Self) {
         self.recent.merge(later.recent);
+        later.acquiring.into_iter().for_each(|(clock, pages)| self.after(clock).merge(pages));
+    }
+
+    /// The accesses of the threads that have acquired `clock`.
+    fn after(&mut self, clock: Clock) -> &mut Pages {
+        let place = *self.places.entry(clock.id()).or_insert_with(|| {
+            self.acquiring.push((clock, Pages::default()));
+            self.acquiring.len() - 1
+        });
+        &mut self.acquiring[place].1
     }
 
     /// The accesses since the last slice, by what they come after.

@@ -89,6 +89,16 @@ impl Checker {
         &mut self.barriers.get_or_insert_default().evidence
     }
 
+    /// Swaps what it keeps for the block in `slot` with what `other` does for that in slot 0.
+    fn swap_block(&mut self, slot: usize, other: &mut Self) {
+        if let Some((own, other)) = self.barriers.as_mut().zip(other.barriers.as_mut()) {
+            own.swap_block(slot, other);
+        }
+        if let Some((own, other)) = self.races.as_mut().zip(other.races.as_mut()) {
+            own.swap_block(slot, other);
+        }
+    }
+
     pub(crate) fn into_footprint(self) -> Footprint {
         self.footprint.map(FootprintRecorder::into_footprint).unwrap_or_default()
     }
@@ -196,6 +206,34 @@ impl ParallelObserver for Checker {
 
     fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores) {
         self.races.iter_mut().for_each(|races| races.end_waves(kernel, has_ended, cores));
+    }
+
+    fn lend(&mut self, context: &Context<'_>, slot: usize, has_started: bool) -> Self {
+        let mut copy = self.fork();
+        self.swap_block(slot, &mut copy);
+        if let Some((own, copy)) =
+            self.races.as_ref().zip(copy.races.as_mut()).filter(|_| has_started)
+        {
+            copy.continue_block(context, own.has_acquired());
+        }
+        copy
+    }
+
+    fn take_back(
+        &mut self,
+        context: &Context<'_>,
+        slot: usize,
+        had_started: bool,
+        mut copy: Self,
+    ) -> ExecResult {
+        self.swap_block(slot, &mut copy);
+        let doubts = copy.take_doubts();
+        self.merge(context, (None, copy.footprint, doubts))?;
+        let Some((own, copy)) = self.races.as_mut().zip(copy.races) else { return Ok(()) };
+        if !had_started {
+            own.continue_block(context, false);
+        }
+        own.add_reads(context, copy)
     }
 }
 

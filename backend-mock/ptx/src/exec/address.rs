@@ -70,7 +70,7 @@ impl<'a> ActiveLanes<'a> {
     #[inline(always)]
     pub(super) fn count_sectors(&mut self, span: &Span, region: Option<&AccessibleRange>) {
         if let Some(sectors) = &mut self.counters.scattered_sectors
-            && !region.is_some_and(|region| region.immutable)
+            && !region.is_some_and(AccessibleRange::cannot_race)
         {
             sectors.add(span);
         }

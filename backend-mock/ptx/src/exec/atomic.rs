@@ -33,10 +33,21 @@ pub(super) fn run(
         while addresses.resolve_next(active, observer, access, effect, &mut target)? {
             let span = &target.span;
             observer.access(active, &target.access(access, effect))?;
-            lsu.read_traced(active, Some(access.site), span);
-            apply_in_order(active, lsu, atomic, span);
             active.charge_access(access, span);
             active.counters.surcharge += span.lanes.size() as u64;
+            lsu.stage(active, &atomic.operands[0][..span.words()]);
+            std::mem::swap(&mut lsu.buffers.stored, &mut lsu.buffers.operand);
+            if span.space == Space::Global {
+                active.counters.atomic_updates += span.lanes.size() as u64;
+            }
+            // Nothing can tell what such an update has made, so a buffer leaves it all to its commit.
+            let is_blind = target.region.is_some_and(|region| region.is_only_updated);
+            active.counters.changes += u64::from(is_blind && lsu.global.is_buffered());
+            if is_blind && lsu.global.try_update_blindly(span, atomic, &lsu.buffers.operand) {
+                continue;
+            }
+            lsu.read_traced(active, Some(access.site), span);
+            apply_in_order(active, lsu, atomic, span);
             if stale::concerns(active, access) {
                 let values = [&lsu.buffers.loaded, &lsu.buffers.stored];
                 stale::write(active, access, span, values, true);
@@ -48,8 +59,13 @@ pub(super) fn run(
                 if lsu.buffers.stored.tainted {
                     lsu.write_tags(active, span);
                 }
-                lsu.global.update(span, &lsu.buffers.stored, atomic, &lsu.buffers.operand)?;
-                active.counters.atomic_updates += span.lanes.size() as u64;
+                lsu.global.update(
+                    span,
+                    &lsu.buffers.stored,
+                    atomic,
+                    &lsu.buffers.operand,
+                    is_blind,
+                )?;
             } else {
                 lsu.write(active, span)?;
             }
@@ -67,8 +83,8 @@ pub(super) fn run(
     })
 }
 
-/// Lets each lane update the value that the one before left at its address. Afterwards the buffers
-/// hold what each lane read and what it wrote.
+/// Lets each lane update the value that the one before left at its address. The first operand is staged already.
+/// Afterwards the buffers hold what each lane read and what it wrote.
 #[inline(always)]
 fn apply_in_order(
     active: &mut ActiveLanes<'_>,
@@ -78,8 +94,6 @@ fn apply_in_order(
 ) {
     let update = atomic_update(atomic, span.space);
     let (words, width) = (span.words(), u128::MAX >> (128 - 8 * span.bytes));
-    lsu.stage(active, &atomic.operands[0][..words]);
-    std::mem::swap(&mut lsu.buffers.stored, &mut lsu.buffers.operand);
     lsu.stage(active, &atomic.operands[1][..words]);
     let Buffers { loaded, stored, operand, .. } = &mut *lsu.buffers;
     for lane in span.lanes {

@@ -99,7 +99,7 @@ impl Barriers {
 }
 
 impl BarrierState {
-    /// Lets the waiting warps go on. `live` warps have not exited.
+    /// Lets the waiting warps go on. `live` warps have not exited. Says whether it was block-wide.
     pub(super) fn complete(
         &self,
         context: &Context<'_>,
@@ -107,14 +107,14 @@ impl BarrierState {
         warps: &mut [Warp],
         live: u32,
         observer: &mut impl Observer,
-    ) -> ExecResult {
+    ) -> ExecResult<bool> {
         let block_wide = [self.arrived, self.waiting.size() as u32] == [live; 2]
             && self.expected.is_none_or(|expected| expected as usize == warps.len());
         let event = BlockEvent::Completed { barrier: self, block_wide };
         observer.block_event(BlockThreads { context, block, warps }, &event)?;
         reduce(context, warps, self.waiting);
         self.waiting.for_each(|warp| warps[warp].paths.iter_mut().for_each(Path::resume));
-        Ok(())
+        Ok(block_wide)
     }
 }
 

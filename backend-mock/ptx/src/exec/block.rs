@@ -7,7 +7,7 @@ use super::interpreter::Interpreter;
 use super::lsu::LoadStoreUnit;
 use super::mbarrier::Mbarriers;
 use super::warp::{Path, State, Warp};
-use super::{ActiveLanes, BlockEvent, Context, ExecResult, Halt, Observer, Polling, Worker};
+use super::{ActiveLanes, BlockEvent, Context, ExecResult, Halt, Leash, Observer, Polling, Worker};
 use crate::lanes::{WARP, Wide, widest};
 use crate::memory::Scratchpad;
 use crate::report::{FindingKind, RawEvent, RawFinding};
@@ -57,6 +57,16 @@ impl Block {
         Self { id: BlockId { slot, ..BlockId::default() }, ..Self::default() }
     }
 
+    /// Gives it another slot, as it goes to another observer, and gives the one that it had.
+    pub(crate) fn move_to(&mut self, slot: usize) -> usize {
+        std::mem::replace(&mut self.id.slot, slot)
+    }
+
+    /// Whether a warp has put off an access, which it will make without being asked.
+    pub(crate) fn has_postponed_access(&self) -> bool {
+        self.warps.iter().any(|warp| warp.reordering.postponed.is_some())
+    }
+
     pub(crate) fn start(
         &mut self,
         index: u32,
@@ -82,7 +92,7 @@ impl Block {
     }
 
     /// Runs until the block ends, or until a round of turns in which some threads wait by looping.
-    /// In that case it says what they are polling.
+    /// In that case it says what they are polling. One that its [`Leash`] stops waits for nothing but itself.
     ///
     /// After a turn that takes the worker's cost past `deadline`, `when_late` gives the next one, or halts.
     pub(crate) fn run<O: Observer>(
@@ -105,7 +115,7 @@ impl Block {
         let (options, count) = (&worker.context.launch.options, self.warps.len());
         let first = arbitrary(options.seed, self.id.index.into()) as u32 as usize % count;
         loop {
-            let (mut polling, mut ran) = (None, false);
+            let (mut polling, mut ran, before) = (None, false, worker.counters.instructions);
             for warp in
                 (first..first + count).map(|turn| if turn < count { turn } else { turn - count })
             {
@@ -114,6 +124,9 @@ impl Block {
                     ran = true;
                     if worker.counters.cost() > deadline && self.live_warps > 0 {
                         deadline = when_late(self, worker)?;
+                    }
+                    if worker.counters.leash == Leash::Barriers(0) {
+                        return Ok(Some(Polling::Shared));
                     }
                 }
             }
@@ -129,6 +142,11 @@ impl Block {
                 return Err(Halt::Finding);
             }
             worker.check_memory_limit(|| 0)?;
+            if let Leash::Private(most) = worker.counters.leash
+                && !(before + 1..most).contains(&worker.counters.instructions)
+            {
+                return Ok(Some(Polling::Shared));
+            }
             if polling.is_some() {
                 return Ok(polling);
             }
@@ -159,7 +177,10 @@ impl Block {
         self.live_warps -= u32::from(warp.live.is_empty());
         barriers.arrive(context, id, warps, number, *observer)?;
         while let Some(barrier) = barriers.take_complete(self.live_warps) {
-            barrier.complete(context, id, warps, self.live_warps, *observer)?;
+            let is_block_wide = barrier.complete(context, id, warps, self.live_warps, *observer)?;
+            if let Leash::Barriers(left) = &mut counters.leash {
+                *left = left.saturating_sub(is_block_wide.into());
+            }
         }
         Ok(polling)
     }

@@ -110,6 +110,16 @@ impl PreparedLaunch {
             let writes = (0..).zip(&kernel.sites).filter(|(_, site)| !site.leaves_global_alone);
             regions.open_allocations(writes.map(|(index, _)| index), allocations);
         }
+        let communicates = kernel.communicates || stale::applies(kernel, options.seed);
+        // An update that may release is a flag, and one launch of a few blocks is not worth the search.
+        if kernel.polls
+            && !communicates
+            && !kernel.synchronization.releases_to_blocks
+            && launch.grid.count() > 2
+        {
+            let others = (0..).zip(&kernel.sites).filter(|(_, site)| site.does_more_than_update);
+            regions.mark_only_updated(others.map(|(index, _)| index), allocations);
+        }
         let resident_blocks =
             options.limits.resident_blocks(threads as u32, shared_bytes, kernel.registers);
         Self {
@@ -129,7 +139,7 @@ impl PreparedLaunch {
                 .fold(regions.whole_bytes(), |all, view| view.length.saturating_add(all)),
             resident_blocks: resident_blocks.max(1) as usize,
             room: resident_blocks.max(1) as usize,
-            communicates: kernel.communicates || stale::applies(kernel, options.seed),
+            communicates,
             regions,
             choices: Choices::default(),
         }

@@ -82,6 +82,9 @@ impl<O: Observer> Interpreter<'_, O> {
     /// Runs any instruction, whatever its operands.
     #[inline(always)]
     fn run_instruction(&mut self, wide: Option<Wide>) -> ExecResult<Next> {
+        if self.active.is_held_back() {
+            return Ok(Next::EndTurn);
+        }
         let instruction = &self.active.context.kernel.code[self.active.path.pc as usize];
         if self.active.is_tainted() {
             self.active.counters.surcharge += TAINT_COST;

@@ -1,6 +1,7 @@
 //! The load/store unit, which moves words between a warp's registers and memory.
 
 use super::address::Target;
+use super::segments::StridePredictor;
 use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
 use crate::analysis::Action;
 use crate::ir::Access;
@@ -10,6 +11,7 @@ use crate::memory::{Cause, Global, LOW_BITS, Payload, Scratchpad, Source, Span};
 use crate::memory::{StoredSymbols, Symbol, Tag, complete};
 use crate::seed::arbitrary;
 use crate::shadow::Taint;
+use crate::tensor::Workspace;
 
 /// The values that are on their way between registers and memory.
 #[derive(Debug, Default)]
@@ -20,7 +22,8 @@ pub(super) struct Buffers {
     pub operand: Payload,
     /// The places of [bursts](crate::passes::Burst).
     pub fetched: Vec<VectorRegister>,
-    pub matrices: Option<Box<crate::tensor::Workspace>>,
+    pub matrices: Option<Box<Workspace>>,
+    pub strides: StridePredictor,
 }
 
 #[derive(Debug)]

@@ -1,7 +1,5 @@
 //! Tensor-core instructions, which the whole warp runs together.
 
-use smallvec::SmallVec;
-
 use super::active::Next;
 use super::address::{Addresses, Target};
 use super::lsu::LoadStoreUnit;
@@ -15,6 +13,9 @@ use crate::memory::Source;
 use crate::report::{FindingKind, RawFinding};
 use crate::shadow::Taint;
 use crate::tensor::Workspace;
+
+/// Those of `mma.m16n8k16` on `f64`, in registers.
+const MAX_ARGUMENTS: usize = 32;
 
 pub(super) fn run(
     active: &mut ActiveLanes<'_>,
@@ -58,7 +59,9 @@ fn compute(
     lanes: LaneMask,
 ) {
     let handler = active.context.kernel.handlers.matrix(active.path.pc);
-    let values: SmallVec<[_; 32]> = arguments.iter().map(|&slot| active.read(slot)).collect();
+    let mut values = [&VectorRegister::ZERO; MAX_ARGUMENTS];
+    let values = &mut values[..arguments.len()];
+    values.iter_mut().zip(arguments).for_each(|(value, &slot)| *value = active.read(slot));
     let taints = arguments.iter().map(|&slot| active.taint(slot));
     let first = |taint: &Taint| taint.sources[taint.lanes(u32::MAX).lowest()];
     let source = active.is_tainted().then(|| Source::foremost(taints.clone().flatten().map(first)));
@@ -68,11 +71,10 @@ fn compute(
             MatrixOp::Multiply(_) => source.computed(),
             MatrixOp::Transpose => source.rearranged(),
         };
-        let masks = handler.propagate(&Vec::from_iter(masks), &values, workspace);
+        let masks = handler.propagate(&Vec::from_iter(masks), values, workspace);
         Vec::from_iter(masks.iter().map(|&bits| Taint { bits, sources: [source; WARP] }))
     });
-    let (outputs, base) = (handler.run(&values, workspace), active.path.activation.base);
-    drop(values);
+    let (outputs, base) = (handler.run(values, workspace), active.path.activation.base);
     widest!({
         for (index, (&slot, output)) in results.iter().zip(outputs).enumerate() {
             let taint = undefined.as_ref().map(|taints| &taints[index]);

@@ -9,6 +9,7 @@
 mod active;
 mod block;
 mod context;
+mod leash;
 mod lsu;
 mod observer;
 mod rejoin;
@@ -49,6 +50,7 @@ pub(crate) use barrier::BarrierState;
 pub(crate) use block::{Block, BlockId, BlockThreads};
 pub(crate) use context::{Context, Log, Placement, PreparedLaunch};
 pub(crate) use exchange::Participants;
+pub(crate) use leash::Leash;
 pub(crate) use observer::*;
 pub(crate) use spin::Polling;
 pub(crate) use stale::StaleValues;

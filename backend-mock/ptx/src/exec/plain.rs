@@ -54,6 +54,9 @@ impl<O: Observer> Interpreter<'_, O> {
                 this.try_in::<N, _>(if SHARED { Space::Shared } else { Space::Global }, wide, plain, lanes)
             }
         }
+        if self.active.is_held_back() {
+            return Ok(false);
+        }
         let access = plain.access();
         let is_shared = match access.space {
             None => self.active.read(access.base.plus(1)).0[lanes.lowest()] == window::SHARED,

@@ -1,11 +1,11 @@
 //! Loads a whole fragment at once, in the usual case.
 //!
-//! A matrix lies in memory in aligned *segments* of 16 bytes. If there are at most 32 of them, all defined and
-//! inside one region, they are copied out as if each lane read one, and then dealt out to the registers.
+//! Most fragments are made of [`Segments`]. If those are all defined and inside one region, they are copied out
+//! as if each lane read one.
 
 use super::address::{Addresses, Target};
 use super::lsu::LoadStoreUnit;
-use super::{ActiveLanes, Effect, ExecResult, Observer};
+use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer};
 use crate::ir::Access;
 use crate::isa::{MatrixTransfer, SEGMENT_BYTES, Segments, Space};
 use crate::lanes::{LaneMask, Slot, VectorRegister, WARP};
@@ -39,24 +39,32 @@ pub(super) fn load(
 
     let event = target.access(&whole, Effect::Read);
     if observer.tells_lanes_apart(&event) {
-        let (mut piece, Span { offsets, space, base, .. }) = (Target::BLANK, &target.span);
-        piece.region = target.region;
-        for places in &segments.pieces {
+        let Span { offsets, space, base, .. } = &target.span;
+        for piece in 0..segments.pieces() {
             let offsets = VectorRegister::from_fn(|lane| {
-                let place = usize::from(places[lane]);
-                offsets.0[place / SEGMENT_BYTES % WARP] + (place % SEGMENT_BYTES) as u32
+                let (segment, within) = segments.locate(piece, lane);
+                offsets.0[segment % WARP] + within
             });
-            piece.span = Span::new(*space, *base, &offsets, LaneMask::ALL, layout.element_bytes);
-            observer.access(active, &piece.access(access, Effect::Read))?;
+            let span = &Span::new(*space, *base, &offsets, LaneMask::ALL, layout.element_bytes);
+            observer.access(active, &MemoryAccess { access, span, ..event })?;
         }
     } else {
         observer.access(active, &event)?;
     }
 
-    match layout.element_bytes {
-        1 => deal::<1>(active, segments, &tile, fragment),
-        2 => deal::<2>(active, segments, &tile, fragment),
-        _ => deal::<4>(active, segments, &tile, fragment),
+    if target.span.space != Space::Shared {
+        let distance = lsu.buffers.strides.predict(access.site, target.span.lowest);
+        lsu.global.prefetch_ahead(&target.span, distance);
+    }
+    for (word, square) in tile.as_chunks::<8>().0[..segments.words].iter().enumerate() {
+        let words = square.as_flattened().as_chunks().0;
+        let mut value = VectorRegister::from_fn(|lane| u32::from_le_bytes(words[lane]));
+        if segments.transposed {
+            value = value.transposed_halves();
+        }
+        for repeat in 0..fragment.len() / segments.words {
+            active.write(fragment[repeat * segments.words + word], &value, LaneMask::ALL);
+        }
     }
     Ok(true)
 }
@@ -69,7 +77,7 @@ fn addresses(
     given: &Addresses,
     stride_bytes: u32,
 ) -> Option<Addresses> {
-    let lanes = LaneMask::below(segments.count);
+    let lanes = LaneMask::below(8 * segments.words);
     if !strided {
         return Some(Addresses { lanes, ..given.clone() });
     }
@@ -87,27 +95,18 @@ fn addresses(
     (strays.is_zero() && !wraps).then_some(Addresses { low: starts, high: given.high, lanes })
 }
 
-/// Fills the registers with pieces of `N` bytes.
-#[inline(always)]
-fn deal<const N: usize>(
-    active: &mut ActiveLanes<'_>,
-    segments: &Segments,
-    tile: &[[u8; SEGMENT_BYTES]; WARP],
-    fragment: &[Slot],
-) {
-    let (pieces, distinct) =
-        (tile.as_flattened().as_chunks::<N>().0, segments.pieces.len() * N / 4);
-    for (word, places) in segments.pieces.chunks_exact(4 / N).enumerate() {
-        let mut value = [[0; 4]; WARP];
-        for (part, places) in places.iter().enumerate() {
-            for lane in 0..WARP {
-                value[lane].as_chunks_mut().0[part] =
-                    pieces[usize::from(places[lane]) / N % pieces.len()];
-            }
-        }
-        let value = VectorRegister::from_fn(|lane| u32::from_le_bytes(value[lane]));
-        for &slot in fragment[word..].iter().step_by(distinct) {
-            active.write(slot, &value, LaneMask::ALL);
-        }
+/// Guesses where a load goes next, as a host's prefetcher would, were the rows of a matrix not too far apart.
+#[derive(Debug, Default)]
+pub(super) struct StridePredictor {
+    /// By a hash of its site, where it went last.
+    last: [u32; 16],
+}
+
+impl StridePredictor {
+    /// How much further than `offset` that is.
+    #[inline(always)]
+    fn predict(&mut self, site: u32, offset: u32) -> i32 {
+        let last = &mut self.last[site as usize % self.last.len()];
+        offset.wrapping_sub(std::mem::replace(last, offset)) as i32
     }
 }

@@ -192,7 +192,7 @@ impl StaleValues {
         applies(&launch.kernel.linked, launch.options.seed).then(Self::default)
     }
 
-    pub(super) fn start_block(&mut self, slot: usize) {
+    pub(crate) fn start_block(&mut self, slot: usize) {
         self.views.resize_with(self.views.len().max(slot + 1), View::default);
         self.views[slot] = View::default();
         self.views[slot].advance(self.published);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::lsu::Buffers;
-use super::{Context, ExecResult, Observer, StaleValues};
+use super::{Context, ExecResult, Leash, Observer, StaleValues};
 use crate::lanes::{VectorRegister, widest};
 use crate::memory::{Global, SECTOR, Span};
 
@@ -56,6 +56,8 @@ pub(crate) struct Counters {
     pub scattered_sectors: Option<SectorCounter>,
     /// While loads may find stale values: the writes that they could miss.
     pub stale_values: Option<StaleValues>,
+    /// That of the block that is running.
+    pub leash: Leash,
 }
 
 impl Counters {

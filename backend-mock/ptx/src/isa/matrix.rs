@@ -35,46 +35,60 @@ pub(crate) struct MatrixTransfer {
     pub segments: OnceLock<Option<Box<Segments>>>,
 }
 
-/// A transfer in terms of the aligned segments of memory that its pieces fill.
+/// A transfer that does what `ldmatrix` does: each register is eight aligned segments of memory, taken as an
+/// 8 × 8 matrix of 16-bit elements that may be `transposed`.
 #[derive(Debug)]
 pub(crate) struct Segments {
-    pub count: usize,
-    /// Where each is. Without a stride, that is at the address that the lane of its number gives.
+    /// How many registers there are before they repeat.
+    pub words: usize,
+    pub transposed: bool,
+    /// Where each segment is, if there is a stride. If not, the lane of its number gives its address.
     pub rows: [u32; 32],
     pub offsets: [u32; 32],
-    /// For each piece that repeats no other, and each lane, its place in the segments laid end to end.
-    pub pieces: Vec<[u16; 32]>,
+}
+
+impl Segments {
+    /// The number of pieces before they repeat.
+    pub(crate) fn pieces(&self) -> usize {
+        self.words << u8::from(self.transposed)
+    }
+
+    /// The segment that a lane's piece is in, and how many bytes into that.
+    #[inline(always)]
+    pub(crate) fn locate(&self, piece: usize, lane: usize) -> (usize, u32) {
+        match self.transposed {
+            true => (piece / 2 * 8 + lane % 4 * 2 + piece % 2, lane as u32 / 4 * 2),
+            false => (piece * 8 + lane / 4, lane as u32 % 4 * 4),
+        }
+    }
 }
 
 impl MatrixTransfer {
-    /// Present if its pieces are no more than words, and fill at most one segment for each lane.
     #[inline(always)]
     pub(crate) fn segments(&self) -> Option<&Segments> {
         self.segments.get_or_init(|| self.find_segments().map(Box::new)).as_deref()
     }
 
     fn find_segments(&self) -> Option<Segments> {
-        const SIZE: u32 = SEGMENT_BYTES as u32;
-        let segment = |place: &ElementPlace| match self.stride {
-            Some(_) => (place.row, place.offset - place.offset % SIZE),
-            None => (place.address_lane as u32, 0),
-        };
         let period = self.places[1..].iter().position(|places| *places == self.places[0]);
         let distinct = &self.places[..period.map_or(self.places.len(), |last| last + 1)];
-        let mut all = Vec::from_iter(distinct.as_flattened().iter().map(segment));
-        all.sort_unstable();
-        all.dedup();
-        let are_filled =
-            distinct.len() * 32 * self.element_bytes as usize == all.len() * SEGMENT_BYTES;
-        let in_all = |place: ElementPlace| {
-            all.partition_point(|&other| other < segment(&place)) as u16 * SIZE as u16
-                + (place.offset % SIZE) as u16
-        };
-        (are_filled && all.len() <= 32 && self.element_bytes <= 4).then(|| Segments {
-            count: all.len(),
-            rows: std::array::from_fn(|lane| all.get(lane).map_or(0, |segment| segment.0)),
-            offsets: std::array::from_fn(|lane| all.get(lane).map_or(0, |segment| segment.1)),
-            pieces: distinct.iter().map(|places| places.map(in_all)).collect(),
-        })
+        let (words, transposed) =
+            (distinct.len() * self.element_bytes as usize / 4, self.element_bytes == 2);
+        if words > 4 || !matches!(self.element_bytes, 2 | 4) {
+            return None;
+        }
+        let mut segments = Segments { words, transposed, rows: [0; 32], offsets: [0; 32] };
+        let mut starts = [None; 32];
+        for (piece, places) in distinct.iter().enumerate() {
+            for (lane, place) in places.iter().enumerate() {
+                let (segment, within) = segments.locate(piece, lane);
+                let start = (place.row, place.offset.checked_sub(within)?);
+                if *starts[segment].get_or_insert(start) != start {
+                    return None;
+                }
+                (segments.rows[segment], segments.offsets[segment]) = start;
+            }
+        }
+        Some(segments)
     }
 }

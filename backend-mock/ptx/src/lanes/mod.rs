@@ -64,6 +64,13 @@ impl VectorRegister {
         LaneMask(simd::lanes_on(wide, self, starts, steps))
     }
 
+    /// Takes it for an 8 × 8 matrix of 16-bit elements, and transposes that.
+    #[inline(always)]
+    pub(crate) fn transposed_halves(self) -> Self {
+        // Each riffle rotates the six bits of the elements' numbers by one place.
+        simd::riffled(simd::riffled(simd::riffled(self)))
+    }
+
     /// Takes the words of `lanes` from `other` and keeps the rest.
     #[inline(always)]
     pub(crate) fn blend(&mut self, other: &Self, lanes: LaneMask) {

@@ -184,6 +184,33 @@ unsafe fn wide_sign_bits([a, b, c, d]: [std::arch::x86_64::__m256i; 4]) -> u32 {
     }
 }
 
+/// Interleaves the first 32 of its 16-bit elements with the others, which compilers would do one by one.
+#[inline(always)]
+pub(super) fn riffled(vector: VectorRegister) -> VectorRegister {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2, and any 128 bytes are eight valid vectors.
+    unsafe {
+        use std::arch::x86_64::{__m128i, _mm_unpackhi_epi16 as high, _mm_unpacklo_epi16 as low};
+        let [a, b, c, d, e, f, g, h] = std::mem::transmute::<VectorRegister, [__m128i; 8]>(vector);
+        let rows = [
+            low(a, e),
+            high(a, e),
+            low(b, f),
+            high(b, f),
+            low(c, g),
+            high(c, g),
+            low(d, h),
+            high(d, h),
+        ];
+        std::mem::transmute::<[__m128i; 8], VectorRegister>(rows)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        let half = |number: usize| vector.0[number / 2] >> (number % 2 * 16) & 0xffff;
+        VectorRegister::from_fn(|lane| half(lane) | half(WARP + lane) << 16)
+    }
+}
+
 /// Compilers tend to make scalar code of a fold that would say the same.
 #[inline(always)]
 pub(super) fn is_zero(vector: &VectorRegister) -> bool {
@@ -205,7 +232,7 @@ pub(super) fn is_zero(vector: &VectorRegister) -> bool {
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
+    // SAFETY: every x86-64 processor has SSE, and a prefetch of any address changes nothing.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(address.cast());

@@ -56,27 +56,27 @@ impl Global<'_> {
         widest!({ sized!(span.bytes, |N| self.write_sized::<N>(span, from)) })
     }
 
-    /// Copies the bytes that each lane accesses, unless any is undefined. The lanes are the first few.
+    /// Copies the bytes that each lane accesses, and says whether the lines that they are in are all defined.
     #[inline(always)]
-    pub(crate) fn read_segments<const N: usize>(
-        &self,
+    pub(crate) fn read_segments(&self, span: &Span, into: &mut [[u8; 16]; WARP]) -> bool {
+        let pages = self.pages_for(&span.extent());
+        pages.is_some_and(|pages| pages.gather(span, into)) || !self.read_lines(span, into)
+    }
+
+    /// Takes note of an update that nothing in the launch can read, if this is a buffer and all of it is defined.
+    #[inline(always)]
+    pub(crate) fn try_update_blindly(
+        &mut self,
         span: &Span,
-        into: &mut [[u8; N]; WARP],
+        atomic: &Atomic,
+        operand: &Payload,
     ) -> bool {
-        let (mut spare, mut undefined, mut lane) = (Line::ZERO, 0, 0);
-        let offsets = &span.offsets.0[..span.lanes.size()];
-        while let Some(&first) = offsets.get(lane) {
-            let line = self.line(span.base | u64::from(first), &mut spare);
-            while let Some(&offset) =
-                offsets.get(lane).filter(|&offset| (offset ^ first) < LINE as u32)
-            {
-                let index = offset as usize % LINE / N;
-                into[lane] = line.bytes.as_chunks().0[index];
-                undefined |= line.undefined_in(index * N..(index + 1) * N);
-                lane += 1;
-            }
+        let Self::Buffered(pages, buffer) = self else { return false };
+        let is_defined = !operand.tainted && pages.are_defined(span);
+        if is_defined {
+            buffer.update_blindly(span, atomic, operand, None);
         }
-        undefined == 0
+        is_defined
     }
 
     /// Writes what `atomic` has made of `operand`. A buffer does the update over at its commit.
@@ -86,9 +86,13 @@ impl Global<'_> {
         results: &Payload,
         atomic: &Atomic,
         operand: &Payload,
+        is_blind: bool,
     ) -> Result<()> {
         let Self::Buffered(pages, buffer) = self else { return self.write(span, results) };
-        buffer.update(pages, span, results, atomic, operand);
+        match is_blind {
+            true => buffer.update_blindly(span, atomic, operand, Some(results)),
+            false => buffer.update(pages, span, results, atomic, operand),
+        }
         Ok(())
     }
 
@@ -131,6 +135,26 @@ impl Global<'_> {
             Self::Direct(pages) => pages.tags.pointers.insert(address, pointer),
             Self::Buffered(_, buffer) => buffer.tags.pointers.insert(address, pointer),
         };
+    }
+
+    /// Has the host start to fetch what is `distance` bytes on from each address of `span`.
+    #[inline(always)]
+    pub(crate) fn prefetch_ahead(&self, span: &Span, distance: i32) {
+        self.pages().prefetch_ahead(span, distance);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_buffered(&self) -> bool {
+        matches!(self, Self::Buffered(..))
+    }
+
+    /// What is under any buffer.
+    #[inline(always)]
+    pub(crate) fn pages(&self) -> &Pages {
+        match self {
+            Self::Direct(pages) => pages,
+            Self::Buffered(pages, _) => pages,
+        }
     }
 
     /// The line that holds `address`. One that is not resident is made in `spare`.

@@ -17,7 +17,7 @@ use super::tags::{Tag, Tags, bytes_where};
 use super::write_buffer::WriteBuffer;
 use crate::cores::Cores;
 use crate::error::{Error, ErrorKind, Result};
-use crate::lanes::WARP;
+use crate::lanes::{WARP, simd};
 
 /// The addresses that one page table covers. No two allocations share one.
 pub(super) const TABLE_SPAN: u64 = 512 * PAGE;
@@ -238,6 +238,27 @@ impl Pages {
     pub(super) fn put(&mut self, address: u64, bytes: &[u8], undefined: u128) -> Result<()> {
         self.line_mut(address, undefined != 0)?.put(address as usize % LINE, bytes, undefined);
         Ok(())
+    }
+
+    /// An allocation is contiguous on the host, so one page shows where the others are.
+    #[inline(always)]
+    pub(super) fn prefetch_ahead(&self, span: &Span, distance: i32) {
+        let Ok(page) = self.page(span.extent().start) else { return };
+        let start = page.bytes.as_ptr().wrapping_offset(distance as isize);
+        for offset in span.offsets.0 {
+            simd::prefetch(
+                start.wrapping_add((offset - (span.lowest - span.lowest % PAGE as u32)) as usize),
+            );
+        }
+    }
+
+    /// Whether the bytes that each lane accesses are defined.
+    #[inline(always)]
+    pub(super) fn are_defined(&self, span: &Span) -> bool {
+        span.lanes.into_iter().all(|lane| match self.page(span.address(lane)) {
+            Ok(page) => page.is_defined(span.range_of(lane)),
+            Err(pattern) => pattern != Pattern::Unwritten,
+        })
     }
 
     pub(crate) fn byte(&self, address: u64) -> u8 {

@@ -12,7 +12,7 @@ use crate::alu::{AtomicUpdate, atomic_update};
 use crate::error::Result;
 use crate::ir::{Atomic, AtomicOperator};
 use crate::isa::Space;
-use crate::lanes::{LaneMask, WARP};
+use crate::lanes::{LaneMask, WARP, simd};
 
 /// The updates of one warp's instruction.
 #[derive(Debug)]
@@ -46,7 +46,7 @@ impl Updates {
         lanes: LaneMask,
         atomic: &Atomic,
         operand: &Payload,
-        results: &Payload,
+        results: Option<&Payload>,
     ) {
         self.shards.resize(SHARDS, Vec::new());
         for lane in lanes {
@@ -63,11 +63,13 @@ impl Updates {
         self.batches.push(Batch {
             update: atomic_update(atomic, Space::Global),
             base: span.base,
-            undefined: lanes.filter(|&lane| operand.undefined_bytes(lane, span) != 0).collect(),
+            undefined: (if operand.tainted { lanes } else { LaneMask::NONE })
+                .filter(|&lane| operand.undefined_bytes(lane, span) != 0)
+                .collect(),
             bytes: span.bytes as u8,
             operator: atomic.operator,
-            sources: (results.tainted)
-                .then(|| Box::new(std::array::from_fn(|lane| results.source_of(lane, span)))),
+            sources: (results.filter(|results| results.tainted))
+                .map(|results| Box::new(std::array::from_fn(|lane| results.source_of(lane, span)))),
         });
     }
 
@@ -77,17 +79,31 @@ impl Updates {
 
     /// Makes the updates of one shard.
     pub(super) fn commit(&self, shard: usize, lines: &mut impl Lines) -> Result<()> {
-        let mut rest = self.shards.get(shard).map_or(&[][..], Vec::as_slice);
-        while let [number, entry @ ..] = rest {
-            let (batch, lane) = (&self.batches[*number as usize / WARP], *number as usize % WARP);
-            rest = match batch.bytes {
-                2 => batch.commit::<2>(lane, entry, lines),
-                4 => batch.commit::<4>(lane, entry, lines),
-                8 => batch.commit::<8>(lane, entry, lines),
-                _ => batch.commit::<16>(lane, entry, lines),
-            }?;
+        let log = self.shards.get(shard).map_or(&[][..], Vec::as_slice);
+        // An update is too long for the host to look ahead to the next one's address.
+        for (batch, _, entry) in self.entries(log) {
+            let address = batch.base | u64::from(entry[0]);
+            simd::prefetch(&lines.line_mut(address, false)?.bytes[address as usize % LINE]);
         }
-        Ok(())
+        self.entries(log).try_for_each(|(batch, lane, entry)| match batch.bytes {
+            2 => batch.commit::<2>(lane, entry, lines),
+            4 => batch.commit::<4>(lane, entry, lines),
+            8 => batch.commit::<8>(lane, entry, lines),
+            _ => batch.commit::<16>(lane, entry, lines),
+        })
+    }
+
+    /// The batch and the lane of each update in a shard's `log`, and the rest of its words.
+    #[inline(always)]
+    fn entries<'a>(
+        &'a self,
+        mut log: &'a [u32],
+    ) -> impl Iterator<Item = (&'a Batch, usize, &'a [u32])> {
+        std::iter::from_fn(move || {
+            let number = *log.split_off_first()? as usize;
+            let batch = &self.batches[number / WARP];
+            Some((batch, number % WARP, log.split_off(..1 + usize::from(batch.bytes).div_ceil(4))?))
+        })
     }
 
     pub(super) fn clear(&mut self) {
@@ -98,16 +114,16 @@ impl Updates {
 }
 
 impl Batch {
-    /// Makes the update of `lane` that `words` start with, which has `N` bytes, and gives the rest.
+    /// Makes the update of `lane`, which has `N` bytes. `entry` is the lower half of its address, and its operand.
     #[inline(always)]
-    fn commit<'a, const N: usize>(
+    fn commit<const N: usize>(
         &self,
         lane: usize,
-        words: &'a [u32],
+        entry: &[u32],
         lines: &mut impl Lines,
-    ) -> Result<&'a [u32]> {
-        let (entry, rest) = words.split_at(1 + N.div_ceil(4));
-        let operand = entry[1..].iter().rfold(0, |all, &word| all << 32 | u128::from(word));
+    ) -> Result<()> {
+        let operand =
+            entry[1..][..N.div_ceil(4)].iter().rfold(0, |all, &word| all << 32 | u128::from(word));
         let address = self.base | u64::from(entry[0]);
         let mut line = lines.line_mut(address, false)?;
         let (offset, mut old) = (entry[0] as usize % LINE, [0; 16]);
@@ -119,7 +135,7 @@ impl Batch {
         } else {
             line.put(offset, &new[..N], 0);
         }
-        Ok(rest)
+        Ok(())
     }
 
     /// Writes what `lane` has made of an old value and an operand that are not both defined.

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::line::{LINE, Line, LineMut, LineRef, byte_mask, runs, within_line};
+use super::line::{LINE, Line, LineMut, LineRef, byte_mask, pieces, runs, within_line};
 use super::pages::{Pages, TABLE_SPAN};
 use super::shard::{Lines, SHARDS, shard_of};
 use super::span::{Payload, Span};
@@ -19,7 +19,7 @@ use super::updates::Updates;
 use crate::cores::Cores;
 use crate::error::Result;
 use crate::ir::Atomic;
-use crate::lanes::LaneMask;
+use crate::lanes::{LaneMask, WARP};
 
 #[derive(Debug)]
 struct Edit {
@@ -133,7 +133,32 @@ impl WriteBuffer {
             }
         }
         self.updates_undefined |= undefined != 0 || operand.tainted;
-        self.updates.add(span, shared, atomic, operand, results);
+        self.updates.add(span, shared, atomic, operand, Some(results));
+    }
+
+    /// The same where nothing in the launch reads, so that no edit has to show it. Its `results` are needed only if
+    /// any of it is undefined.
+    #[inline(always)]
+    pub(super) fn update_blindly(
+        &mut self,
+        span: &Span,
+        atomic: &Atomic,
+        operand: &Payload,
+        results: Option<&Payload>,
+    ) {
+        if span.highest - span.lowest < (WARP as u64 * TABLE_SPAN) as u32 {
+            pieces(span.extent(), TABLE_SPAN).for_each(|piece| self.reach(piece.end - 1));
+        } else {
+            span.lanes.for_each(|lane| self.reach(span.address(lane)));
+        }
+        self.updates_undefined |= results.is_some();
+        self.updates.add(span, span.lanes, atomic, operand, results);
+    }
+
+    #[inline(always)]
+    fn reach(&mut self, address: u64) {
+        let furthest = self.furthest.entry(address / TABLE_SPAN).or_default();
+        *furthest = address.max(*furthest);
     }
 
     /// The edit of the line that holds `address`. A new one starts as in `pages`, unless it is `replaced`.
@@ -152,10 +177,12 @@ impl WriteBuffer {
             self.last_edits.resize(SHARDS, None);
             let previous = std::mem::replace(&mut self.last_edits[shard_of(address)], *place);
             self.edits.push(Edit { line: Line::ZERO, written: 0, address, previous });
-            let furthest = self.furthest.entry(address / TABLE_SPAN).or_default();
-            *furthest = address.max(*furthest);
         }
-        let edit = &mut self.edits[place.map_or(0, NonZeroU32::get) as usize - 1];
+        let place = place.map_or(0, NonZeroU32::get) as usize - 1;
+        if is_new {
+            self.reach(address);
+        }
+        let edit = &mut self.edits[place];
         if is_new && !replaced {
             let mut spare = Line::ZERO;
             edit.line = pages.line(address, &mut spare).to_owned();
@@ -182,11 +209,14 @@ impl WriteBuffer {
                 })
             });
         }
-        buffers.iter().try_for_each(|buffer| {
-            (0..SHARDS).try_for_each(|shard| buffer.updates.commit(shard, pages))?;
-            buffer.commit_tags(pages);
-            (0..SHARDS).try_for_each(|shard| buffer.commit_stores(shard, pages))
-        })
+        buffers
+            .iter()
+            .filter(|buffer| !buffer.furthest.is_empty() || !buffer.tags.is_empty())
+            .try_for_each(|buffer| {
+                (0..SHARDS).try_for_each(|shard| buffer.updates.commit(shard, pages))?;
+                buffer.commit_tags(pages);
+                (0..SHARDS).try_for_each(|shard| buffer.commit_stores(shard, pages))
+            })
     }
 
     fn commit_tags(&self, pages: &mut Pages) {

@@ -11,7 +11,7 @@ use crate::analysis::{Analyses, Cfg, KernelAnalyses, Provenance};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{
     AtomicOperator, Body, Callee, Constant, ConstantValue, Instruction, MbarrierAction, Op, Pc,
-    Program, RESERVED_SHARED, Routine, Special, Strength,
+    Program, RESERVED_SHARED, Routine, Scope, Special, Strength,
 };
 use crate::isa::Space;
 use crate::lanes::Slot;
@@ -78,6 +78,8 @@ pub(crate) struct Site {
     pub initializes_mbarrier: bool,
     /// Whether it neither writes global memory nor synchronizes through it.
     pub leaves_global_alone: bool,
+    /// Whether it may do more to global memory than an atomic update, for the whole GPU, whose result is not used.
+    pub does_more_than_update: bool,
 }
 
 impl Linked {
@@ -215,6 +217,8 @@ impl Linked {
                 let is_plain_load = matches!(op, Op::Load { .. }) && !is_strong;
                 self.sites.push(Site {
                     leaves_global_alone: is_plain_load || !may_be_global,
+                    does_more_than_update: !matches!(access.space, Some(Space::Shared | Space::Local | Space::Parameter))
+                        && (is_observed || !matches!((op, strength), (Op::Atomic(_), Strength::Atomic(Scope::Gpu | Scope::System)))),
                     pc: entry + pc,
                     annotations,
                     is_observed,

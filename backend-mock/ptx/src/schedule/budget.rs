@@ -97,10 +97,7 @@ fn try_others<O: ParallelObserver>(worker: &Worker<'_, O>, next: u32) -> ExecRes
     if kernel.uses_heap {
         return Ok(());
     }
-    let pages = match &worker.global {
-        Global::Direct(pages) => &**pages,
-        Global::Buffered(pages, _) => *pages,
-    };
+    let pages = worker.global.pages();
     let (mut ranks, mut counters) = (next..launch.blocks(), Counters::default());
     for rank in ranks.next_back().into_iter().chain(ranks.take(launch.resident_blocks)) {
         if counters.cost() > MIN_PATIENCE {

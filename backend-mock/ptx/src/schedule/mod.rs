@@ -1,10 +1,11 @@
 //! Decides which of a grid's blocks run when, and on which host thread.
 //!
-//! Blocks that can learn of one another run on one host thread, as a set of [`resident`] blocks. The
-//! others run on all cores, in [`waves`]. Every decision depends on the program and the seed alone:
+//! Blocks that can learn of one another run on one host thread, as a set of [`resident`] blocks, after
+//! a [`head_start`] on all. The others run on all cores, in [`waves`]. Every decision depends on the program and the seed alone:
 //! not on timing, the number of cores, the observer, or where the launch is suspended.
 
 mod budget;
+mod head_start;
 mod resident;
 mod watchdog;
 mod waves;
@@ -64,6 +65,19 @@ pub(crate) trait ParallelObserver: Observer + Send + Sized {
 
     /// No more chunks will come. Unless the grid `has_ended`, its other blocks run here.
     fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores);
+
+    /// A copy that has in its slot 0 what this has in `slot`, for a block that will do only what is private. That
+    /// block `has_started` here, or will start there.
+    fn lend(&mut self, context: &Context<'_>, slot: usize, has_started: bool) -> Self;
+
+    /// Takes that back, with what the copy has seen.
+    fn take_back(
+        &mut self,
+        context: &Context<'_>,
+        slot: usize,
+        had_started: bool,
+        copy: Self,
+    ) -> ExecResult;
 }
 
 /// What the blocks that have run so far leave behind, beside memory.
@@ -124,6 +138,7 @@ impl<O: ParallelObserver> Grid<O> {
             if launch.communicates || blocks < Waves::<O>::MIN_BLOCKS {
                 totals.counters.stale_values = StaleValues::of(launch);
                 resident.assign(0..blocks);
+                resident.head_starts.enable();
             } else {
                 let (next, waves) = Waves::sample(resident, &mut totals.worker(launch, memory))?;
                 match waves {

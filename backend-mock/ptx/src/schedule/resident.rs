@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::budget::{Budget, waiting_blocks};
+use super::head_start::HeadStarts;
 use super::watchdog::Watchdog;
 use super::{ParallelObserver, Status};
 use crate::exec::{Block, Context, ExecResult, Polling, Worker};
@@ -24,14 +25,34 @@ pub(super) struct ResidentBlocks {
     /// The ranks of the blocks that have yet to start.
     unstarted: Range<u32>,
     resident: Vec<Block>,
-    /// Finished blocks, whose storage is used again.
-    spare: Vec<Block>,
-    slots: usize,
+    spares: Spares,
+    /// It has some of those that have yet to start, as far as the rest of this is concerned.
+    pub head_starts: HeadStarts,
     rounds_without_exit: u64,
     /// Whether a block has polled global memory since anything last changed.
     polls_global: bool,
     watchdog: Watchdog,
     pub budget: Budget,
+}
+
+/// Finished blocks, whose storage and slots are used again.
+#[derive(Debug, Default)]
+pub(super) struct Spares {
+    blocks: Vec<Block>,
+    slots: usize,
+}
+
+impl Spares {
+    pub(super) fn take(&mut self) -> Block {
+        self.blocks.pop().unwrap_or_else(|| {
+            self.slots += 1;
+            Block::new(self.slots - 1)
+        })
+    }
+
+    pub(super) fn put(&mut self, block: Block) {
+        self.blocks.push(block);
+    }
 }
 
 impl ResidentBlocks {
@@ -121,12 +142,16 @@ impl ResidentBlocks {
         let wanted = self.resident.len();
         for started in 1..=worker.context.launch.room - wanted {
             let Some(rank) = self.unstarted.next() else { break };
-            let mut block = self.spare.pop().unwrap_or_else(|| {
-                self.slots += 1;
-                Block::new(self.slots - 1)
-            });
-            block.start(block_at(&worker.context, rank), worker)?;
-            let polling = self.run_block(block, worker)?;
+            let own = (&mut self.spares, self.budget.precedent);
+            let polling = match self.head_starts.take(rank, self.resident.len(), own, worker)? {
+                Some(Some(block)) => self.run_block(block, worker)?,
+                Some(None) => None,
+                None => {
+                    let mut block = self.spares.take();
+                    block.start(block_at(&worker.context, rank), worker)?;
+                    self.run_block(block, worker)?
+                }
+            };
             if started >= wanted
                 && (polling != Some(Polling::Global) || self.resident.len() >= GROUP)
             {
@@ -134,7 +159,8 @@ impl ResidentBlocks {
             }
         }
         worker.check_memory_limit(|| {
-            self.resident.iter().chain(&self.spare).map(Block::host_bytes).sum()
+            let others = self.spares.blocks.iter().chain(self.head_starts.waiting().flatten());
+            self.resident.iter().chain(others).map(Block::host_bytes).sum()
         })
     }
 
@@ -143,12 +169,13 @@ impl ResidentBlocks {
         mut block: Block,
         worker: &mut Worker<'_, impl ParallelObserver>,
     ) -> ExecResult<Option<Polling>> {
-        let polling = self.budget.run(&mut block, self.unstarted.start, worker)?;
+        let next = self.unstarted.start + self.head_starts.waiting().len() as u32;
+        let polling = self.budget.run(&mut block, next, worker)?;
         self.polls_global |= polling == Some(Polling::Global);
         if polling.is_some() {
             self.resident.push(block)
         } else {
-            self.spare.push(block)
+            self.spares.put(block)
         }
         Ok(polling)
     }

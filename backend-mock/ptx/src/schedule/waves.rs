@@ -26,8 +26,11 @@ use crate::memory::{Global, Memory, WriteBuffer};
 
 /// The instructions in a chunk: some hundred microseconds' worth, far more than starting one costs.
 const CHUNK_INSTRUCTIONS: u64 = 10_000;
+/// In a launch with large views, a chunk has fewer if its write buffer would take more than this.
+const CHUNK_BYTES: u64 = 128 << 10;
 /// Less work than so many chunks is not shared.
 const MIN_CHUNKS: u64 = 8;
+const MANY_CHUNKS: u64 = 16;
 const FIRST_WAVE_CHUNKS: u64 = 32;
 const MAX_CHUNKS: u64 = 256;
 
@@ -39,7 +42,8 @@ const DUPLICATED_BYTES: u64 = 256 << 10;
 /// What they may keep beside that if each records its footprint, which covers the inputs too.
 const FOOTPRINT_BYTES: u64 = 4 << 20;
 
-/// Past so many buffered bytes for each instruction, committing costs more than the cores save.
+/// Past so many buffered bytes for each instruction, the cores save more than the buffers cost only if a wave has
+/// many chunks.
 const MAX_BYTES_PER_INSTRUCTION: u64 = 128;
 /// Blocks whose atomic updates take more than this to buffer are run where they can be made at once.
 const MAX_UPDATE_BYTES: u64 = 16 << 20;
@@ -49,6 +53,8 @@ pub(super) struct Waves<O> {
     next_block: u32,
     /// How many the next wave has.
     chunks: u64,
+    /// How many blocks each of those has.
+    chunk_blocks: u64,
     committed_bytes: u64,
     /// What the observer has lately kept for a chunk.
     observer_bytes: u64,
@@ -102,17 +108,21 @@ impl<O: ParallelObserver> Waves<O> {
         let scattered_bytes = WriteBuffer::LINE_BYTES * sectors;
         let remaining =
             instructions.saturating_mul((blocks - next_block).into()) / u64::from(next_block);
-        let chunks = chunks_that_fit(worker.context.launch, scattered_bytes)
-            .min((MAX_UPDATE_BYTES / update_bytes.max(1)).clamp(MIN_CHUNKS, FIRST_WAVE_CHUNKS));
+        let (launch, bytes) = (worker.context.launch, scattered_bytes + update_bytes);
+        let chunk_blocks = chunk_blocks(launch, next_block, instructions, bytes);
+        let per_chunk = |bytes: u64| (bytes * chunk_blocks / u64::from(next_block)).max(1);
+        let chunks = chunks_that_fit(launch, per_chunk(scattered_bytes))
+            .min((wave_bytes(launch) / per_chunk(bytes)).clamp(2, FIRST_WAVE_CHUNKS));
         let pays = remaining >= MIN_CHUNKS * CHUNK_INSTRUCTIONS
             && chunks >= 2
-            && scattered_bytes + update_bytes <= MAX_BYTES_PER_INSTRUCTION * instructions
+            && pays_for_buffers(wave_bytes(launch) / per_chunk(bytes), instructions, bytes)
             && update_bytes <= MAX_UPDATE_BYTES;
         let waves = pays.then(|| Self {
             next_block,
             chunks,
+            chunk_blocks,
             committed_bytes: 0,
-            observer_bytes: worker.observer.host_bytes(),
+            observer_bytes: per_chunk(worker.observer.host_bytes()),
             precedent: resident.budget.precedent,
             cores: Cores::new(worker.context.launch.options.host_threads),
             runners: Vec::new(),
@@ -133,7 +143,7 @@ impl<O: ParallelObserver> Waves<O> {
         totals: &mut Totals<O>,
     ) -> ExecResult<bool> {
         let (start, before) = (u64::from(self.next_block), totals.counters.instructions);
-        let chunk_blocks = (CHUNK_INSTRUCTIONS * start / before).max(1);
+        let chunk_blocks = self.chunk_blocks;
         let end = u64::from(launch.blocks()).min(start + self.chunks * chunk_blocks);
 
         self.precedent.has_findings = !totals.log.borrow().findings.list.is_empty();
@@ -152,20 +162,21 @@ impl<O: ParallelObserver> Waves<O> {
             longest = chunks.iter().map(|chunk| chunk.longest).fold(longest, u64::max);
             ending = self.merge(launch, memory, totals, chunks, &mut buffers);
         }
-        let wave_bytes: u64 = buffers.iter().map(WriteBuffer::host_bytes).sum();
+        let bytes: u64 = buffers.iter().map(WriteBuffer::host_bytes).sum();
         WriteBuffer::commit(&buffers, &mut memory.pages, self.cores)?;
         ending?;
 
         self.precedent.longest = longest;
-        self.committed_bytes += wave_bytes;
-        let allowance = (launch.view_bytes / 8)
-            .clamp(*WAVE_BYTES.start(), *WAVE_BYTES.end())
-            .max(self.committed_bytes / 16);
-        self.chunks = (buffers.len() as u64 * allowance / wave_bytes.max(1)).clamp(2, MAX_CHUNKS);
+        self.committed_bytes += bytes;
+        let (blocks, instructions) =
+            (self.next_block - start as u32, totals.counters.instructions - before);
+        self.chunk_blocks = self::chunk_blocks(launch, blocks, instructions, bytes);
+        let allowance = wave_bytes(launch).max(self.committed_bytes / 16);
+        let affordable = allowance / (bytes * self.chunk_blocks / u64::from(blocks)).max(1);
+        self.chunks = affordable.clamp(2, MAX_CHUNKS);
         self.spare_buffers.append(&mut buffers);
-        let instructions = totals.counters.instructions - before;
         let has_ended = self.next_block == launch.blocks();
-        let goes_on = !has_ended && wave_bytes <= MAX_BYTES_PER_INSTRUCTION * instructions;
+        let goes_on = !has_ended && pays_for_buffers(affordable, instructions, bytes);
         if !goes_on {
             totals.observer.end_waves(&launch.kernel.linked, has_ended, self.cores);
         }
@@ -239,6 +250,22 @@ impl<O: ParallelObserver> Waves<O> {
         }
         Ok(memory.pages.check_limit(|| totals.observer.host_bytes())?)
     }
+}
+
+/// How many blocks make a chunk, if so many `blocks` have run so many `instructions` and buffered so many `bytes`.
+fn chunk_blocks(launch: &PreparedLaunch, blocks: u32, instructions: u64, bytes: u64) -> u64 {
+    let within = |limit: u64, amount: u64| limit * u64::from(blocks) / amount.max(1);
+    let is_large = wave_bytes(launch) >= MANY_CHUNKS * CHUNK_BYTES;
+    let most = if is_large { within(CHUNK_BYTES, bytes) } else { u64::MAX };
+    within(CHUNK_INSTRUCTIONS, instructions).min(most).max(1)
+}
+
+fn wave_bytes(launch: &PreparedLaunch) -> u64 {
+    (launch.view_bytes / 8).clamp(*WAVE_BYTES.start(), *WAVE_BYTES.end())
+}
+
+fn pays_for_buffers(chunks: u64, instructions: u64, bytes: u64) -> bool {
+    bytes <= MAX_BYTES_PER_INSTRUCTION * instructions || chunks >= MANY_CHUNKS
 }
 
 /// Chunks may each keep `bytes` about the same memory, and all of that must stay small beside it.

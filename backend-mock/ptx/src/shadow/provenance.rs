@@ -21,6 +21,9 @@ pub(crate) struct AccessibleRange {
     pub writable: bool,
     /// Whether every write to it is a finding of the bounds check.
     pub immutable: bool,
+    /// Whether all that the kernel does through it is to make atomic updates, for the whole GPU, whose results it
+    /// does not use.
+    pub is_only_updated: bool,
     pub root: Option<Root>,
 }
 
@@ -32,7 +35,21 @@ impl AccessibleRange {
         writable: bool,
         root: Option<Root>,
     ) -> Self {
-        Self { name: name.into(), space, range, writable, immutable: false, root }
+        Self {
+            name: name.into(),
+            space,
+            range,
+            writable,
+            immutable: false,
+            is_only_updated: false,
+            root,
+        }
+    }
+
+    /// Whether no two accesses that are rightly made through it conflict.
+    #[inline(always)]
+    pub(crate) fn cannot_race(&self) -> bool {
+        self.immutable || self.is_only_updated
     }
 
     #[inline(always)]
@@ -175,6 +192,30 @@ impl Regions {
                 self.homes[root] = (self.regions.len() + self.wholes.len()) as u32;
                 self.wholes.push(whole);
             }
+        }
+    }
+
+    /// Finds the regions that are [only updated](AccessibleRange::is_only_updated). `others` are the sites that
+    /// may do anything else to global memory.
+    pub(crate) fn mark_only_updated(
+        &mut self,
+        others: impl Iterator<Item = u32>,
+        allocations: &Allocations,
+    ) {
+        let reach = |site| match self.of_access(site)?.object() {
+            Object::Local(_) => Some(0..0),
+            Object::Region(index) => Some(self.regions[index as usize].range.clone()),
+            Object::Allocation(start) => allocations.extent_at(start),
+            _ => None,
+        };
+        let Some(mut reached) = others.map(reach).collect::<Option<Vec<_>>>() else { return };
+        reached.sort_unstable_by_key(|range| (range.start, range.end));
+        reached.dedup();
+        for region in self.regions.iter_mut().chain(&mut self.wholes) {
+            let overlaps = |other: &Range<u64>| {
+                other.start < region.range.end && region.range.start < other.end
+            };
+            region.is_only_updated = region.space == Space::Global && !reached.iter().any(overlaps);
         }
     }
 

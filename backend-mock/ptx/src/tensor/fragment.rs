@@ -8,14 +8,23 @@ const QUAD: usize = 4;
 
 /// A *field* is an element, or half of one that has 64 bits. It has a word of the tile to itself.
 #[derive(Debug)]
-pub(crate) struct Fragment {
+pub(super) struct Fragment {
     /// How many registers it has.
     pub words: usize,
     field_bits: usize,
     /// For each field of each lane, its index in the tile. Fields that only repeat others are left out.
     indices: Vec<[u16; WARP]>,
-    /// Whether the fields go in pairs, and those of each quad of lanes lie side by side in the tile.
-    is_in_runs: bool,
+    order: Order,
+}
+
+/// How the fields lie in the tile. A *run* is eight that are side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Order {
+    /// They go in pairs, and those of each quad of lanes are a run.
+    Runs,
+    /// They are halves, and would be so if each register were [transposed](VectorRegister::transposed_halves).
+    TransposedRuns,
+    Scattered,
 }
 
 impl Fragment {
@@ -27,14 +36,25 @@ impl Fragment {
         let indices: Vec<[u16; WARP]> = (0..layout.distinct_elements() * halves)
             .map(|field| std::array::from_fn(|lane| index(lane, field) as u16))
             .collect();
-        let (pairs, odd) = indices.as_chunks();
-        let is_run = |[first, second]: &[[u16; WARP]; 2]| {
-            let start = |lane: usize| first[lane - lane % QUAD] + (lane % QUAD * 2) as u16;
-            (0..WARP).all(|lane| [first[lane], second[lane]] == [start(lane), start(lane) + 1])
-        };
-        let is_in_runs = odd.is_empty() && pairs.iter().all(is_run);
         let field_bits = (layout.element_bits / halves) as usize;
-        Self { words: layout.words(), field_bits, indices, is_in_runs }
+        let (pairs, odd) = indices.as_chunks::<2>();
+        // `field(pair, run, step)` is the index of the field that would be so many steps into a run.
+        let are_runs = |field: fn(&[[u16; WARP]; 2], usize, usize) -> u16| {
+            let is_run = |pair, run| {
+                (0..8).all(|step| field(pair, run, step) == field(pair, run, 0) + step as u16)
+            };
+            odd.is_empty() && pairs.iter().all(|pair| (0..8).all(|run| is_run(pair, run)))
+        };
+        let order = if are_runs(|pair, run, step| pair[step % 2][run * QUAD + step / 2]) {
+            Order::Runs
+        } else if field_bits == 16
+            && are_runs(|pair, run, step| pair[run % 2][step * QUAD + run / 2])
+        {
+            Order::TransposedRuns
+        } else {
+            Order::Scattered
+        };
+        Self { words: layout.words(), field_bits, indices, order }
     }
 
     #[inline(always)]
@@ -65,7 +85,7 @@ impl Fragment {
     pub(super) fn gather(&self, registers: &[&VectorRegister], tile: &mut Vec<u32>) {
         tile.resize(self.indices.len() * WARP, 0);
         let tile = &mut tile[..];
-        if !self.is_in_runs {
+        if self.order == Order::Scattered {
             for (number, indices) in self.indices.iter().enumerate() {
                 let values = self.field(registers, number);
                 for lane in 0..WARP {
@@ -74,16 +94,28 @@ impl Fragment {
             }
             return;
         }
-        for (pair, [indices, _]) in self.indices.as_chunks().0.iter().enumerate() {
-            let (first, second) =
-                (self.field(registers, 2 * pair), self.field(registers, 2 * pair + 1));
-            let mut pairs = [[0; 2]; WARP];
-            for (lane, pair) in pairs.iter_mut().enumerate() {
-                *pair = [first.0[lane], second.0[lane]];
+        for (pair, indices) in self.indices.as_chunks::<2>().0.iter().enumerate() {
+            let (is_transposed, mut pairs) = (self.order == Order::TransposedRuns, [[0; 2]; WARP]);
+            if self.field_bits == 16 {
+                let register = if is_transposed {
+                    registers[pair].transposed_halves()
+                } else {
+                    *registers[pair]
+                };
+                for (pair, word) in pairs.iter_mut().zip(register.0) {
+                    *pair = [word & 0xffff, word >> 16];
+                }
+            } else {
+                let (first, second) =
+                    (self.field(registers, 2 * pair), self.field(registers, 2 * pair + 1));
+                for (lane, pair) in pairs.iter_mut().enumerate() {
+                    *pair = [first.0[lane], second.0[lane]];
+                }
             }
-            for (quad, run) in pairs.as_chunks::<QUAD>().0.iter().enumerate() {
-                let start = usize::from(indices[quad * QUAD]);
-                tile[start..][..2 * QUAD].copy_from_slice(run.as_flattened());
+            for (run, fields) in pairs.as_chunks::<QUAD>().0.iter().enumerate() {
+                let start =
+                    if is_transposed { indices[run % 2][run / 2] } else { indices[0][run * QUAD] };
+                tile[start.into()..][..2 * QUAD].copy_from_slice(fields.as_flattened());
             }
         }
     }
@@ -92,7 +124,7 @@ impl Fragment {
     #[inline(always)]
     pub(super) fn scatter(&self, tile: &[u32], registers: &mut Vec<VectorRegister>) {
         registers.resize(self.words, VectorRegister::ZERO);
-        if !self.is_in_runs {
+        if self.order != Order::Runs {
             for (number, indices) in self.indices.iter().enumerate() {
                 self.put(
                     registers,

@@ -1,8 +1,7 @@
 //! A tensor-core computation in the form that the interpreter runs.
 
-use super::fragment::Fragment;
+use super::multiply;
 use super::product::{Product, Workspace};
-use super::{multiply, transfer};
 use crate::ir::MatrixOp;
 use crate::lanes::VectorRegister;
 
@@ -10,14 +9,14 @@ use crate::lanes::VectorRegister;
 #[derive(Debug)]
 pub(crate) enum MatrixHandler {
     Product(Box<Product>),
-    Transposition([Fragment; 2]),
+    Transposition,
 }
 
 impl MatrixHandler {
     pub(crate) fn new(op: MatrixOp) -> Self {
         match op {
             MatrixOp::Multiply(op) => Self::Product(Box::new(multiply::product(op))),
-            MatrixOp::Transpose => Self::Transposition(transfer::transposition()),
+            MatrixOp::Transpose => Self::Transposition,
         }
     }
 
@@ -28,10 +27,7 @@ impl MatrixHandler {
     ) -> &'a [VectorRegister] {
         match self {
             Self::Product(product) => product.run(arguments, workspace),
-            Self::Transposition([from, to]) => {
-                from.gather(arguments, &mut workspace.sums);
-                to.scatter(&workspace.sums, &mut workspace.results);
-            }
+            Self::Transposition => workspace.results = vec![arguments[0].transposed_halves()],
         }
         &workspace.results
     }

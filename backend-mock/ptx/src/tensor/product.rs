@@ -14,7 +14,7 @@ pub(crate) struct Workspace {
     b: Vec<u32>,
     /// For each row of a sparse `A`, the rows of `B` that it meets.
     chosen: Vec<u32>,
-    pub(super) sums: Vec<u32>,
+    sums: Vec<u32>,
     pub(super) results: Vec<VectorRegister>,
     arithmetic: arithmetic::Workspace,
 }

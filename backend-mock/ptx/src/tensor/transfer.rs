@@ -3,7 +3,6 @@
 use std::array;
 use std::sync::OnceLock;
 
-use super::fragment::Fragment;
 use super::layout::{Layout, ORDERS, Position};
 use crate::ir::{MatrixOp, Shape};
 use crate::isa::{ElementPlace, MatrixTransfer, Mnemonic, Rejection, SEGMENT_BYTES, Type};
@@ -48,11 +47,6 @@ pub(super) fn movmatrix(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixOp, Rejecti
     take_square(mnemonic)?;
     mnemonic.require(&[("trans", ())])?;
     Ok(MatrixOp::Transpose)
-}
-
-/// Where `movmatrix` puts its argument in a tile, and where it takes its result from.
-pub(super) fn transposition() -> [Fragment; 2] {
-    [[8, 1], [1, 8]].map(|[x, y]| Fragment::new(&square(), |at| at.outer * x + at.inner * y))
 }
 
 /// `wmma.load` and `wmma.store`.
@@ -100,15 +94,15 @@ pub(super) fn wmma(mnemonic: &mut Mnemonic<'_>) -> Result<MatrixTransfer, Reject
     })
 }
 
-/// Cuts a fragment into whole registers if their elements are neighbours in memory, or else into
-/// elements. Gives the size of those pieces, and their places.
+/// Cuts a fragment into whole registers, or pairs of them, if their elements are neighbours in memory, or else
+/// into elements. Gives the size of those pieces, and their places.
 fn pieces(layout: &Layout, inner_is_contiguous: bool) -> (u32, Vec<[ElementPlace; 32]>) {
     let bits = layout.element_bits;
     let place = |lane, element| {
         let Position { outer, inner } = layout.position(lane, element);
         if inner_is_contiguous { (outer, inner) } else { (inner, outer) }
     };
-    let together = if bits < 32 && place(0, 1) == (0, 1) { 32 / bits } else { 1 };
+    let together = if bits <= 32 && place(0, 1) == (0, 1) { (32 / bits).max(2) } else { 1 };
     let places = (0..layout.elements()).step_by(together as usize).map(|element| {
         array::from_fn(|lane| {
             let (row, along) = place(lane, element);

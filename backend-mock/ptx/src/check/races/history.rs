@@ -288,6 +288,10 @@ impl History {
         self.oversized.retain(|address| !range.contains(address));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.pages.is_empty()
+    }
+
     pub(super) fn host_bytes(&self) -> u64 {
         (self.pages.capacity() * size_of::<(u64, Page)>() + self.heap_bytes) as u64
     }
@@ -307,22 +311,22 @@ impl History {
 
     /// Adds the history of later blocks, none of which is ordered with those here. `compare` is
     /// shown each overlapping pair of an earlier record and a later, with their sector's address
-    /// and the bytes of it that both histories have stores to.
+    /// and the bytes of it that both histories have stores to. What is left of `later` is of no more use.
     pub(super) fn append(
         &mut self,
-        later: Self,
+        later: &mut Self,
         sites: &[Site],
         mut compare: impl FnMut(u64, &Record, &Record, u32),
     ) {
-        let Self { pages, editor: mut theirs, .. } = later;
+        let Self { pages, editor: theirs, .. } = later;
         let retention = Retention::of_ended_blocks(sites);
-        for (number, mut page) in pages {
+        for (&number, page) in pages {
             // Packed records mean nothing without their packer.
             if !page.slots.iter().any(|slot| matches!(slot, Slot::Packed(_)))
                 && let Entry::Vacant(vacant) = self.pages.entry(number)
             {
                 self.heap_bytes += page.all_heap_bytes();
-                vacant.insert(page);
+                vacant.insert(std::mem::take(page));
                 continue;
             }
             let (own, mut their_bytes) = (self.pages.entry(number).or_default(), page.heap_bytes());
@@ -350,6 +354,5 @@ impl History {
                 });
             }
         }
-        self.thin(sites);
     }
 }

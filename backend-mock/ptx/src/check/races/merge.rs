@@ -20,9 +20,9 @@ use crate::passes::Site;
 use crate::schedule::Unchanged;
 
 /// The accesses to global memory of one chunk's blocks.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct ChunkHistory {
-    /// For each shard, until that takes it.
+    /// By shard.
     parts: Box<[Mutex<Option<Box<History>>>]>,
     /// Its races with earlier chunks: for each pair of instructions, that at the lowest address.
     races: Mutex<FxHashMap<(u32, u32), Race>>,
@@ -70,25 +70,29 @@ impl ShardedHistory {
             let new = || History::new(topology.blocks(), topology.threads_per_block);
             self.0.resize_with(SHARDS, new);
             for (shard, part) in self.0.iter_mut().zip(std::mem::replace(earlier, new()).split()) {
-                part.into_iter().for_each(|part| shard.append(*part, sites, |_, _, _, _| {}));
+                part.into_iter()
+                    .for_each(|mut part| shard.append(&mut part, sites, |_, _, _, _| {}));
             }
         }
         cores.map(self.0.iter_mut().enumerate(), |(number, shard)| {
             for (index, chunk) in chunks.iter().enumerate() {
-                let Some(part) = lock(&chunk.parts[number]).take() else { continue };
+                let Some(part) = &mut *lock(&chunk.parts[number]) else { continue };
                 let unchanged = |address| unchanged(index, address);
-                shard.append(*part, sites, |sector, old, new, stored_by_both| {
+                shard.append(part, sites, |sector, old, new, stored_by_both| {
                     let race =
                         compare(sector, [old, new], stored_by_both, sites, topology, unchanged);
                     race.into_iter().for_each(|race| chunk.add_race(race));
                 });
+                shard.thin(sites);
             }
         });
+        // The shards would all free one thread's memory at once, and queue for its allocator.
+        cores.map(chunks.iter(), |chunk| chunk.parts.iter().for_each(|part| *lock(part) = None));
     }
 
     /// Puts it all back in `history`, for blocks that run one by one.
     pub(super) fn join(&mut self, history: &mut History, sites: &[Site]) {
-        self.0.drain(..).for_each(|shard| history.append(shard, sites, |_, _, _, _| {}));
+        self.0.drain(..).for_each(|mut shard| history.append(&mut shard, sites, |_, _, _, _| {}));
     }
 
     /// Frees it, which takes long enough to be shared too.
@@ -99,6 +103,24 @@ impl ShardedHistory {
     pub(super) fn host_bytes(&self) -> u64 {
         self.0.iter().map(History::host_bytes).sum()
     }
+}
+
+/// Adds to `history` that of `later` blocks, which are ordered with none of it and store nothing, and gives the races.
+pub(super) fn append(
+    history: &mut History,
+    mut later: History,
+    sites: &[Site],
+    topology: &Topology,
+) -> Vec<Race> {
+    if later.is_empty() {
+        return Vec::new();
+    }
+    let found = ChunkHistory::default();
+    history.append(&mut later, sites, |sector, old, new, _| {
+        let race = compare(sector, [old, new], 0, sites, topology, |_| false);
+        race.into_iter().for_each(|race| found.add_race(race));
+    });
+    found.into_races()
 }
 
 /// The race, if any, between overlapping records of a `sector` by blocks that are not ordered. `unchanged` says

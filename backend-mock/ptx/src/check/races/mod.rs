@@ -99,13 +99,14 @@ use crate::schedule::Unchanged;
 pub(super) struct RaceChecker {
     /// Whether shuffles, votes and matrix instructions order nothing, as CUDA has it.
     strict: bool,
-    /// Whether another check reports any write to an immutable region, whose reads then cannot race.
-    skips_immutable: bool,
+    /// Whether another check reports an access to a region that is not made through it, or not permitted.
+    checks_bounds: bool,
     grid: GridState,
     /// It has all of the grid's history while blocks run in parallel.
     merged: ShardedHistory,
     blocks: Vec<BlockState>,
     connection: Option<Connection>,
+    lender_has_acquired: bool,
 }
 
 impl Observer for RaceChecker {
@@ -216,7 +217,7 @@ impl RaceChecker {
     pub(super) fn new(checks: Checks, launch: &Launch<'_>) -> Self {
         Self {
             strict: checks.strict,
-            skips_immutable: checks.bounds,
+            checks_bounds: checks.bounds,
             grid: GridState::new(Topology::new(
                 launch.grid,
                 launch.cluster,
@@ -225,6 +226,7 @@ impl RaceChecker {
             merged: ShardedHistory::default(),
             blocks: Vec::new(),
             connection: None,
+            lender_has_acquired: false,
         }
     }
 
@@ -239,6 +241,23 @@ impl RaceChecker {
         }
     }
 
+    pub(super) fn swap_block(&mut self, slot: usize, other: &mut Self) {
+        std::mem::swap(slot_mut(&mut self.blocks, slot), slot_mut(&mut other.blocks, 0));
+    }
+
+    /// Takes note of a block that has started under another checker, which `has_acquired` from other work or not.
+    pub(super) fn continue_block(&mut self, context: &Context<'_>, has_acquired: bool) {
+        self.grid.start_block(context.kernel.synchronization, context.launch.communicates);
+        self.lender_has_acquired = has_acquired;
+    }
+
+    /// Adds the history of a head start. It has only reads of memory that nothing may write.
+    pub(super) fn add_reads(&mut self, context: &Context<'_>, from: Self) -> ExecResult {
+        let GridState { history, topology, .. } = &mut self.grid;
+        let races = merge::append(history, from.grid.history, &context.kernel.sites, topology);
+        races.into_iter().try_for_each(|race| context.report(describe(context, race)))
+    }
+
     /// No block may have started.
     pub(super) fn connect(&mut self, peers: Peers, kernel: &Kernel) {
         self.connection = Some(Connection::new(peers, kernel, GridState::new(self.grid.topology)));
@@ -250,7 +269,7 @@ impl RaceChecker {
 
     #[inline(always)]
     pub(super) fn has_acquired(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.has_acquired)
+        self.lender_has_acquired || self.connection.as_ref().is_some_and(|it| it.has_acquired)
     }
 
     /// What of other work happens before `access`, for the groups of its lanes for which anything does.
@@ -302,7 +321,7 @@ impl RaceChecker {
     #[inline(always)]
     fn can_race(&self, access: &MemoryAccess<'_>) -> bool {
         match access.region {
-            Some(region) => !(region.immutable && self.skips_immutable),
+            Some(region) => !(region.cannot_race() && self.checks_bounds),
             None => matches!(access.span.space, Space::Global | Space::Shared),
         }
     }
