@@ -30,7 +30,6 @@ const CHUNK_INSTRUCTIONS: u64 = 10_000;
 const CHUNK_BYTES: u64 = 128 << 10;
 /// Less work than so many chunks is not shared.
 const MIN_CHUNKS: u64 = 8;
-const MANY_CHUNKS: u64 = 16;
 const FIRST_WAVE_CHUNKS: u64 = 32;
 const MAX_CHUNKS: u64 = 256;
 
@@ -42,8 +41,7 @@ const DUPLICATED_BYTES: u64 = 256 << 10;
 /// What they may keep beside that if each records its footprint, which covers the inputs too.
 const FOOTPRINT_BYTES: u64 = 4 << 20;
 
-/// Past so many buffered bytes for each instruction, the cores save more than the buffers cost only if a wave has
-/// many chunks.
+/// Past so many buffered bytes for each instruction, merging and committing cost more than a few cores save.
 const MAX_BYTES_PER_INSTRUCTION: u64 = 128;
 /// Blocks whose atomic updates take more than this to buffer are run where they can be made at once.
 const MAX_UPDATE_BYTES: u64 = 16 << 20;
@@ -115,7 +113,7 @@ impl<O: ParallelObserver> Waves<O> {
             .min((wave_bytes(launch) / per_chunk(bytes)).clamp(2, FIRST_WAVE_CHUNKS));
         let pays = remaining >= MIN_CHUNKS * CHUNK_INSTRUCTIONS
             && chunks >= 2
-            && pays_for_buffers(wave_bytes(launch) / per_chunk(bytes), instructions, bytes)
+            && bytes <= MAX_BYTES_PER_INSTRUCTION * instructions
             && update_bytes <= MAX_UPDATE_BYTES;
         let waves = pays.then(|| Self {
             next_block,
@@ -176,7 +174,7 @@ impl<O: ParallelObserver> Waves<O> {
         self.chunks = affordable.clamp(2, MAX_CHUNKS);
         self.spare_buffers.append(&mut buffers);
         let has_ended = self.next_block == launch.blocks();
-        let goes_on = !has_ended && pays_for_buffers(affordable, instructions, bytes);
+        let goes_on = !has_ended && bytes <= MAX_BYTES_PER_INSTRUCTION * instructions;
         if !goes_on {
             totals.observer.end_waves(&launch.kernel.linked, has_ended, self.cores);
         }
@@ -255,17 +253,13 @@ impl<O: ParallelObserver> Waves<O> {
 /// How many blocks make a chunk, if so many `blocks` have run so many `instructions` and buffered so many `bytes`.
 fn chunk_blocks(launch: &PreparedLaunch, blocks: u32, instructions: u64, bytes: u64) -> u64 {
     let within = |limit: u64, amount: u64| limit * u64::from(blocks) / amount.max(1);
-    let is_large = wave_bytes(launch) >= MANY_CHUNKS * CHUNK_BYTES;
+    let is_large = wave_bytes(launch) > *WAVE_BYTES.start();
     let most = if is_large { within(CHUNK_BYTES, bytes) } else { u64::MAX };
     within(CHUNK_INSTRUCTIONS, instructions).min(most).max(1)
 }
 
 fn wave_bytes(launch: &PreparedLaunch) -> u64 {
     (launch.view_bytes / 8).clamp(*WAVE_BYTES.start(), *WAVE_BYTES.end())
-}
-
-fn pays_for_buffers(chunks: u64, instructions: u64, bytes: u64) -> bool {
-    bytes <= MAX_BYTES_PER_INSTRUCTION * instructions || chunks >= MANY_CHUNKS
 }
 
 /// Chunks may each keep `bytes` about the same memory, and all of that must stay small beside it.
