@@ -146,9 +146,14 @@ impl Pages {
     fn add_span(&mut self, span: &Span, displacement: u32, usage: Usage, pc: Pc) {
         let (extent, more) = (span.extent(), u64::from(displacement));
         let extent = extent.start + more..extent.end + more;
-        if span.is_uniform() || span.is_dense() {
-            for piece in pieces(extent, PAGE) {
-                self.page(usage, piece.start).add(piece, pc);
+        if span.is_uniform() {
+            return self.page(usage, extent.start).add(extent, pc);
+        } else if let Some(ranges) = span.ranges() {
+            for (first, count) in ranges {
+                let start = span.address(first) + more;
+                for piece in pieces(start..start + count as u64 * u64::from(span.bytes), PAGE) {
+                    self.page(usage, piece.start).add(piece, pc);
+                }
             }
             return;
         }

@@ -9,7 +9,7 @@ use super::tags::{StoredPointer, Tag};
 use super::write_buffer::WriteBuffer;
 use crate::error::Result;
 use crate::ir::Atomic;
-use crate::lanes::{LaneMask, VectorRegister, WARP, simd, widest};
+use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, simd, widest};
 
 /// Global memory as one host thread has it.
 #[derive(Debug)]
@@ -305,24 +305,28 @@ impl Global<'_> {
                 element[4 * word..][..N.min(4)].copy_from_slice(&bytes[..N.min(4)]);
             }
         }
-        if from.tainted || !span.is_dense() {
-            return self.write_each(span, from, &elements);
-        }
-        let extent = span.extent();
-        if N >= 4 && span.lanes == LaneMask::ALL && extent.start.is_multiple_of(LINE as u64) {
+        let start = span.address(0);
+        let is_row = span.contiguous && span.lanes == LaneMask::ALL && !from.tainted;
+        if N >= 4 && is_row && start.is_multiple_of(LINE as u64) {
             let lines = elements.as_flattened().as_chunks::<LINE>().0;
             for (index, line) in lines.iter().enumerate() {
-                self.put(extent.start + (index * LINE) as u64, line, 0)?;
+                self.put(start + (index * LINE) as u64, line, 0)?;
             }
             return Ok(());
         }
-        self.write_range(extent, elements[span.lanes.lowest()..].as_flattened())
+        let Some(ranges) = span.ranges().filter(|_| !from.tainted) else {
+            return self.write_each(span, from, &elements);
+        };
+        for (first, count) in ranges {
+            self.write_range(span.address(first), elements[first..first + count].as_flattened())?;
+        }
+        Ok(())
     }
 
-    /// Fills `range` with the first of some defined `bytes`.
-    fn write_range(&mut self, range: Range<u64>, mut bytes: &[u8]) -> Result<()> {
+    /// Writes defined `bytes` from `start` on.
+    fn write_range(&mut self, start: u64, mut bytes: &[u8]) -> Result<()> {
         widest!({
-            for piece in pieces(range, LINE as u64) {
+            for piece in pieces(start..start + bytes.len() as u64, LINE as u64) {
                 let own;
                 (own, bytes) = bytes.split_at((piece.end - piece.start) as usize);
                 self.put(piece.start, own, 0)?;
@@ -338,24 +342,8 @@ impl Global<'_> {
         elements: &[[u8; N]; WARP],
     ) -> Result<()> {
         widest!({
-            let mut rest = span.lanes;
-            while !rest.is_empty() {
-                // Neighbours whose accesses lie side by side in one line are written as one.
-                let (first, offsets) = (rest.lowest(), &span.offsets.0);
-                let follows = |&lane: &usize| {
-                    offsets[lane] == offsets[lane - 1].wrapping_add(N as u32)
-                        && !offsets[lane].is_multiple_of(LINE as u32)
-                        && rest.has(lane)
-                        && !from.tainted
-                };
-                let end = first + 1 + (first + 1..WARP).take_while(follows).count();
-                match &elements[first..end] {
-                    [only] => {
-                        self.put(span.address(first), only, from.undefined_bytes(first, span))?
-                    }
-                    several => self.put(span.address(first), several.as_flattened(), 0)?,
-                }
-                rest -= LaneMask::below(end);
+            for lane in span.lanes {
+                self.put(span.address(lane), &elements[lane], from.undefined_bytes(lane, span))?;
             }
             Ok(())
         })
@@ -380,7 +368,17 @@ fn read_flat<const N: usize>(flat: &[u8], span: &Span, into: &mut [VectorRegiste
         unpack(row, into);
     } else {
         let mut elements = [[0; N]; WARP];
-        gather(flat, span, &mut elements);
+        if let Some(stride) = span.run_stride {
+            for (run, own) in elements.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
+                let start = (span.offsets.0[RUN * run] - span.lowest) as usize / N;
+                match stride {
+                    0 => *own = [flat[start]; RUN],
+                    _ => own.copy_from_slice(&flat[start..start + RUN]),
+                }
+            }
+        } else {
+            gather(flat, span, &mut elements);
+        }
         unpack(&elements, into);
     }
 }

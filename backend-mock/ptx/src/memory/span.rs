@@ -45,8 +45,8 @@ pub(crate) struct Span {
     pub highest: u32,
     /// Whether each lane's access is where it would be if all 32 were side by side.
     pub contiguous: bool,
-    /// If it is a whole warp's, and neither uniform nor contiguous but for each of its runs, as in a tile of
-    /// shared memory: the distance between the accesses of neighbours in a run.
+    /// If it is a whole warp's, and neither uniform nor contiguous but for each of its runs, as in a tile:
+    /// the distance between the accesses of neighbours in a run.
     pub run_stride: Option<u8>,
     pub aligned: bool,
 }
@@ -123,7 +123,7 @@ impl Span {
             || first == last && given.lanes_on(wide, [given.0[low]; 4], level).includes(lanes)
         {
             (first, last, first)
-        } else if space == Space::Shared
+        } else if space != Space::Local
             && is_whole
             && given.lanes_on(wide, leaders, if stride == 0 { level } else { &RUN_RAMPS[size] })
                 == LaneMask::ALL
@@ -200,6 +200,27 @@ impl Span {
     #[inline(always)]
     pub(crate) fn is_dense(&self) -> bool {
         self.contiguous && self.highest - self.lowest == (self.lanes.size() as u32 - 1) * self.bytes
+    }
+
+    /// Cuts it into the largest groups of neighbouring lanes whose accesses lie side by side, if it is a range or
+    /// made of whole runs that are. Each is given by its first lane and the number of them.
+    #[inline(always)]
+    pub(crate) fn ranges(&self) -> Option<impl Iterator<Item = (usize, usize)>> {
+        let unit = match self.run_stride {
+            _ if self.is_dense() => self.lanes.size(),
+            Some(1..) => RUN,
+            _ => return None,
+        };
+        let (mut next, end) = (self.lanes.lowest(), self.lanes.highest() + 1);
+        Some(std::iter::from_fn(move || {
+            let first = (next < end).then_some(next)?;
+            let distance = |lane: usize| self.offsets.0[lane].checked_sub(self.offsets.0[first]);
+            next += unit;
+            while next < end && distance(next) == Some((next - first) as u32 * self.bytes) {
+                next += unit;
+            }
+            Some((first, next - first))
+        }))
     }
 
     /// Its extent and so many `more` bytes, unless those have another upper half.

@@ -42,7 +42,7 @@ impl Pattern {
         Self {
             size: pick(&[1, 2, 4, 4, 4, 8, 16]),
             width,
-            pitch: pick(&[0, 1, width * stride, width * stride, width * stride + 1]),
+            pitch: pick(&[0, 1, 24, width * stride, width * stride, width * stride + 1]),
             stride,
             swizzle: pick(&[0, 0, 0, 0, 1, 8]),
             start: pick(&[0, 0, 0, 1, 32, 96]),
@@ -317,4 +317,16 @@ fn a_finding_names_the_one_load_of_a_burst_that_is_wrong() {
 
     let Finding { kind, related, .. } = finding_of_burst([0, 128, 256]).unwrap();
     assert_eq!((kind, related.unwrap().location.ptx_line), (FindingKind::UnwrittenUse, 12));
+}
+
+#[test]
+fn a_store_races_with_a_row_that_many_blocks_have_read_whichever_block_makes_it() {
+    for (blocks, writer) in [(2, 0), (2, 1), (9000, 0), (9000, 4500), (9000, 8999), (9000, 9000)] {
+        let body = format!(
+            "ld.global.u32 %r0, [%zeros]; mov.u32 %r1, %ctaid.x; setp.eq.u32 %p0, %r1, {writer};
+             add.u32 %r0, %r0, 1; @%p0 st.global.u32 [%zeros], %r0;"
+        );
+        let expected = Vec::from_iter((writer < blocks).then_some(FindingKind::Race));
+        assert_eq!(Bench::new(&module_around("", &body)).kinds(blocks, 32), expected, "{writer}");
+    }
 }

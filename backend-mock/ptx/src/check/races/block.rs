@@ -128,19 +128,24 @@ impl BlockState {
                 may_wait,
             );
         }
-        let count = span.lanes.size() as u32 * span.bytes;
-        let is_row = span.is_dense() && (span.lowest | count).is_multiple_of(SECTOR as u32);
-        if !is_row || access.is_strong {
+        let Some(ranges) = span.ranges().filter(|_| !access.is_strong) else {
             return Verdict::Record;
+        };
+        let ((kind, time), block) = (self.kind_and_time(sites, warp, access), self.clocks.block);
+        let is_alone = grid.resident_blocks == 1 && !grid.orders_blocks;
+        for (lane, count) in ranges {
+            let (start, bytes) = (span.address(lane), count * span.bytes as usize);
+            let threads =
+                Threads { first: (warp * WARP + lane) as u16, stride: span.bytes as u8, extent: 0 };
+            let first = Record { bytes: u32::MAX, block, time, kind, threads };
+            // It does no harm that the rows so far are then recorded once more.
+            if !(start as usize | bytes).is_multiple_of(SECTOR)
+                || !grid.history.add_row(start, bytes / SECTOR, first, is_alone)
+            {
+                return Verdict::Record;
+            }
         }
-        let (kind, time) = self.kind_and_time(sites, warp, access);
-        let first = (warp * WARP + span.lanes.lowest()) as u16;
-        let threads = Threads { first, stride: span.bytes as u8, extent: 0 };
-        let record = Record { bytes: u32::MAX, block: self.clocks.block, time, kind, threads };
-        match grid.history.add_row(span.extent().start, count as usize / SECTOR, record) {
-            true => Verdict::Deferred,
-            false => Verdict::Record,
-        }
+        Verdict::Deferred
     }
 
     /// Lists a burst of reads of shared memory, if none of them can be part of a race yet, and says so.

@@ -233,13 +233,20 @@ impl History {
     }
 
     /// Adds the [row](Row) of `count` sectors from `address` on, if it plainly races with nothing, and says so.
+    /// Its block `is_alone` if the others so far have ended, and nothing can follow them.
     #[inline(always)]
-    pub(super) fn add_row(&mut self, address: u64, count: usize, first: Record) -> bool {
+    pub(super) fn add_row(
+        &mut self,
+        address: u64,
+        count: usize,
+        first: Record,
+        is_alone: bool,
+    ) -> bool {
         let (page, sectors) = (page_at(&mut self.pages, address), sectors(address, count));
-        let before = page.rows.capacity_bytes();
+        let (row, before) = (Row { sectors, first }, page.rows.capacity_bytes());
         let is_added = sectors.count_ones() as usize == count
             && page.present & sectors == 0
-            && page.rows.try_add(Row { sectors, first });
+            && (page.rows.try_add(row) || is_alone && page.rows.make_needless(row));
         if page.rows.capacity_bytes() != before {
             self.heap_bytes += allocation(page.rows.capacity_bytes()) - allocation(before);
         }
@@ -330,6 +337,7 @@ impl History {
                 continue;
             }
             let (own, mut their_bytes) = (self.pages.entry(number).or_default(), page.heap_bytes());
+            page.rows.retain(|row| !own.rows.make_needless(row));
             let contested = page.rows.sectors & (own.present | own.rows.sectors);
             if contested != 0 {
                 page.make_slots(contested, &mut their_bytes);

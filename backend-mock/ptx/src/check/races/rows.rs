@@ -59,6 +59,22 @@ impl Rows {
         true
     }
 
+    /// Whether `later` is a read, and other blocks have read all of it by the same instruction. If those have
+    /// ended and nothing can follow them, whatever races with it races with them too.
+    pub(super) fn make_needless(&self, later: Row) -> bool {
+        let Record { kind, block, .. } = later.first;
+        let same =
+            self.list.iter().filter(|row| row.first.kind == kind && row.first.block != block);
+        !kind.is(Kind::WRITES)
+            && later.sectors & !self.sectors == 0
+            && same.fold(later.sectors, |rest, row| rest & !row.sectors) == 0
+    }
+
+    pub(super) fn retain(&mut self, mut keeps: impl FnMut(Row) -> bool) {
+        self.list.retain(|&row| keeps(row));
+        self.sectors = self.list.iter().fold(0, |all, row| all | row.sectors);
+    }
+
     /// Takes out a row that has any of `sectors`.
     pub(super) fn take(&mut self, sectors: u32) -> Option<Row> {
         let row =
