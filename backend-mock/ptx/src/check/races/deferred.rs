@@ -15,7 +15,7 @@ use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, widest};
 use crate::memory::{Span, zone_shift};
 use crate::passes::{Burst, BurstLoad};
 
-/// The most accesses that are listed, and the most that have an address for each lane: about 1 MiB in all.
+/// The most accesses that are listed, and the most that have an address for each lane: under 2 MiB in all.
 const MAX_LISTED: usize = 8192;
 const MAX_SCATTERED: usize = 4096;
 
