@@ -16,10 +16,12 @@ pub(super) fn malloc(
     lanes: LaneMask,
 ) -> ExecResult {
     let mut words = [VectorRegister::ZERO; 2];
+    let warp = u64::from(active.block.index) << 32 | active.warp.number as u64;
     for lane in lanes {
         let bytes = argument(active, lsu, observer, call, lane, "allocation")?;
         let capacity = active.context.launch.options.limits.heap_bytes;
-        let address = active.context.allocations.heap().allocate(bytes, capacity).unwrap_or(0);
+        let address =
+            active.context.allocations.heap().allocate(bytes, warp, capacity).unwrap_or(0);
         (words[0].0[lane], words[1].0[lane]) = (address as u32, (address >> 32) as u32);
     }
     abi::set_result(active, lsu, call, &words, lanes)?;

@@ -6,15 +6,12 @@ use std::ops::Range;
 use super::MAX_FREED;
 use super::backing::PAGE;
 use super::pages::{Pages, TABLE_SPAN};
+use super::slots::{Run, Slots};
 
 /// The addresses of the heap, which lie below those of the host's allocations.
 pub(crate) const HEAP: Range<u64> = 0x80 << 32..0xff << 32;
 
 const ALIGNMENT: u64 = 16;
-
-/// What a block takes from the capacity beside its own bytes. In the example of NVIDIA's programming
-/// guide, blocks of 123 bytes are 160 apart.
-const OVERHEAD: u64 = 32;
 
 /// The unused addresses around each block, so that a small overrun lands in no other.
 const GAP: u64 = 256;
@@ -23,11 +20,10 @@ const GAP: u64 = 256;
 /// reused, so a new block is unwritten and has no history.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Heap {
-    /// The end of each block, by its start.
-    live: BTreeMap<u64, u64>,
+    /// The end of each block and its place in a GPU's heap, by its start.
+    live: BTreeMap<u64, (u64, Run)>,
     freed: VecDeque<Range<u64>>,
-    /// The bytes that live blocks take from the capacity.
-    taken: u64,
+    slots: Slots,
     /// How many of the heap's addresses have been used.
     used: u64,
     /// The page tables that may have contents.
@@ -35,15 +31,15 @@ pub(crate) struct Heap {
 }
 
 impl Heap {
-    /// The address of a new block, unless a heap of `capacity` bytes is full.
-    pub(crate) fn allocate(&mut self, bytes: u64, capacity: u64) -> Option<u64> {
+    /// The address of a new block for `warp`, unless a heap of `capacity` bytes has no room for it.
+    pub(crate) fn allocate(&mut self, bytes: u64, warp: u64, capacity: u64) -> Option<u64> {
         let start = HEAP.start + self.used + GAP;
-        let size = footprint(bytes.min(HEAP.end));
-        if self.taken + size > capacity || start + size > HEAP.end {
+        let size = bytes.clamp(1, HEAP.end).next_multiple_of(ALIGNMENT);
+        if start + size > HEAP.end {
             return None;
         }
-        self.live.insert(start, start + bytes);
-        (self.taken, self.used) = (self.taken + size, self.used + GAP + size);
+        self.live.insert(start, (start + bytes, self.slots.take(bytes, warp, capacity)?));
+        self.used += GAP + size;
         let next = self.touched.last().map_or(0, |last| last + 1);
         self.touched.extend((start / TABLE_SPAN).max(next)..=(start + size) / TABLE_SPAN);
         Some(start)
@@ -52,12 +48,12 @@ impl Heap {
     /// Frees the block that starts at `address`, if there is one. Gives the pages near it that no
     /// block will use again, whose host memory can go.
     pub(crate) fn free(&mut self, address: u64) -> Option<Range<u64>> {
-        let end = self.live.remove(&address)?;
-        self.taken -= footprint(end - address);
+        let (end, run) = self.live.remove(&address)?;
+        self.slots.give_back(run);
         self.freed.truncate(MAX_FREED - 1);
         self.freed.push_front(address..end);
 
-        let below = self.live.range(..address).next_back().map_or(HEAP.start, |(_, &end)| end);
+        let below = self.live.range(..address).next_back().map_or(HEAP.start, |(_, &(end, _))| end);
         let above = self.live.range(address..).next().map(|(&start, _)| start);
         let unused = below..above.unwrap_or(HEAP.start + self.used);
         // The page that this block's gap starts in was still being handed out at the last `free`.
@@ -74,7 +70,7 @@ impl Heap {
 
     /// The live block that `address` is in or close to.
     pub(crate) fn near(&self, address: u64) -> Option<Range<u64>> {
-        let (&start, &end) = self.live.range(..=address + GAP / 2).next_back()?;
+        let (&start, &(end, _)) = self.live.range(..=address + GAP / 2).next_back()?;
         (address < end + ALIGNMENT + GAP / 2).then_some(start..end)
     }
 
@@ -107,30 +103,11 @@ impl Heap {
         self.touched.retain(|table| {
             let range = table * TABLE_SPAN..(table + 1) * TABLE_SPAN;
             let last = self.live.range(..range.end).next_back();
-            let is_needed = last.is_some_and(|(_, &end)| end > range.start);
+            let is_needed = last.is_some_and(|(_, &(end, _))| end > range.start);
             if !is_needed {
                 pages.free(range);
             }
             is_needed
         });
-    }
-}
-
-fn footprint(bytes: u64) -> u64 {
-    bytes.max(1).next_multiple_of(ALIGNMENT) + OVERHEAD
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_block_takes_as_much_as_in_nvidias_example_until_it_is_freed() {
-        let mut heap = Heap::default();
-        for _ in 0..2 {
-            let blocks = Vec::from_iter(std::iter::from_fn(|| heap.allocate(123, 160 * 100)));
-            assert_eq!(blocks.len(), 100);
-            blocks.into_iter().for_each(|block| _ = heap.free(block));
-        }
     }
 }

@@ -22,6 +22,7 @@ mod places;
 mod results;
 mod scratchpad;
 mod shard;
+mod slots;
 mod source;
 mod span;
 mod symbols;

@@ -161,7 +161,7 @@ fn the_unoptimized_build_finds_the_heap_as_the_launch_did_and_leaves_it_alone() 
         mov.u64 %rd2, 16384; call (%rd1), malloc, (%rd2); st.u64 [%rd0], %rd1;
         ld.global.u32 %r2, [limit]; st.u32 [%rd1 + 8192], %r2;";
     let mut bench = Bench::new(&optimized(head, "48", "%r3"));
-    bench.options.limits.heap_bytes = 64 * (16384 + 32);
+    bench.options.limits.heap_bytes = 1279008;
     let limit = bench.instance.variable("limit").unwrap().start;
     for (next, expected) in [(64_u32, &[][..]), (40, &[]), (64, &[BarrierDivergence]), (64, &[])] {
         bench.memory.write(limit, &next.to_le_bytes()).unwrap();
