@@ -13,7 +13,9 @@ workloads![
     launches_on_many_buffers: 2000,
     untyped_launches: 2000,
     one_launch_with_many_operands: 5000,
-    one_launch_of_many_blocks: 5000,
+    one_launch_of_many_blocks: 15000,
+    threads_that_take_random_locks: 5000,
+    random_locks_for_each_thread: 60,
 ];
 
 twinhal::kernel!(
@@ -134,4 +136,52 @@ fn one_launch_of_many_blocks(stream: &Stream, n: usize) -> Outcome {
         (stream.zeros(1)?, stream.alloc(1)?),
     )?;
     Ok(())
+}
+
+/// Has each thread take `turns` of 16,384 locks, and add to the number beside each.
+fn take_locks(stream: &Stream, threads: usize, turns: usize) -> Outcome {
+    let entry = format!(
+        ".visible .entry locks(.param .u64 table) {{
+            .reg .u64 %table, %lock;
+            .reg .u32 %state, %value, %turn;
+            .reg .pred %again;
+            ld.param.u64 %table, [table];
+            mov.u32 %state, %ctaid.x;
+            mov.u32 %value, %tid.x;
+            mad.lo.u32 %state, %state, 100, %value;
+            mul.lo.u32 %state, %state, 0x9e3779b1;
+            mov.u32 %turn, 0;
+        TURN:
+            mad.lo.u32 %state, %state, 1664525, 1013904223;
+            shr.u32 %value, %state, 18;
+            mad.wide.u32 %lock, %value, 8, %table;
+        TRY:
+            atom.acquire.gpu.cas.b32 %value, [%lock], 0, 1;
+            setp.ne.u32 %again, %value, 0;
+            @%again bra TRY;
+            ld.u32 %value, [%lock + 4];
+            add.u32 %value, %value, 1;
+            st.u32 [%lock + 4], %value;
+            st.release.gpu.u32 [%lock], 0;
+            add.u32 %turn, %turn, 1;
+            setp.lt.u32 %again, %turn, {turns};
+            @%again bra TURN;
+            ret;
+        }}\n"
+    );
+    let kernel = stream.device().load(module([entry]))?.untyped("locks")?;
+    let table = stream.zeros::<u32>(2 << 14)?;
+    let (launch, operands) =
+        (Launch::new(threads.div_ceil(100) as u32, 100), [Operand::write(table.view())]);
+    // SAFETY: each index has 14 bits, and the table has two words for each.
+    unsafe { stream.launch_unchecked(&kernel, launch, &operands.map(Argument::from), &[]) }?;
+    Ok(())
+}
+
+fn threads_that_take_random_locks(stream: &Stream, n: usize) -> Outcome {
+    take_locks(stream, n, 8)
+}
+
+fn random_locks_for_each_thread(stream: &Stream, n: usize) -> Outcome {
+    take_locks(stream, 2000, n)
 }

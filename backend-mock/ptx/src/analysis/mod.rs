@@ -2,6 +2,7 @@
 
 mod cfg;
 mod function;
+mod in_flight;
 mod live_intervals;
 mod liveness;
 mod local_arrays;
@@ -18,6 +19,7 @@ mod wide_division;
 
 pub(crate) use cfg::{Block, Cfg, Loop};
 pub(crate) use function::{Analyses, SortedPcs};
+pub(crate) use in_flight::passes_in_flight;
 pub(crate) use live_intervals::{Interval, live_intervals};
 pub(crate) use liveness::Liveness;
 pub(crate) use observation::{KernelAnalyses, Purpose};

@@ -47,10 +47,16 @@ pub(super) fn run(
                 continue;
             }
             lsu.read_traced(active, Some(access.site), span);
+            let early = stale::concerns(active, access)
+                .then(|| stale::go_before(active, access, span, &mut lsu.buffers.loaded, true));
             apply_in_order(active, lsu, atomic, span);
-            if stale::concerns(active, access) {
-                let values = [&lsu.buffers.loaded, &lsu.buffers.stored];
-                stale::write(active, access, span, values, true);
+            if let Some(early) = early {
+                let values = (&lsu.buffers.loaded, &mut lsu.buffers.stored);
+                stale::write(active, (access, Some(atomic)), span, &early, values);
+                if returns || access.ordering.acquires {
+                    early.tell(active, observer, &target.access(access, effect))?;
+                    stale::read(active, access, span, &early);
+                }
             }
             if lsu.buffers.operand.tainted {
                 undefined::note_store(active, observer, span, &lsu.buffers.operand)?;

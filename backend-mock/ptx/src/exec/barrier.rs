@@ -30,7 +30,7 @@ pub(super) struct Barriers(Vec<BarrierState>);
 /// Has `lanes` wait at the barrier whose number is in a slot.
 #[inline(always)]
 pub(super) fn wait(active: &mut ActiveLanes<'_>, number: Slot, lanes: LaneMask) -> Next {
-    stale::synchronize_block(active);
+    stale::arrive(active);
     active.narrow(lanes);
     active.warp.parts.meet(lanes, &VectorRegister::ZERO);
     active.path.state = State::AtBarrier(active.read(number).0[lanes.lowest()] as u8 % 16);

@@ -177,6 +177,7 @@ impl Block {
         self.live_warps -= u32::from(warp.live.is_empty());
         barriers.arrive(context, id, warps, number, *observer)?;
         while let Some(barrier) = barriers.take_complete(self.live_warps) {
+            counters.stale_values.iter_mut().for_each(|it| it.pass_barrier(id.slot));
             let is_block_wide = barrier.complete(context, id, warps, self.live_warps, *observer)?;
             if let Leash::Barriers(left) = &mut counters.leash {
                 *left = left.saturating_sub(is_block_wide.into());

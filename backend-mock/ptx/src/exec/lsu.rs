@@ -74,21 +74,6 @@ impl LoadStoreUnit<'_> {
         })
     }
 
-    /// Shows the observer a store from [`Buffers::stored`] that another has overwritten.
-    #[cold]
-    pub(super) fn store_overwritten(
-        &mut self,
-        active: &mut ActiveLanes<'_>,
-        observer: &mut impl Observer,
-        access: &Access,
-        target: &Target<'_>,
-    ) -> ExecResult {
-        let unchanged = self.unchanged_lanes(active, &target.span);
-        let stored = Some(Stored { values: &self.buffers.stored, old: &unchanged });
-        let event = target.access(access, Effect::Write);
-        observer.access(active, &MemoryAccess { stored, is_overwritten: true, ..event })
-    }
-
     /// The lanes of `span` in which memory already holds what [`Buffers::stored`] does.
     #[inline(always)]
     pub(super) fn unchanged_lanes(

@@ -53,7 +53,7 @@ pub(crate) use exchange::Participants;
 pub(crate) use leash::Leash;
 pub(crate) use observer::*;
 pub(crate) use spin::Polling;
-pub(crate) use stale::StaleValues;
+pub(crate) use stale::{MAX_MISSED, StaleValues};
 pub(crate) use warp::Path;
 pub(crate) use worker::{Cancellation, Counters, SectorCounter, Worker};
 

@@ -190,6 +190,10 @@ pub(crate) enum WarpEvent<'a> {
         address: u64,
     },
 
+    /// Some lanes of a strong access have found a value from before a store that has been made.
+    StaleRead(&'a MemoryAccess<'a>, LaneMask),
+    /// A strong read that has been in flight takes effect again, and its lanes get what it finds now.
+    LateRead(&'a MemoryAccess<'a>),
     Fence {
         lanes: LaneMask,
         fence: Fence,

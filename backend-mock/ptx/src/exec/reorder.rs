@@ -4,11 +4,12 @@
 //! No [stale] value can stand for that where a load finds a store that has yet to be made, or where the
 //! accesses are atomic updates. So the first is really put off, and the checks see the order that results.
 //! The PTX memory model allows it unless the first acquires, the second releases, they overlap, or the
-//! second needs what the first reads.
+//! second needs what the first reads. A read that is further back is not put off, but can be [late].
 
 use super::active::Next;
 use super::address::Addresses;
 use super::lsu::LoadStoreUnit;
+use super::stale::late;
 use super::warp::State;
 use super::{ActiveLanes, ExecResult, Observer, Polling, atomic, stale, transfer};
 use crate::ir::{Access, GLOBAL_START, Op, Pc, Use};
@@ -16,8 +17,6 @@ use crate::lanes::{LaneMask, Slot, VectorRegister};
 use crate::seed::arbitrary;
 use crate::shadow::Taint;
 
-/// How many instructions on an access may be from the one that it overtakes.
-const MAX_DISTANCE: usize = 16;
 /// For how many of its warp's turns an access may be held back.
 const MAX_TURNS: u64 = 4;
 /// About how many of a grid's blocks reorder. Were it all, they would all overlap, and the race check of
@@ -32,17 +31,25 @@ pub(super) struct Reordering {
     spent: u64,
 }
 
-/// An access that some lanes have gone past.
+/// What some lanes owe.
 #[derive(Debug)]
 pub(super) struct Postponed {
-    pc: Pc,
-    addresses: Addresses,
-    bytes: u64,
-    operands: Vec<Operand>,
+    lanes: LaneMask,
+    /// Absent if it is the results of their late reads.
+    access: Option<Skipped>,
     /// Whether the next access has been made.
     is_overtaken: bool,
     /// How many more turns it then lets pass.
     pub turns: u64,
+}
+
+/// An access that they have gone past.
+#[derive(Debug)]
+struct Skipped {
+    pc: Pc,
+    addresses: Addresses,
+    bytes: u64,
+    operands: Vec<Operand>,
 }
 
 /// What a register has held.
@@ -69,15 +76,28 @@ pub(super) fn run(
     access: &Access,
     lanes: LaneMask,
 ) -> ExecResult<Next> {
-    let Some(first) = active.warp.reordering.postponed.as_deref() else {
-        return match postpone(active, access, lanes) {
-            true => Ok(Next::Advance),
-            false => perform(active, lsu, observer, lanes),
+    let Some(postponed) = active.warp.reordering.postponed.as_deref() else {
+        let turns = choose_turns(active, access, lanes);
+        if turns.is_some_and(|turns| postpone(active, access, lanes, turns)) {
+            return Ok(Next::Advance);
+        }
+        let next = perform(active, lsu, observer, lanes)?;
+        let Some(turns) = turns.filter(|_| next == Next::Advance && late::open(active)) else {
+            return Ok(next);
         };
+        owe(
+            active,
+            access,
+            Postponed { lanes: active.path.lanes, access: None, is_overtaken: true, turns },
+        );
+        active.path.pc += 1;
+        let_others_run(active);
+        return Ok(Next::Reschedule);
     };
-    if (first.addresses.lanes & lanes).is_empty() {
+    let Some(first) = postponed.access.as_ref().filter(|_| !(postponed.lanes & lanes).is_empty())
+    else {
         return perform(active, lsu, observer, lanes);
-    }
+    };
     let addresses = Addresses::of(active, access, lanes);
     if !are_global(&addresses) || first.overlaps(&addresses, access.bytes.into()) {
         complete(active, lsu, observer)?;
@@ -104,7 +124,7 @@ pub(super) fn resume(
     observer: &mut impl Observer,
 ) -> ExecResult<bool> {
     match &mut active.warp.reordering.postponed {
-        Some(it) if it.is_overtaken && active.path.lanes.includes(it.addresses.lanes) => {
+        Some(it) if it.is_overtaken && active.path.lanes.includes(it.lanes) => {
             if it.turns == 0 {
                 return complete(active, lsu, observer).map(|()| true);
             }
@@ -133,20 +153,29 @@ fn perform(
     }
 }
 
-/// Says whether the access has been put off.
-fn postpone(active: &mut ActiveLanes<'_>, access: &Access, lanes: LaneMask) -> bool {
-    let (seed, bit) = (active.context.launch.options.seed, 1 << (access.site % 64));
+/// Whether the seed has the active lanes' block reorder its accesses.
+pub(super) fn is_chosen(active: &ActiveLanes<'_>) -> bool {
+    let (seed, blocks) = (active.context.launch.options.seed, active.context.launch.blocks());
+    stale::reorders_writes(seed)
+        && arbitrary(!seed, active.block.index.into()) % u64::from(blocks) < BLOCKS
+}
+
+/// For how many turns to let others run, if the seed has `access` change places with another.
+fn choose_turns(active: &ActiveLanes<'_>, access: &Access, lanes: LaneMask) -> Option<u64> {
     let thread = u64::from(active.block.index) << 32 | active.thread(lanes.lowest()) as u64;
-    let choice = arbitrary(arbitrary(seed, thread), active.warp.instructions);
-    let blocks = u64::from(active.context.launch.blocks());
-    if !stale::reorders_writes(seed)
-        || arbitrary(!seed, active.block.index.into()) % blocks >= BLOCKS
-        || access.ordering.acquires
-        || active.warp.reordering.spent & bit != 0
-        || choice.is_multiple_of(2)
-    {
-        return false;
-    }
+    let choice =
+        arbitrary(arbitrary(active.context.launch.options.seed, thread), active.warp.instructions);
+    let is_spent = active.warp.reordering.spent >> (access.site % 64) & 1 != 0;
+    (is_chosen(active) && !is_spent && !choice.is_multiple_of(2)).then_some(choice / 2 % MAX_TURNS)
+}
+
+fn owe(active: &mut ActiveLanes<'_>, access: &Access, postponed: Postponed) {
+    active.warp.reordering.spent |= 1 << (access.site % 64);
+    active.warp.reordering.postponed = Some(Box::new(postponed));
+}
+
+/// Says whether the access has been put off.
+fn postpone(active: &mut ActiveLanes<'_>, access: &Access, lanes: LaneMask, turns: u64) -> bool {
     let addresses = Addresses::of(active, access, lanes);
     let mut slots = Vec::new();
     op_of(active).visit_values(|slot, words, usage| {
@@ -154,15 +183,15 @@ fn postpone(active: &mut ActiveLanes<'_>, access: &Access, lanes: LaneMask) -> b
     });
     slots.extend((0..=usize::from(access.wide)).map(|word| access.base.plus(word)));
     slots.retain(|slot| !slot.is_constant());
-    if !are_global(&addresses) || !can_be_overtaken(active, access, &slots) {
+    if access.ordering.acquires
+        || !are_global(&addresses)
+        || !can_be_overtaken(active, access, &slots)
+    {
         return false;
     }
     let operands = slots.into_iter().map(|slot| Operand::save(active, slot)).collect();
-    let (pc, bytes) = (active.path.pc, access.bytes.into());
-    let turns = choice / 2 % MAX_TURNS;
-    let postponed = Postponed { pc, addresses, bytes, operands, is_overtaken: false, turns };
-    active.warp.reordering.spent |= bit;
-    active.warp.reordering.postponed = Some(Box::new(postponed));
+    let skipped = Skipped { pc: active.path.pc, addresses, bytes: access.bytes.into(), operands };
+    owe(active, access, Postponed { lanes, access: Some(skipped), is_overtaken: false, turns });
     true
 }
 
@@ -174,8 +203,7 @@ fn can_be_overtaken(active: &ActiveLanes<'_>, access: &Access, operands: &[Slot]
         active.action_at(pc).is_some() || context.launch.regions.of_access(access.site).is_none();
     // An unlock that waited for the loop of the next lock would make blocks contend that otherwise do not.
     let end = context.kernel.sites[access.site as usize].block_end;
-    for instruction in context.kernel.code[pc as usize + 1..end as usize].iter().take(MAX_DISTANCE)
-    {
+    for instruction in &context.kernel.code[pc as usize + 1..end as usize] {
         let mut conflicts = false;
         instruction.visit_registers(|register, usage| {
             let is_among =
@@ -203,7 +231,9 @@ fn complete(
     observer: &mut impl Observer,
 ) -> ExecResult {
     let Some(postponed) = active.warp.reordering.postponed.take() else { return Ok(()) };
-    let Postponed { pc, addresses: Addresses { lanes, .. }, operands, .. } = *postponed;
+    let Postponed { lanes, access: Some(Skipped { pc, operands, .. }), .. } = *postponed else {
+        return late::finish(active, lsu, observer);
+    };
     let here = std::mem::replace(&mut active.path.pc, pc);
     let mut written: &[Slot] = &[];
     op_of(active).visit_accesses(|access| written = results(active, access));
@@ -218,7 +248,7 @@ fn complete(
     Ok(())
 }
 
-impl Postponed {
+impl Skipped {
     fn overlaps(&self, other: &Addresses, bytes: u64) -> bool {
         self.addresses.lanes.map(|lane| self.addresses.get(lane)).any(|own| {
             let mut others = other.lanes.map(|lane| other.get(lane));

@@ -2,8 +2,10 @@
 
 use super::active::Next;
 use super::address::{Addresses, Target};
-use super::lsu::LoadStoreUnit;
-use super::{ActiveLanes, Effect, ExecResult, Observer, pointers, stale, undefined};
+use super::lsu::{Buffers, LoadStoreUnit};
+use super::{
+    ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers, stale, undefined,
+};
 use crate::analysis::Action;
 use crate::ir::Access;
 use crate::lanes::{LaneMask, Slot, widest};
@@ -30,7 +32,10 @@ pub(super) fn load(
             lsu.load(active, observer, access, &target)?;
             active.charge_access(access, &target.span);
             if stale::concerns(active, access) {
-                stale::load(active, access, &target.span, &mut lsu.buffers.loaded);
+                let early =
+                    stale::go_before(active, access, &target.span, &mut lsu.buffers.loaded, false);
+                early.tell(active, observer, &target.access(access, Effect::Read))?;
+                stale::read(active, access, &target.span, &early);
             }
             lsu.write_back(active, &target.span, words);
         }
@@ -65,15 +70,26 @@ pub(super) fn store(
             active.charge_access(access, &target.span);
             if stale::concerns(active, access) {
                 lsu.read(active, &target.span);
-                let early = stale::overwritten(active, access, &target.span, &lsu.buffers.loaded);
-                if let Some(span) = target.span.only(early) {
-                    lsu.store_overwritten(active, observer, access, &Target { span, ..target })?;
-                    let Some(rest) = target.span.only(target.span.lanes - early) else { continue };
-                    target.span = rest;
-                    lsu.read(active, &target.span);
+                let Buffers { loaded, stored, .. } = &mut *lsu.buffers;
+                let early = stale::go_before(active, access, &target.span, loaded, true);
+                let span = target.span.only(early.lanes);
+                if let Some(span) = span.clone() {
+                    let unchanged = stored.same_as(loaded, &span);
+                    let stored = Some(Stored { values: stored, old: &unchanged });
+                    let part = Target { span, ..target };
+                    let event = part.access(access, Effect::Write);
+                    observer
+                        .access(active, &MemoryAccess { stored, is_overwritten: true, ..event })?;
                 }
-                let values = [&lsu.buffers.loaded, &lsu.buffers.stored];
-                stale::write(active, access, &target.span, values, false);
+                stale::write(active, (access, None), &target.span, &early, (loaded, stored));
+                if let Some(span) = span {
+                    active.counters.changes += 1;
+                    lsu.write(active, &span)?;
+                    let Some(rest) = target.span.only(target.span.lanes - early.lanes) else {
+                        continue;
+                    };
+                    target.span = rest;
+                }
             }
             lsu.store(active, observer, access, &target)?;
             if let Some(Action::Store(marked)) = active.action_at(active.path.pc) {

@@ -198,6 +198,16 @@ impl Op {
         found
     }
 
+    /// That access, if it is a load, a store or an atomic update.
+    pub(crate) fn strong_access(&self) -> Option<&Access> {
+        let access = match self {
+            Self::Load { access, .. } | Self::Store { access, .. } => access,
+            Self::Atomic(atomic) => &atomic.access,
+            _ => return None,
+        };
+        access.ordering.strength.scope().map(|_| access)
+    }
+
     /// Whether it ends the function or the thread.
     pub(crate) fn is_exit(&self) -> bool {
         matches!(self, Self::Return | Self::Exit | Self::Trap)

@@ -1,5 +1,7 @@
 //! Links a kernel: lays it and the functions that it can reach end to end, in one run of code.
 
+use std::sync::OnceLock;
+
 use twinhal_base::resources::Resources;
 
 use super::handlers::Handlers;
@@ -7,11 +9,11 @@ use super::reachability::{Reachable, reachable};
 use super::shared_layout::SharedLayout;
 use super::stack_layout::StackLayout;
 use super::{Synchronization, optimize, register_allocation};
-use crate::analysis::{Analyses, Cfg, KernelAnalyses, Provenance};
+use crate::analysis::{Analyses, Cfg, KernelAnalyses, Provenance, passes_in_flight};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{
-    AtomicOperator, Body, Callee, Constant, ConstantValue, Instruction, MbarrierAction, Op, Pc,
-    Program, RESERVED_SHARED, Routine, Scope, Special, Strength,
+    Access, AtomicOperator, Body, Callee, Constant, ConstantValue, Instruction, MbarrierAction, Op,
+    Pc, Program, RESERVED_SHARED, Routine, Scope, Special, Strength,
 };
 use crate::isa::Space;
 use crate::lanes::Slot;
@@ -33,6 +35,8 @@ pub(crate) struct Linked {
     pub sites: Vec<Site>,
     /// The same sites, as they are annotated when they access shared memory.
     shared_sites: Vec<Site>,
+    /// For each site, what a read there can be in flight past, once that has been asked.
+    in_flight: Vec<OnceLock<Vec<Pc>>>,
     pub provenance: Provenance,
     /// The global and constant variables that it can reach, by their index in the program.
     pub variables: Vec<usize>,
@@ -44,8 +48,8 @@ pub(crate) struct Linked {
     pub communicates: bool,
     /// Whether it has a relaxed or volatile load that may be of global memory, and so may be stale.
     pub may_load_stale: bool,
-    /// Whether it has an atomic store or exchange that may be to global memory, so that what it leaves
-    /// there can tell in which order they were made.
+    /// Whether it has an atomic store or exchange that may be to global memory, or two kinds of update, so that
+    /// what it leaves there can tell in which order they were made.
     pub overwrites: bool,
     /// Whether a thread can wait for another by looping.
     pub polls: bool,
@@ -69,10 +73,10 @@ pub(crate) struct Site {
     pub annotations: Annotations,
     /// For an atomic, whether the thread uses its result.
     pub is_observed: bool,
+    /// For an atomic, whether repeating it changes the word again.
+    pub counts: bool,
     /// For a store, whether another thread may be waiting for it.
     pub may_wake: bool,
-    /// For a strong load, whether it can be made before the one that comes just before it.
-    pub overtakes: bool,
     /// Where its basic block ends.
     pub block_end: Pc,
     pub initializes_mbarrier: bool,
@@ -118,6 +122,8 @@ impl Linked {
         linked.originals = functions.len();
         linked.resolve_calls(program, &originals);
         linked.analyze_routines(program, &originals);
+        linked.overwrites = overwrites(&linked.code);
+        linked.in_flight.resize(linked.sites.len(), OnceLock::new());
         linked.shared_sites.clone_from(&linked.sites);
         for Site { annotations, .. } in &mut linked.shared_sites {
             annotations.atomicity = annotations.atomicity_in_shared;
@@ -138,6 +144,15 @@ impl Linked {
     #[inline(always)]
     pub(crate) fn sites_in(&self, space: Space) -> &[Site] {
         if space == Space::Shared { &self.shared_sites } else { &self.sites }
+    }
+
+    /// The strong accesses and barriers that a thread can come to with its read at `site` in flight.
+    pub(crate) fn passes_in_flight(&self, site: u32) -> &[Pc] {
+        self.in_flight[site as usize].get_or_init(|| {
+            let pc = self.sites[site as usize].pc;
+            let &Routine { entry, end, .. } = self.routine_at(pc);
+            passes_in_flight(&self.code, entry..end, pc)
+        })
     }
 
     /// What the checks ask the rules through.
@@ -222,9 +237,9 @@ impl Linked {
                     pc: entry + pc,
                     annotations,
                     is_observed,
+                    counts: matches!(op, Op::Atomic(atomic) if atomic.operator.accumulates()),
                     may_wake,
                     block_end: entry + function.cfg.pcs(function.cfg.block_at(pc)).end,
-                    overtakes: is_strong && overtakes(function, pc),
                     initializes_mbarrier: matches!(op, Op::Mbarrier(mbarrier) if matches!(mbarrier.action, MbarrierAction::Initialize)),
                 });
                 self.polls |= is_strong;
@@ -232,7 +247,6 @@ impl Linked {
                 let may_repeat = || entry > 0 || function.cfg.loop_at(pc).is_some();
                 self.spins |= is_strong && may_be_global && is_observed && may_repeat();
                 self.may_load_stale |= is_strong && may_be_global && matches!(op, Op::Load { .. });
-                self.overwrites |= may_be_global && overwrites(op);
                 self.communicates |= is_strong && may_be_global && (is_observed || swaps(op));
             });
         }
@@ -240,29 +254,21 @@ impl Linked {
     }
 }
 
-fn overwrites(op: &Op) -> bool {
-    match op {
-        Op::Store { access, .. } => matches!(access.ordering.strength, Strength::Atomic(_)),
-        Op::Atomic(atomic) => atomic.operator == AtomicOperator::Exchange,
+fn overwrites(code: &[Instruction]) -> bool {
+    let may_be_global = |access: &Access| matches!(access.space, None | Some(Space::Global));
+    let mut first = None;
+    code.iter().any(|instruction| match &instruction.op {
+        Op::Store { access, .. } => {
+            may_be_global(access) && matches!(access.ordering.strength, Strength::Atomic(_))
+        }
+        Op::Atomic(atomic) if may_be_global(&atomic.access) => {
+            atomic.operator == AtomicOperator::Exchange
+                || *first.get_or_insert(atomic.operator) != atomic.operator
+        }
         _ => false,
-    }
+    })
 }
 
 fn swaps(op: &Op) -> bool {
     matches!(op, Op::Atomic(atomic) if atomic.operator == AtomicOperator::CompareAndSwap)
-}
-
-/// Whether the instruction at `pc` is a load that need not wait for the relaxed load just before it.
-fn overtakes(function: &Analyses<'_>, pc: Pc) -> bool {
-    const MAX_DISTANCE: usize = 16;
-    let (cfg, code) = (function.cfg, &function.body.code);
-    let Instruction { guard: None, op: Op::Load { access, .. }, .. } = &code[pc as usize] else {
-        return false;
-    };
-    let before = code[cfg.pcs(cfg.block_at(pc)).start as usize..pc as usize].iter().rev();
-    let mut before = before.take(MAX_DISTANCE).map(|instruction| &instruction.op);
-    before.find(|op| !matches!(op, Op::Compute { .. })).is_some_and(|op| {
-        matches!(op, Op::Load { access, .. } if op.is_strong() && !access.ordering.acquires)
-            && !function.is_derived(access.base, op.loaded())
-    })
 }

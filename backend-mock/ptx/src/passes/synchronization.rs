@@ -15,6 +15,8 @@ pub(crate) struct Synchronization {
     pub has_narrow_scopes: bool,
     /// Whether it has atomic or volatile accesses.
     pub has_strong_accesses: bool,
+    /// Whether any of those is a store that is no release.
+    pub has_relaxed_stores: bool,
     /// Whether it starts asynchronous operations, which may be in another proxy.
     pub is_asynchronous: bool,
 }
@@ -33,6 +35,7 @@ impl Synchronization {
             _ => op.visit_accesses(|&Access { ordering, .. }| {
                 if let Some(scope) = ordering.strength.scope() {
                     self.has_strong_accesses = true;
+                    self.has_relaxed_stores |= matches!(op, Op::Store { .. }) && !ordering.releases;
                     self.add_ordering(scope, ordering.acquires, ordering.releases);
                 }
             }),

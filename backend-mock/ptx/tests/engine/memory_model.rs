@@ -296,6 +296,47 @@ fn loads_can_be_stale_however_many_addresses_the_launch_has_written() {
 }
 
 #[test]
+fn a_load_can_miss_a_write_however_many_accesses_both_blocks_make_in_between() {
+    let sweep = |label: &str, access: &str| {
+        format!(
+            "mov.u64 %rd0, many; mad.wide.u32 %rd0, %t, 4, %rd0; mov.u32 %r1, 0;
+             {label}: {access} add.u64 %rd0, %rd0, 128; add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 256; @%p1 bra {label};"
+        )
+    };
+    let fill = sweep("FILL", "st.relaxed.gpu.global.u32 [%rd0], 1;");
+    let scan = sweep("SCAN", "ld.relaxed.gpu.global.u32 %r3, [%rd0];");
+    for (fence, is_missed) in [("", true), ("fence.acq_rel.gpu;", false)] {
+        let body = format!(
+            "mov.u32 %r0, %ctaid.x; setp.ne.u32 %p0, %r0, 0; @%p0 bra WAIT;
+             st.relaxed.gpu.global.u32 [%zeros], 7; {fill} {fence} st.relaxed.gpu.global.u32 [%zeros+128], 1; ret;
+             WAIT: ld.acquire.gpu.global.u32 %r1, [%zeros+128]; setp.eq.u32 %p1, %r1, 0; @%p1 bra WAIT;
+             {scan} ld.relaxed.gpu.global.u32 %r2, [%zeros]; st.global.u32 [%out], %r2;"
+        );
+        for seed in 0..2 {
+            let mut bench = Bench::new(&recent_module(".global .u32 many[8192];", &body));
+            bench.options.seed = seed;
+            bench.run("test", 2, 32);
+            assert_eq!(bench.read(bench.out, 32).contains(&0), is_missed);
+        }
+    }
+}
+
+/// Of all the reorderings within a block, this is the one that an H100 has shown.
+#[test]
+fn a_store_can_go_before_that_of_a_warp_whose_later_store_to_shared_memory_it_follows() {
+    let body = "ld.param.u64 %rd0, [zeros]; setp.eq.u32 %p0, %t, 0; setp.eq.u32 %p1, %t, 32;
+        @%p0 st.relaxed.gpu.global.u32 [%rd0], 1; @%p0 st.relaxed.cta.shared.u32 [s], 2;
+        @%p1 st.relaxed.cta.shared.u32 [s], 1; @%p1 st.relaxed.gpu.global.u32 [%rd0], 2;
+        bar.sync 0; ld.shared.u32 %r0, [s]; @%p0 st.global.u32 [%rd0 + 4], %r0;";
+    assert!((0..32).any(|seed| {
+        let mut bench = Bench::new(&recent_module(".shared .u32 s;", body));
+        bench.options.seed = seed;
+        bench.run("test", 1, 64);
+        bench.read(bench.zeros, 2) == [1, 1]
+    }));
+}
+
+#[test]
 fn an_access_that_is_overtaken_keeps_the_operands_that_it_had() {
     // Each access is followed by arithmetic that changes the registers of its address and its value.
     let body = "mov.u32 %r0, %t; mov.u32 %r1, 0; mov.u32 %r4, 0; mov.u64 %rd0, %zeros;

@@ -52,6 +52,28 @@ KERNEL(four_busy_locks_at_random) {
   }
 }
 
+// There are 65,536 buckets, however many threads there are.
+KERNEL(many_locks_at_random) {
+#pragma unroll 1
+  for (int turn = 0; turn < 256; turn++) add_under_lock(data + hash(256 * I + turn) % 65536 * 2);
+}
+
+// All blocks take each turn together.
+KERNEL(locks_at_random_in_a_cooperative_grid) {
+#pragma unroll 1
+  for (int turn = 1; turn <= 16; turn++) {
+    add_under_lock(data + 2 + hash(16 * I + turn) % 65535 * 2);
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      __threadfence();
+      atomicAdd(data, 1);
+      while (*(volatile unsigned *)data < turn * gridDim.x) {}
+      __threadfence();
+    }
+    __syncthreads();
+  }
+}
+
 // The second to finish of two neighbours goes on to their parent.
 KERNEL(tree_from_the_leaves) {
   unsigned *arrivals = data, *sums = data + 2 * COUNT, node = COUNT + I;

@@ -63,7 +63,7 @@ fn cost_of(module: &Module, name: &str, threads: u32, bytes_per_thread: usize, s
 
 /// The kernels of `flags.cu`, with the threads in a block, the bytes that it touches for each, and the
 /// bytes that each may add to eight times that.
-const FLAGS: [(&str, u32, usize, usize); 14] = [
+const FLAGS: [(&str, u32, usize, usize); 16] = [
     ("own_counter", 256, 4, 0),
     ("own_lock", 256, 8, 0),
     ("contended_lock", 256, 4, 0),
@@ -77,8 +77,11 @@ const FLAGS: [(&str, u32, usize, usize); 14] = [
     ("table_in_a_cooperative_grid", 256, 32, 100),
     ("chain_of_blocks", 1, 8, 16),
     ("scan_that_looks_back", 32, 2, 0),
-    ("four_locks_at_random", 256, 4, 240),
-    ("four_busy_locks_at_random", 256, 16, 350),
+    ("four_locks_at_random", 256, 4, 8),
+    ("four_busy_locks_at_random", 256, 16, 4),
+    // All the threads of these are resident, and each has clocks of its own.
+    ("many_locks_at_random", 256, 512, 2500),
+    ("locks_at_random_in_a_cooperative_grid", 256, 64, 500),
 ];
 
 #[test]

@@ -5,16 +5,14 @@
 
 use rustc_hash::FxHashMap;
 
-use twinhal_base::vector_clock::Timestamp;
-
-use super::clock::{Clock, Time};
+use super::clock::Clock;
+use super::encoding::{Run, decode, encode};
 use super::history::allocation;
-use crate::lanes::{LaneMask, WARP};
 
 const PAGE: u64 = 1024;
 
 /// The most entries that are stored for one flag.
-pub(super) const MAX_ENTRIES: usize = 96;
+const MAX_ENTRIES: usize = 96;
 
 /// A clock with so many copies costs each of them less as it is.
 const MANY_COPIES: usize = 16;
@@ -75,7 +73,8 @@ impl Page {
         let (encoded, whole) = extent(&self.flags[..first]);
         let (mut rest, mut entries) = (&self.encoded[encoded..], Vec::new());
         for flag in &self.flags[first..=index] {
-            decode(rest.split_off(..usize::from(flag.length))?, &mut entries);
+            entries
+                .extend(decode(rest.split_off(..usize::from(flag.length))?).flat_map(Run::entries));
         }
         let is_whole = self.flags[first].base == Base::Whole;
         let mut clock = if is_whole { self.wholes[whole].clone() } else { Clock::default() };
@@ -178,42 +177,5 @@ impl Archive {
 
     pub(super) fn host_bytes(&self) -> usize {
         self.pages.capacity() * size_of::<(u64, Page)>() + self.heap_bytes
-    }
-}
-
-/// Keys come in groups, such as those of a warp's threads.
-const GROUP: u64 = WARP as u64;
-
-/// Writes three numbers for each run of entries that have one group and one time: how far the group
-/// is from the last, the time, and which members. Each takes a byte for every seven bits.
-fn encode(entries: &[Timestamp]) -> Vec<u8> {
-    let (mut encoded, mut last_group) = (Vec::new(), 0);
-    for run in entries.chunk_by(|a, b| (a.key / GROUP, a.time) == (b.key / GROUP, b.time)) {
-        let members = match run {
-            [only] => only.key % GROUP,
-            _ => GROUP + run.iter().map(|entry| 1 << (entry.key % GROUP)).sum::<u64>(),
-        };
-        let group = run[0].key / GROUP;
-        let step = group - std::mem::replace(&mut last_group, group);
-        for mut number in [step, run[0].time.into(), members] {
-            while number >= 0x80 {
-                encoded.push(number as u8 | 0x80);
-                number >>= 7;
-            }
-            encoded.push(number as u8);
-        }
-    }
-    encoded
-}
-
-fn decode(encoded: &[u8], entries: &mut Vec<Timestamp>) {
-    let number =
-        |bytes: &[u8]| bytes.iter().rfold(0, |high, &byte| high << 7 | u64::from(byte & 0x7f));
-    let (mut numbers, mut group) = (encoded.split_inclusive(|&byte| byte < 0x80).map(number), 0);
-    while let [Some(step), Some(time), Some(members)] = [(); 3].map(|()| numbers.next()) {
-        group += step;
-        let members = LaneMask(members.checked_sub(GROUP).unwrap_or_else(|| 1 << members) as u32);
-        let entry = |member| Timestamp { key: group * GROUP + member as u64, time: time as Time };
-        entries.extend(members.map(entry));
     }
 }

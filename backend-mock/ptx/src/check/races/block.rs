@@ -1,9 +1,10 @@
 //! Applies a block's accesses and synchronization to its clocks, and to the history of memory.
 
 use rustc_hash::FxHashMap;
+use twinhal_base::vector_clock::Timestamp;
 
 use super::classify;
-use super::clock::{Time, async_time};
+use super::clock::{Clock, Time, async_time};
 use super::deferred::{Class, DeferredAccesses, Stamp, Verdict};
 use super::detector::Detector;
 use super::flags::{BlockFlags, GridFlags, StrongAccess};
@@ -85,6 +86,8 @@ pub(super) struct BlockState {
     /// What asynchronous writes have put in shared memory, or are going to.
     async_values: Scratchpad,
     flags: BlockFlags,
+    /// What the access at hand has [found](Detector::found).
+    found: Vec<(Clock, Timestamp)>,
     /// By barrier, the clocks of the warps that have arrived without waiting.
     arrivals: FxHashMap<u8, ThreadClocks>,
     mbarriers: FxHashMap<u32, MbarrierClocks>,
@@ -215,11 +218,28 @@ impl BlockState {
                 },
             );
         }
+        if !self.found.is_empty() {
+            self.clocks.unseal(warp, &mut self.found);
+        }
         if let Some(stored) = stored.filter(|_| is_shared && operation.is_some()) {
             self.async_values.grow(self.shared.len() * SECTOR / 4, 0, false);
             self.async_values.write(span, stored.values);
         }
-        if let Some(scope) = strength.scope() {
+        if strength.scope().is_some() {
+            self.pass_clocks(grid, sites, warp, access, None);
+        }
+    }
+
+    /// Passes clocks through the flags of a strong access, or to those of its lanes that have been `stale`.
+    pub(super) fn pass_clocks(
+        &mut self,
+        grid: &mut GridState,
+        sites: &[Site],
+        warp: usize,
+        access: &MemoryAccess<'_>,
+        stale: Option<LaneMask>,
+    ) {
+        if let Some(scope) = access.access.ordering.strength.scope() {
             let access = StrongAccess {
                 access,
                 warp,
@@ -227,6 +247,8 @@ impl BlockState {
                 site: &sites[access.access.site as usize],
                 topology: &grid.topology,
                 has_narrow_scopes: grid.synchronization.has_narrow_scopes,
+                has_relaxed_stores: grid.synchronization.has_relaxed_stores,
+                stale,
             };
             access.synchronize(&mut self.clocks, &mut self.flags, &mut grid.flags);
         }
@@ -244,6 +266,7 @@ impl BlockState {
             async_values: &self.async_values,
             clocks: &self.clocks,
             sealed: &mut grid.flags.sealed,
+            found: &mut self.found,
             synchronization: grid.synchronization,
             orders_blocks: grid.orders_blocks,
             sites,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use twinhal_base::vector_clock::{Interned, Timestamp, VectorClock};
 
 use crate::exec::{AsyncOperation, Queue};
@@ -121,7 +122,7 @@ impl Group {
 }
 
 /// The block of the actor that `key` names.
-pub(super) fn block_of(key: u64) -> u32 {
+fn block_of(key: u64) -> u32 {
     (key >> BLOCK_SHIFT) as u32
 }
 
@@ -187,6 +188,11 @@ impl Epoch {
     ) -> bool {
         let bits = restriction_bits(restriction);
         self.groups().any(|group| self.time < clock.time(self.key(group, proxy) | bits))
+    }
+
+    /// The keys of the entries that can have it before accesses through `proxy`.
+    pub(super) fn keys(self, proxy: Proxy) -> SmallVec<[u64; 4]> {
+        self.groups().map(|group| self.key(group, proxy)).collect()
     }
 
     #[inline(always)]

@@ -1,6 +1,9 @@
 //! Compares one warp's access with the history, and adds it.
 
+use twinhal_base::vector_clock::Timestamp;
+
 use super::classify::may_conflict;
+use super::clock::Clock;
 use super::happens_before::BlockClocks;
 use super::history::History;
 use super::overflow::{Deltas, Group, Overflow};
@@ -30,6 +33,8 @@ pub(super) struct Detector<'a> {
     pub async_values: &'a Scratchpad,
     pub clocks: &'a BlockClocks,
     pub sealed: &'a mut SealedClocks,
+    /// Entries that have been hard to find behind the links of some of the warp's clocks.
+    pub found: &'a mut Vec<(Clock, Timestamp)>,
     pub synchronization: Synchronization,
     pub orders_blocks: bool,
     pub sites: &'a [Site],

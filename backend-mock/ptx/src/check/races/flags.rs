@@ -6,14 +6,17 @@ use super::clock::Clock;
 use super::happens_before::BlockClocks;
 use super::release_table::ReleaseTable;
 use super::scope::Topology;
-use super::sealed::SealedClocks;
+use super::sealed::{FlagWrite, SealedClocks};
 use super::thread_clocks::{FlagRead, Release};
-use crate::exec::{Effect, MemoryAccess};
+use crate::exec::{Effect, MAX_MISSED, MemoryAccess};
 use crate::ir::Scope;
 use crate::isa::Space;
 use crate::lanes::{LaneMask, WARP};
 use crate::passes::Site;
 use crate::rules::FollowsFlags;
+
+/// Marks the key under which a table has what a flag's ended sequences have released, for stale reads.
+const ENDED: u64 = 1 << 47;
 
 /// What flags release to their writers' block, cluster and GPU.
 struct Tables<'a> {
@@ -39,6 +42,22 @@ impl Tables<'_> {
         }
     }
 
+    /// At least what has been released by the sequences that a stale read can find.
+    fn get_ended(&mut self, address: u64) -> Release {
+        let mut release = Release { gpu: self.gpu.get(address ^ ENDED), ..Release::default() };
+        let latest = self.sequences.as_ref().and_then(|all| all.get(&address)).map(|it| it.number);
+        for number in latest
+            .into_iter()
+            .flat_map(|it| (0..=MAX_MISSED as u16).map(move |back| it.wrapping_sub(back)))
+        {
+            for key in [0, ENDED].map(|ended| sequence_key(address ^ ended, number)) {
+                release.cta.join(&self.cta.get(key));
+                release.cluster.join(&self.cluster.get(key));
+            }
+        }
+        release
+    }
+
     /// Adds what a write by `block` releases, after all that came before is dropped if it `ends` that.
     fn put(&mut self, address: u64, block: u32, release: &Release, ends: bool) {
         let is_nearby = !release.cta.is_empty() || !release.cluster.is_empty();
@@ -55,10 +74,16 @@ impl Tables<'_> {
                 sequences.entry(address).or_insert(Sequence { number: 0, block: Some(block) });
             }
         }
-        let (key, put) = (
-            self.nearby_key(address),
-            if ends { ReleaseTable::replace } else { ReleaseTable::release },
-        );
+        let (key, is_global) = (self.nearby_key(address), self.sequences.is_some());
+        let put = |table: &mut ReleaseTable, key, clock| {
+            if !ends {
+                return table.release(key, clock);
+            }
+            let lost = table.replace(key, clock);
+            if is_global {
+                table.release(key ^ ENDED, &lost);
+            }
+        };
         put(self.cta, key, &release.cta);
         put(self.cluster, key, &release.cluster);
         put(self.gpu, address, &release.gpu);
@@ -66,8 +91,12 @@ impl Tables<'_> {
 
     fn nearby_key(&self, address: u64) -> u64 {
         let sequence = self.sequences.as_ref().and_then(|all| all.get(&address));
-        address ^ sequence.map_or(0, |sequence| u64::from(sequence.number) << 48)
+        sequence_key(address, sequence.map_or(0, |sequence| sequence.number))
     }
+}
+
+fn sequence_key(address: u64, number: u16) -> u64 {
+    address ^ u64::from(number) << 48
 }
 
 /// The current release sequence of each flag that has released something to one block or cluster alone.
@@ -144,6 +173,9 @@ pub(super) struct StrongAccess<'a> {
     pub topology: &'a Topology,
     /// Whether the kernel has an acquire or a release that reaches only its own block or cluster.
     pub has_narrow_scopes: bool,
+    pub has_relaxed_stores: bool,
+    /// Present if it has been made, and these lanes turn out to have found older values.
+    pub stale: Option<LaneMask>,
 }
 
 impl StrongAccess<'_> {
@@ -157,6 +189,7 @@ impl StrongAccess<'_> {
     ) {
         let &MemoryAccess { span, effect, .. } = self.access;
         let BlockFlags { cta, shared_cluster, shared_gpu, heads } = own;
+        let is_sparse = grid.sealed.is_sparse(grid.gpu.len());
         let has_clusters = self.topology.blocks_per_cluster > 1;
         let (cluster, gpu) = match span.space {
             Space::Shared => (shared_cluster, shared_gpu),
@@ -169,6 +202,9 @@ impl StrongAccess<'_> {
         };
         let sequences = (span.space != Space::Shared).then_some(&mut grid.sequences);
         let mut tables = Tables { cta, cluster, gpu, sequences };
+        if let Some(lanes) = self.stale {
+            return self.read(lanes, clocks, &mut tables, &mut grid.sealed);
+        }
         let are_empty = tables.is_empty();
         let reads = matches!(effect, Effect::Read | Effect::Modify { returns: true });
         if reads && !are_empty {
@@ -184,6 +220,19 @@ impl StrongAccess<'_> {
             let lanes = groups.fold(LaneMask::NONE, |all, (_, lanes)| all | lanes);
             self.read(lanes, clocks, &mut tables, &mut grid.sealed);
         }
+        if effect.writes() && is_sparse {
+            let write = match reads {
+                _ if self.site.counts => FlagWrite::Counts,
+                true => FlagWrite::Other,
+                false => FlagWrite::Sets,
+            };
+            for (address, _) in span.by_address(span.lanes) {
+                grid.sealed.shorten(tables.gpu, address, write);
+                if effect == Effect::Write {
+                    grid.sealed.shorten(tables.gpu, address ^ ENDED, write);
+                }
+            }
+        }
     }
 
     fn read(
@@ -198,10 +247,8 @@ impl StrongAccess<'_> {
             relays: self.site.annotations.follows_flags != FollowsFlags::Never,
         };
         for (address, lanes) in self.access.span.by_address(lanes) {
-            if self.access.span.space != Space::Shared {
-                sealed.shorten(tables.gpu, address);
-            }
-            let release = tables.get(address);
+            let release =
+                if self.stale.is_some() { tables.get_ended(address) } else { tables.get(address) };
             if !release.is_empty() {
                 clocks.read_flag(self.warp, lanes, &release, read, sealed);
             }
@@ -239,7 +286,10 @@ impl StrongAccess<'_> {
             }
         };
         if releases {
-            heads.extend(span.lanes.map(head));
+            // Otherwise the thread's next store there releases all of it again.
+            if self.has_relaxed_stores || self.has_narrow_scopes {
+                heads.extend(span.lanes.map(head));
+            }
             return clocks.release(self.warp, span.lanes, self.scope, write);
         }
         let mut unfenced = span.lanes;

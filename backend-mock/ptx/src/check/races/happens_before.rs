@@ -294,6 +294,20 @@ impl BlockClocks {
         write(without_clocks, &ThreadClocks::default().release(&own, scope, None));
     }
 
+    /// Gives the clocks of `warp` the entries that have been `found` behind their links.
+    #[cold]
+    pub(super) fn unseal(&mut self, warp: usize, found: &mut Vec<(Clock, Timestamp)>) {
+        for (_, clocks) in &mut self.warps[warp].groups {
+            let behind = |clock: &Clock| {
+                found.iter().filter(|it| it.0.ptr_eq(clock)).map(|it| it.1).collect()
+            };
+            let [acquired, observed]: [Clock; 2] = [&clocks.acquired, &clocks.observed].map(behind);
+            clocks.acquire(&acquired);
+            clocks.observed.join(&observed);
+        }
+        found.clear();
+    }
+
     /// `lanes` read a flag through which `release` has been released.
     pub(super) fn read_flag(
         &mut self,

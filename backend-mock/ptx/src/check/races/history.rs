@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::packed::{PackedRecord, Packer};
+use super::packed::{PackedRecord, Packer, TimedRecord};
 use super::record::{Kind, Record};
 use super::retention::Retention;
 use super::rows::{Row, Rows};
@@ -36,6 +36,7 @@ enum Slot {
     One(Record),
     Listed(Box<[Record]>),
     Packed(Box<[PackedRecord]>),
+    Timed(Box<[TimedRecord]>),
 }
 
 impl Slot {
@@ -45,6 +46,7 @@ impl Slot {
             Self::Empty | Self::One(_) => 0,
             Self::Listed(records) => allocation(size_of_val(&**records)),
             Self::Packed(packed) => allocation(size_of_val(&**packed)),
+            Self::Timed(timed) => allocation(size_of_val(&**timed)),
         }
     }
 
@@ -85,6 +87,7 @@ struct Editor {
     /// The rest of a packed sector.
     packed: Vec<PackedRecord>,
     packer: Packer,
+    timed_packer: Packer,
 }
 
 impl Editor {
@@ -94,6 +97,9 @@ impl Editor {
             Slot::Empty => {}
             Slot::One(record) => self.sector.0.push(*record),
             Slot::Listed(records) => self.sector.0.extend_from_slice(records),
+            Slot::Timed(timed) => {
+                self.sector.0.extend(timed.iter().map(|&it| self.timed_packer.unpack_timed(it)))
+            }
             Slot::Packed(packed) => {
                 for &piece in packed {
                     if piece.bytes() & bytes == 0 {
@@ -108,14 +114,23 @@ impl Editor {
 
     #[inline(never)]
     fn put_into(&mut self, slot: &mut Slot) {
-        let Self { sector: Sector(records), packed, packer } = self;
+        let Self { sector: Sector(records), packed, packer, timed_packer } = self;
         let untouched = packed.len();
         let is_scattered = || records.iter().all(|record| record.threads.stride == 0);
-        let packs = (untouched > 0 || records.len() > 8 || records.len() > 2 && is_scattered())
-            && records.iter().all(|record| packer.pack(record, packed).is_some())
-            && (untouched > 0 || size_of_val(&packed[..]) < size_of_val(&records[..]));
+        let is_crowded = untouched > 0 || records.len() > 8 || records.len() > 2 && is_scattered();
+        let has_stamps =
+            is_crowded && records.iter().all(|record| packer.pack(record, packed).is_some());
+        let packs =
+            has_stamps && (untouched > 0 || size_of_val(&packed[..]) < size_of_val(&records[..]));
         if !packs {
             records.insert_many(0, packed[..untouched].iter().map(|&piece| packer.unpack(piece)));
+        }
+        if is_crowded
+            && !has_stamps
+            && let Some(timed) = timed_packer.pack_timed(records)
+        {
+            *slot = Slot::Timed(timed);
+            return packed.clear();
         }
         match (&mut *slot, &records[..]) {
             (Slot::Packed(old), _) if packs && old.len() == packed.len() => {
@@ -215,7 +230,8 @@ pub(super) struct History {
 impl History {
     /// For a grid of so many blocks, each of so many threads.
     pub(super) fn new(blocks: u32, threads: u32) -> Self {
-        let editor = Editor { packer: Packer::new(blocks, threads), ..Editor::default() };
+        let [packer, timed_packer] = [(); 2].map(|()| Packer::new(blocks, threads));
+        let editor = Editor { packer, timed_packer, ..Editor::default() };
         Self { editor, ..Self::default() }
     }
 
@@ -308,7 +324,9 @@ impl History {
         let mut parts = [const { None }; SHARDS];
         for (number, page) in self.pages {
             let part = parts[shard_of(number * PAGE)].get_or_insert_with(|| {
-                let editor = Editor { packer: self.editor.packer.clone(), ..Editor::default() };
+                let (packer, timed_packer) =
+                    (self.editor.packer.clone(), self.editor.timed_packer.clone());
+                let editor = Editor { packer, timed_packer, ..Editor::default() };
                 Box::new(Self { editor, ..Self::default() })
             });
             part.pages.insert(number, page);
@@ -329,7 +347,7 @@ impl History {
         let retention = Retention::of_ended_blocks(sites);
         for (&number, page) in pages {
             // Packed records mean nothing without their packer.
-            if !page.slots.iter().any(|slot| matches!(slot, Slot::Packed(_)))
+            if !page.slots.iter().any(|slot| matches!(slot, Slot::Packed(_) | Slot::Timed(_)))
                 && let Entry::Vacant(vacant) = self.pages.entry(number)
             {
                 self.heap_bytes += page.all_heap_bytes();

@@ -30,7 +30,8 @@
 //! | module | job |
 //! |---|---|
 //! | [`clock`], [`thread_clocks`], [`warp_clocks`], [`happens_before`] | what happens before each thread of a block |
-//! | [`flags`], [`release_table`], [`archive`], [`sealed`] | what has been released through each flag |
+//! | [`flags`], [`release_table`], [`archive`], [`encoding`] | what has been released through each flag |
+//! | [`sealed`], [`journal`], [`search`] | what has come by way of many locks |
 //! | [`record`], [`rows`], [`sector`], [`packed`], [`history`] | the epochs in memory |
 //! | [`deferred`], [`owners`] | keep out of those the accesses to shared memory that plainly do not race |
 //! | [`retention`], [`overflow`], [`prefix_tree`] | which of many unordered epochs are kept, and where |
@@ -45,9 +46,11 @@ mod classify;
 mod clock;
 mod deferred;
 mod detector;
+mod encoding;
 mod flags;
 mod happens_before;
 mod history;
+mod journal;
 mod merge;
 mod overflow;
 mod owners;
@@ -62,6 +65,7 @@ mod retention;
 mod rows;
 mod scope;
 mod sealed;
+mod search;
 mod sector;
 #[cfg(test)]
 mod tests;
@@ -83,6 +87,7 @@ use twinhal_base::vector_clock::Interned;
 
 use super::slot_mut;
 use crate::cores::Cores;
+use crate::error::{Error, ErrorKind};
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, ExecResult};
 use crate::exec::{MemoryAccess, Observer, WarpEvent};
 use crate::ir::Fence;
@@ -168,6 +173,16 @@ impl Observer for RaceChecker {
                     Fence { scope: self.grid.topology.reach(fence.scope), ..fence },
                 );
             }
+            WarpEvent::StaleRead(access, lanes) => {
+                block.pass_clocks(
+                    &mut self.grid,
+                    &active.context.kernel.sites,
+                    warp,
+                    access,
+                    Some(lanes),
+                );
+            }
+            WarpEvent::LateRead(access) => return self.check(active, *access, Verdict::Record),
             WarpEvent::ProxyFence { lanes, proxy } => clocks.proxy_fence(warp, lanes, proxy),
             WarpEvent::AsyncWait(completion) => clocks.wait(warp, completion),
             WarpEvent::Mbarrier(address, event) => {
@@ -346,6 +361,10 @@ impl RaceChecker {
 
     #[cold]
     fn report(&mut self, active: &ActiveLanes<'_>) -> ExecResult {
+        if let Some(error) = &self.grid.flags.sealed.failure {
+            let message = format!("the race check cannot read its temporary file: {error}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message).into());
+        }
         let mut races = std::mem::take(&mut self.grid.races);
         // The other lanes nearly always repeat the first one's race.
         races.dedup_by_key(|race| race.earlier.site);

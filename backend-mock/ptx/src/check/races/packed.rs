@@ -22,6 +22,10 @@ pub(super) struct PackedRecord {
     epoch: [u8; 4],
 }
 
+/// The same with a time of its own, for blocks that synchronize so often that few of their stamps are equal.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TimedRecord(PackedRecord, [u8; 4]);
+
 /// The bytes that each shape covers.
 static PIECES: [u32; 2 * SECTOR] = {
     let mut pieces = [0; 2 * SECTOR];
@@ -94,6 +98,22 @@ impl Packer {
         Record { bytes: packed.bytes(), block: block as u32, time, kind, threads }
     }
 
+    /// Packs all of `records` with no times in their stamps, if it can and that saves space.
+    pub(super) fn pack_timed(&mut self, records: &[Record]) -> Option<Box<[TimedRecord]>> {
+        let (mut timed, mut pieces) = (Vec::with_capacity(records.len()), Vec::new());
+        for record in records {
+            self.pack(&Record { time: 0, ..*record }, &mut pieces)?;
+            timed.extend(
+                pieces.drain(..).map(|piece| TimedRecord(piece, record.time.to_le_bytes())),
+            );
+        }
+        (size_of_val(&timed[..]) < size_of_val(records)).then(|| timed.into())
+    }
+
+    pub(super) fn unpack_timed(&self, TimedRecord(packed, time): TimedRecord) -> Record {
+        Record { time: Time::from_le_bytes(time), ..self.unpack(packed) }
+    }
+
     #[inline(always)]
     fn number(&mut self, kind: Kind, time: Time) -> Option<u64> {
         if let Some(&number) = self.numbers.get(&(kind, time)) {
@@ -142,6 +162,14 @@ mod tests {
                 pieces.into_iter().flat_map(|packed| spelled_out(packer.unpack(packed))).collect();
             unpacked.sort_by_key(|&(byte, thread, ..)| (byte, thread));
             assert_eq!(unpacked, Vec::from_iter(spelled_out(record)));
+
+            let single = Record {
+                bytes: 15,
+                threads: Threads { stride: 0, extent: 1, ..record.threads },
+                ..record
+            };
+            let [timed] = packer.pack_timed(&[single]).unwrap()[..] else { panic!() };
+            assert!(spelled_out(packer.unpack_timed(timed)).eq(spelled_out(single)));
         }
     }
 

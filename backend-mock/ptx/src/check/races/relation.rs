@@ -144,11 +144,14 @@ impl Detector<'_> {
         };
         let earlier = old.epoch(other);
         let passes = |restriction| earlier.is_before_through(clock, proxy, restriction);
-        self.access.span.space == Space::Shared && passes(Restriction::SharedMemory)
+        if self.access.span.space == Space::Shared && passes(Restriction::SharedMemory)
             || site.initializes_mbarrier && passes(Restriction::MbarrierInit)
-            || self
-                .sealed
-                .any_behind(clock, earlier.block, |behind| earlier.is_before(behind, proxy))
+        {
+            return true;
+        }
+        let (precedes, entry) = self.sealed.any_behind(clock, &earlier.keys(proxy), earlier.time);
+        self.found.extend(entry.map(|entry| (clock.clone(), entry)));
+        precedes
     }
 
     /// Each of `sides` is a record and one of its threads, the earlier first.

@@ -81,12 +81,15 @@ impl ReleaseTable {
         }
     }
 
-    /// Ends the flag's release sequence, and starts one with `released`.
-    pub(super) fn replace(&mut self, address: u64, released: &Clock) {
-        if self.get(address).all_later_than(released, |_| false) {
+    /// Ends the flag's release sequence, and starts one with `released`. Gives the old clock, if any of it is lost.
+    pub(super) fn replace(&mut self, address: u64, released: &Clock) -> Clock {
+        let old = self.get(address);
+        if old.all_later_than(released, |_| false) {
             self.release(address, released);
+            Clock::EMPTY
         } else {
             self.keep(address, released.clone(), false);
+            old
         }
     }
 

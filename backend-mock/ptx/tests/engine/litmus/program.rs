@@ -38,7 +38,7 @@ pub(super) enum Action {
     Update(usize),
     /// An atomic exchange, which counts among the loads.
     Swap(usize, i32),
-    /// A weak one is only a pause.
+    /// A weak one orders nothing: it is a branch round a pause, or with the scope of a block a barrier of its warp.
     Fence,
 }
 
@@ -92,7 +92,12 @@ impl Program {
                         format!("st.{how}.global.u32 {}, {value};", at(word))
                     }
                     Action::Update(word) => format!("red.{how}.global.add.u32 {}, 10;", at(word)),
-                    Action::Fence if order == Order::Weak => "nanosleep.u32 0;".into(),
+                    Action::Fence if (order, scope) == (Order::Weak, Scope::Cta) => {
+                        format!("bar.sync {}, 32;", 1 + thread)
+                    }
+                    Action::Fence if order == Order::Weak => {
+                        format!("@%p0 bra L{thread}_{step}; nanosleep.u32 0; L{thread}_{step}:")
+                    }
                     Action::Fence => format!("fence.{how};"),
                 };
             }
