@@ -13,8 +13,8 @@ workloads![
     launches_on_many_buffers: 2000,
     untyped_launches: 2000,
     one_launch_with_many_operands: 5000,
-    one_launch_of_many_blocks: 15000,
-    threads_that_take_random_locks: 5000,
+    one_launch_of_many_blocks: 5000,
+    threads_that_take_random_locks: 15000,
     random_locks_for_each_thread: 60,
 ];
 
