@@ -171,7 +171,7 @@ fn runtime_launch_with_attributes(
 
 thread_local! {
     /// Launches nest when the arguments of one make another. It has no destructor, as the program's own
-    /// may run later and launch.
+    /// may run later and launch. So it keeps no spare room, which would leak.
     static PUSHED: ManuallyDrop<RefCell<Vec<Configuration<u64>>>> =
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
@@ -196,8 +196,9 @@ fn pop_configuration(
     shared_bytes: Out<u64>,
     stream: Out<Handle<Stream>>,
 ) -> Result<()> {
+    let pop = |all: &mut Vec<_>| (all.pop(), all.shrink_to_fit()).0;
     let pushed =
-        PUSHED.with(|pushed| pushed.borrow_mut().pop()).ok_or(Status::MISSING_CONFIGURATION)?;
+        PUSHED.with(|all| pop(&mut all.borrow_mut())).ok_or(Status::MISSING_CONFIGURATION)?;
     grid.set(pushed.grid).and(block.set(pushed.block))?;
     shared_bytes.set(pushed.shared_bytes).and(stream.set(pushed.stream))
 }

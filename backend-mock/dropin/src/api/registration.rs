@@ -51,7 +51,8 @@ fn end_registration(_: &Call, _: Registration) {}
 
 fn unregister_binary(_: &Call, registration: Registration) {
     let Ok(library) = registration.get() else { return };
-    _ = library.get().and_then(|library| library.unload());
+    let Ok(loaded) = library.get() else { return };
+    _ = loaded.unload();
     KERNELS.write().retain(|_, kernel| kernel.get().is_ok());
     VARIABLES.write().retain(|_, variable| variable.library != library);
 }

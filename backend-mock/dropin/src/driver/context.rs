@@ -1,6 +1,6 @@
 //! Devices and their contexts.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -17,8 +17,10 @@ use crate::ffi::{Api, Call, Handle, Object, Registry, Result, Status, ensure};
 const COREDUMP_ENABLE: u32 = 0x20;
 
 thread_local! {
-    /// It has no destructor, as the program's own may run later and make calls.
-    static STACK: ManuallyDrop<RefCell<Vec<Handle<Context>>>> =
+    static CURRENT: Cell<Handle<Context>> = const { Cell::new(Handle::NULL) };
+    /// The rest of the stack. It has no destructor, as the program's own may run later and make calls.
+    /// So it keeps no spare room, which would leak.
+    static BELOW: ManuallyDrop<RefCell<Vec<Handle<Context>>>> =
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
@@ -152,18 +154,26 @@ impl Context {
 
     /// Gives `change` this thread's stack of contexts, whose last is the current one.
     pub(crate) fn with_stack<R>(change: impl FnOnce(&mut Vec<Handle<Self>>) -> R) -> R {
-        STACK.with(|stack| change(&mut stack.borrow_mut()))
+        BELOW.with(|stack| {
+            let stack = &mut *stack.borrow_mut();
+            stack.extend(Some(CURRENT.get()).filter(|it| !it.is_null()));
+            let result = change(stack);
+            CURRENT.set(stack.pop().unwrap_or(Handle::NULL));
+            stack.shrink_to_fit();
+            result
+        })
     }
 
     pub(crate) fn current() -> Handle<Self> {
-        Self::with_stack(|stack| stack.last().copied().unwrap_or(Handle::NULL))
+        CURRENT.get()
     }
 
     pub(crate) fn set_current(handle: Handle<Self>) {
-        Self::with_stack(|stack| {
-            stack.pop();
-            stack.extend((!handle.is_null()).then_some(handle));
-        });
+        if handle.is_null() {
+            Self::with_stack(Vec::pop);
+        } else {
+            CURRENT.set(handle);
+        }
     }
 
     /// An event behind the work of each of its streams.

@@ -1,7 +1,7 @@
 //! The machine of this process, from its first call to its exit.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{env, process};
@@ -10,11 +10,12 @@ use twinhal_machine::{DeviceProperties, Dumps, Error, Event, Machine, Work};
 use twinhal_ptx::ErrorKind;
 
 use super::context::Device;
-use super::memory::watch;
+use super::memory::{release_on_host, watch};
 use super::report::{self, Reporter};
 use super::threads;
 use crate::ffi::{
-    Api, Call, Hook, Result, Status, Trace, ensure, hooks, redirect_imports, signals, unsupported,
+    Api, Call, Hook, IS_FORKED, Result, Status, Trace, ensure, hooks, redirect_imports, signals,
+    unsupported,
 };
 use crate::settings::{CheckSet, Settings};
 
@@ -22,8 +23,6 @@ use crate::settings::{CheckSet, Settings};
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 static SYSTEM: OnceLock<System> = OnceLock::new();
-/// CUDA does not work in the child of a process that has initialized it.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     pub(super) static IS_IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
@@ -110,6 +109,7 @@ impl System {
             self.yield_to_others();
         }
         self.machine.observe(event)?;
+        release_on_host(self);
         watch::unprotect();
         self.check_usable()
     }
@@ -163,7 +163,7 @@ extern "C" fn finish() {
 
 /// The ways to end that run no handlers.
 const EXITS: &[Hook] = hooks! {
-    c"_exit" | c"_Exit" | c"quick_exit" => |call| {
+    c"_exit" | c"_Exit" | c"quick_exit" | c"execv" | c"execve" | c"execvp" | c"execvpe" | c"fexecve" => |call| {
         // The child of `vfork` shares all with its parent, and a signal may have come while a lock is held.
         if System::get().is_ok_and(|it| it.process == process::id()) && !Trace::is_in_signal_handler() {
             finish();
@@ -176,6 +176,7 @@ const EXITS: &[Hook] = hooks! {
 pub(crate) fn intercept() {
     if redirect_imports(&[EXITS, signals::HOOKS, watch::HOOKS]) {
         threads::note_new_code();
+        watch::find_scanners();
         _ = System::get().map(|_| signals::install(watch::on_signal));
     }
 }

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{cmp, fmt};
 
 use parking_lot::RwLock;
 
-use super::{Result, Status};
+use super::{Result, Status, ensure};
+
+/// CUDA does not work in the child of a process that has initialized it, and no handle does. Any lock may
+/// be held there by a thread that is gone.
+pub(crate) static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// What C holds of a `T`.
 #[repr(transparent)]
@@ -79,11 +83,15 @@ impl<T: Object> Handle<T> {
     }
 
     pub(crate) fn get(self) -> Result<Arc<T>> {
-        T::registry().0.read().get(&self).cloned().ok_or(T::INVALID)
+        Self::registry()?.0.read().get(&self).cloned().ok_or(T::INVALID)
     }
 
     pub(crate) fn remove(self) -> Result<Arc<T>> {
-        T::registry().0.write().remove(&self).ok_or(T::INVALID)
+        Self::registry()?.0.write().remove(&self).ok_or(T::INVALID)
+    }
+
+    fn registry() -> Result<&'static Registry<T>> {
+        ensure(!IS_FORKED.load(Ordering::Relaxed), Status::NOT_INITIALIZED).map(|()| T::registry())
     }
 }
 

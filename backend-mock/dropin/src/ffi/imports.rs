@@ -27,9 +27,14 @@ pub(crate) struct Hook {
     pub code: Function,
 }
 
-/// A function of the C library's, whatever the program has put in its place.
+/// A function of the C library's.
 #[derive(Debug)]
-pub(crate) struct Original(&'static CStr, OnceLock<Option<Function>>);
+pub(crate) struct Original {
+    name: &'static CStr,
+    /// Whether it stands for the function of a library that comes first, such as a sanitizer's.
+    may_be_replaced: bool,
+    code: OnceLock<Option<Function>>,
+}
 
 /// A call that the program has made.
 #[derive(Clone, Copy, Debug)]
@@ -59,14 +64,25 @@ pub(crate) use hooks;
 
 impl Original {
     pub(crate) const fn new(name: &'static CStr) -> Self {
-        Self(name, OnceLock::new())
+        Self { name, may_be_replaced: true, code: OnceLock::new() }
+    }
+
+    /// The C library's own, whatever the program has put in its place.
+    pub(crate) const fn own(name: &'static CStr) -> Self {
+        Self { name, may_be_replaced: false, code: OnceLock::new() }
     }
 
     pub(crate) fn get(&self) -> Option<Function> {
         // SAFETY: the C library is loaded, and each of these functions takes and returns integers.
-        *self.1.get_or_init(|| unsafe {
+        *self.code.get_or_init(|| unsafe {
             let library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            mem::transmute::<*mut c_void, Option<Function>>(libc::dlsym(library, self.0.as_ptr()))
+            let [first, own] =
+                [libc::RTLD_DEFAULT, library].map(|it| libc::dlsym(it, self.name.as_ptr()));
+            // What the executable has under the name may be only a jump to the hook.
+            let executable = object_of(libc::getauxval(libc::AT_PHDR) as usize).dli_fbase;
+            let is_replaced =
+                self.may_be_replaced && object_of(first.addr()).dli_fbase != executable;
+            mem::transmute::<*mut c_void, Option<Function>>(if is_replaced { first } else { own })
         })
     }
 }
@@ -118,7 +134,8 @@ pub(crate) fn redirect_imports(tables: &[&[Hook]]) -> bool {
         return false;
     }
     let hooks = tables.iter().copied().flatten().filter(|hook| hook.original.get().is_some());
-    let hooks = BTreeMap::from_iter(hooks.map(|hook| (hook.original.0, hook.code as usize)));
+    redirect_files(hooks.clone());
+    let hooks = BTreeMap::from_iter(hooks.map(|hook| (hook.original.name, hook.code as usize)));
     // A library is listed before it is relocated. This waits for any that another thread is loading.
     object_of(redirect_imports as *const () as usize);
     let mut is_current = true;
@@ -130,6 +147,36 @@ pub(crate) fn redirect_imports(tables: &[&[Hook]]) -> bool {
     });
     is_current.then(|| REDIRECTED.store(loads, Relaxed));
     true
+}
+
+/// A `FILE` reads and writes through a table in the C library, which may pass on the program's buffers.
+fn redirect_files<'a>(hooks: impl Iterator<Item = &'a Hook> + Clone) {
+    static METHODS: Original = Original::own(c"_IO_file_jumps");
+    const COUNT: usize = 21;
+    let Some(table) = METHODS.get() else { return };
+    for slot in (table as usize as u64..).step_by(size_of::<usize>()).take(COUNT) {
+        // SAFETY: the table has so many pointers, and each hook does what its original does.
+        unsafe {
+            let method = at::<usize>(slot).read();
+            let has = |hook: &&Hook| hook.original.get().is_some_and(|it| it as usize == method);
+            hooks.clone().find(has).inspect(|hook| patch(slot, hook.code as usize));
+        }
+    }
+}
+
+fn at<T>(address: u64) -> *mut T {
+    ptr::with_exposed_provenance_mut(address as usize)
+}
+
+/// # Safety
+/// `slot` is in a page of data, and holds a function that can be replaced by this one.
+unsafe fn patch(slot: u64, function: usize) {
+    // SAFETY: the caller has promised it.
+    unsafe {
+        if libc::mprotect(at(slot & !0xfff), 1, libc::PROT_READ | libc::PROT_WRITE) == 0 {
+            at::<usize>(slot).write_volatile(function);
+        }
+    }
 }
 
 /// Visits the program and its libraries, for as long as `visit` says so.
@@ -158,12 +205,17 @@ pub(crate) fn is_in_c_library(address: usize) -> bool {
     object_of(address).dli_fbase == object_of(known).dli_fbase
 }
 
+/// The start of the function that has the code at `address`, or 0. It allocates nothing.
+pub(crate) fn function_of(address: usize) -> usize {
+    unsafe extern "C" {
+        safe fn _Unwind_FindEnclosingFunction(return_address: usize) -> usize;
+    }
+    _Unwind_FindEnclosingFunction(address + 1)
+}
+
 /// # Safety
 /// `object` stays loaded, and each replacement can be called as the function that it replaces.
 unsafe fn redirect(object: &dl_phdr_info, replacement: Replacement<'_>) -> Option<()> {
-    fn at<T>(address: u64) -> *mut T {
-        ptr::with_exposed_provenance_mut(address as usize)
-    }
     let base = object.dlpi_addr;
     // SAFETY: the loader has mapped the headers and the tables that they lead to, and has used them all.
     unsafe {
@@ -191,11 +243,7 @@ unsafe fn redirect(object: &dl_phdr_info, replacement: Replacement<'_>) -> Optio
                 let symbol = &*symbols.add((relocation.r_info >> 32) as usize);
                 let name = CStr::from_ptr(at(names + u64::from(symbol.st_name)));
                 let (slot, is_import) = (base + relocation.r_offset, symbol.st_shndx == 0);
-                if let Some(function) = replacement(name).filter(|_| is_import)
-                    && libc::mprotect(at(slot & !0xfff), 1, libc::PROT_READ | libc::PROT_WRITE) == 0
-                {
-                    at::<usize>(slot).write_volatile(function);
-                }
+                replacement(name).filter(|_| is_import).inspect(|&function| patch(slot, function));
             }
         }
     }

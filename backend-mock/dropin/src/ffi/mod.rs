@@ -10,8 +10,10 @@ mod status;
 mod trace;
 
 pub(crate) use call::{Api, Call};
-pub(crate) use handle::{Handle, Object, Registry};
-pub(crate) use imports::{Hook, Intercepted, Original, hooks, is_in_c_library, redirect_imports};
+pub(crate) use handle::{Handle, IS_FORKED, Object, Registry};
+pub(crate) use imports::{
+    Hook, Intercepted, Original, function_of, hooks, is_in_c_library, redirect_imports,
+};
 pub(crate) use pointer::{In, Out, Text};
 pub(crate) use site::Site;
 pub(crate) use status::{Result, Status, ensure, unsupported};

@@ -30,12 +30,14 @@ pub(crate) const HOOKS: &[Hook] = hooks! {
     },
     c"pthread_attr_setsigmask_np" => block_others,
     c"sigaction" => set_action,
-    c"signal" => set_handler,
+    c"signal" => |call| set_handler(call, libc::SA_RESTART),
+    // What `signal` is in strict ISO C.
+    c"__sysv_signal" | c"sysv_signal" => |call| set_handler(call, libc::SA_RESETHAND | libc::SA_NODEFER),
 };
 
 /// With the process that has installed it.
 static HANDLER: OnceLock<(Handler, u32)> = OnceLock::new();
-static SIGACTION: Original = Original::new(c"sigaction");
+static SIGACTION: Original = Original::own(c"sigaction");
 /// For each of the [`SIGNALS`].
 static KEPT: [Kept; 2] = [const { Kept::new() }; 2];
 
@@ -158,11 +160,11 @@ fn set_action(call: Intercepted) -> i64 {
     0
 }
 
-fn set_handler(call: Intercepted) -> i64 {
+fn set_handler(call: Intercepted, flags: c_int) -> i64 {
     let [signal, handler, ..] = call.arguments();
     let Some(kept) = Kept::of(signal as c_int) else { return call.proceed() };
     let old = kept.get().sa_sigaction;
-    kept.set(signal as c_int, &action(handler as usize, libc::SA_RESTART, 0));
+    kept.set(signal as c_int, &action(handler as usize, flags, 0));
     old as i64
 }
 

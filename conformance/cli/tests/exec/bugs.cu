@@ -616,6 +616,28 @@ CASE(process_ends_with_no_handlers) {
     _exit(0);
 }
 
+// out-of-bounds
+CASE(process_turns_into_another_program) {
+    const char *arguments[] = {"true", nullptr};
+    fill<<<1, 64>>>(device(fixed ? 64 : 63), 1);  // here
+    execvp(*arguments, (char **)arguments);
+}
+
+// read by the host
+CASE(host_sums_a_page_whose_end_is_not_ready) {
+    int *x = managed(1024), sum = 0;
+    fill<<<1, 64>>>(x + 960, 1);  // here
+    for (int i = 0; i < (fixed ? 960 : 961); i++) sum += ((volatile int *)x)[i];  // here
+}
+
+// read by the host
+CASE(host_prints_a_text_whose_end_is_not_ready) {
+    int *x = managed(128);
+    memset(x, 'a', fixed ? 255 : 256);
+    fill<<<1, 64>>>(x + 64, 0);  // here
+    puts((char *)x);             // here
+}
+
 // host access to byte 12 of 256 bytes of device memory
 CASE(host_reads_device_memory) {
     int *x;
@@ -670,6 +692,18 @@ CASE(hosts_pool_is_used_before_its_allocation) {
     if (fixed) cudaDeviceSynchronize();
     *x = 1;  // here
     cudaFreeAsync(x, 0);
+}
+
+// use after free of byte 0 of 256 bytes of pinned memory
+CASE(hosts_pool_is_used_after_its_free) {
+    int *x;
+    cudaMemPool_t pool;
+    cudaMemLocation host = {cudaMemLocationTypeHost};
+    cudaMemGetMemPool(&pool, &host, cudaMemAllocationTypePinned);
+    cudaMallocFromPoolAsync(&x, 256, pool, 0);  // here
+    if (!fixed) cudaFreeAsync(x, 0);            // here
+    cudaDeviceSynchronize();
+    *(volatile int *)x = 1;  // here
 }
 
 // unregister it before it is freed

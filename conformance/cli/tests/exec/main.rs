@@ -127,6 +127,13 @@ fn correct_programs_have_no_finding_under_any_seed(_: &impl Platform) -> Outcome
     }));
     assert!(failures.is_empty(), "{failures:#?}");
     assert_eq!(exec(&shell, "./programs output_is_in_order").stdout, "host 1\ndevice 2\nhost 3\n");
+
+    // The hooks leave a preloaded library in its place.
+    shell.write("chatty.c", "int puts(const char *it) { return write(1, \"!\", 1); }");
+    shell.write("quiet.cu", "#include <cstdio>\nint main() { cudaFree(0), puts(\"\"); }");
+    exec(&shell, "cc -w -include unistd.h -shared -fPIC chatty.c -o chatty.so").succeeds();
+    exec(&shell, &format!("-- {}", nvcc("quiet"))).succeeds();
+    assert_eq!(exec(&shell, "env LD_PRELOAD=./chatty.so ./quiet").succeeds(), "!");
     Ok(())
 }
 

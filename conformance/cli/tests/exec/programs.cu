@@ -3,6 +3,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
@@ -157,6 +158,31 @@ CASE(system_calls_use_the_bytes_beside_running_work) {
     EXPECT(download(halves) == 1 && halves[64] > 0);
 }
 
+CASE(the_c_library_uses_texts_and_structs_beside_running_work) {
+    struct Job {
+        int results[64];
+        char path[16], buffer[256], text[20000];
+        struct stat status;
+    } *job = (Job *)managed(sizeof(Job) / 4);
+    strcpy(job->path, "/dev/null"), memset(job->text, 'a', sizeof job->text - 1);
+    fill<<<1, 64>>>(job->results, 1);
+    FILE *file = fopen(job->path, "w");
+    EXPECT(file && fputs(job->text, file) >= 0 && fprintf(file, "%s\n", job->text) == sizeof job->text);
+    OK(fflush(file) || fstat(fileno(file), &job->status) || !S_ISCHR(job->status.st_mode));
+    OK(setvbuf(file, job->buffer, _IOFBF, sizeof job->buffer) || fputc('a', file) != 'a' || fclose(file));
+    EXPECT(download(job->results) == 1);
+}
+
+CASE(a_text_ends_just_before_running_work) {
+    char *volatile text = (char *)managed(1024), copy[1024];
+    for (int length = 3; length < 700; length += 36) {
+        memset(text, 'a', length), text[length] = 0;
+        fill<<<1, 64>>>((int *)(text + length + 1), 1);
+        EXPECT(strlen(text) == length && !strchr(text, 'b') && !strcmp(strcpy(copy, text), text));
+        OK(cudaDeviceSynchronize());
+    }
+}
+
 CASE(a_ring_fills_one_half_while_a_kernel_fills_the_other) {
     int *halves = pinned(128);
     Ring ring;
@@ -204,6 +230,8 @@ CASE(the_program_handles_its_own_faults_and_signals) {
         if (!sigsetjmp(retry, 1)) *guard = 1;
         halves[64]++;
     }
+    sysv_signal(SIGSEGV, [](int) { _exit(3); });
+    EXPECT(halves[64] == 2);
     struct sigaction action = {};
     action.sa_handler = [](int) { halves[64]++; }, sigfillset(&action.sa_mask);
     OK(sigaction(SIGUSR1, &action, nullptr) || raise(SIGUSR1));
@@ -243,6 +271,16 @@ CASE(the_child_of_a_fork_has_no_watch) {
     if (!fork()) _exit(halves[64] + (bare_call(SYS_getrandom, (long)halves, 4) != 4));
     EXPECT(wait(&status) > 0 && status == 0);
     EXPECT(download(halves) == 1);
+}
+
+CASE(the_child_of_a_fork_runs_none_of_its_parents_work) {
+    int *shared = (int *)mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), status;
+    cudaStream_t a = stream();
+    OK(cudaHostRegister(shared, 4096, 0));
+    shared[1] = 1;
+    add<<<1, 1, 0, a>>>(shared, shared + 1);
+    if (!fork()) exit(cudaStreamSynchronize(a) != cudaErrorInitializationError);
+    EXPECT(wait(&status) > 0 && status == 0 && download(shared) == 1);
 }
 
 CASE(a_graphs_pageable_memory_is_the_hosts_again_after_its_copy) {

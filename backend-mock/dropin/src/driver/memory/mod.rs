@@ -13,6 +13,7 @@ pub(crate) use graph::{Condition, GraphMemory, GraphUsage};
 pub(super) use host::{is_pageable, registered_at};
 use pageable::PageableEnd;
 pub(crate) use pool::{Place, Pool, Source};
+pub(super) use region::release_on_host;
 pub(crate) use region::{Kind, Region};
 pub(crate) use reservation::{GRANULARITY, Physical, Reservation};
 pub(crate) use transfer::{Copy, End, Extent, Fill, Side, Staged};

@@ -5,9 +5,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use twinhal_base::demangle;
-use twinhal_machine::Command;
+use twinhal_machine::{Command, Event};
 use twinhal_ptx::{Footprint, Patch, Usage};
 
 use super::graph::Phase;
@@ -308,7 +308,9 @@ impl Region {
                 Ok(self.context.device.heap.trim(0)?)
             }
             Kind::Pooled(pool) if self.host.is_some() => {
-                reaper()?.submit(Command::Emulation(Arc::new(host::Release(Arc::clone(self)))))?;
+                let (reaper, tails) = reaper()?;
+                reaper.submit(Command::Emulation(Arc::new(host::Release(Arc::clone(self)))))?;
+                HOST_RELEASES.lock().push((tails, reaper.record()?));
                 pool.take_back(self.len())
             }
             Kind::Pooled(pool) => release_later(self.range.start).and(pool.take_back(self.len())),
@@ -331,17 +333,28 @@ fn first_outside(patch: &Patch, mut ranges: Vec<Range<u64>>) -> Option<u64> {
 /// Gives an allocation's bytes back to its pool now, and drops its contents once all the work that is
 /// queued has run. Work that uses it too late is then a finding that names both calls, and not a fault.
 pub(super) fn release_later(start: u64) -> Result<()> {
-    Ok(reaper()?.free(start)?)
+    Ok(reaper()?.0.free(start)?)
 }
 
-/// A stream that comes after all the work that is queued.
-fn reaper() -> Result<twinhal_machine::Stream> {
+/// For each free of a pool's memory on the host, the ends of the work before it, and its own.
+static HOST_RELEASES: Mutex<Vec<(Vec<Event>, Event)>> = Mutex::new(Vec::new());
+
+/// Takes from the host the pools' memory that no work can use any more, so that a late access faults.
+pub(in crate::driver) fn release_on_host(system: &System) {
+    let is_due = |(tails, _): &mut (Vec<Event>, _)| tails.iter().all(|it| it.time().is_some());
+    let due = Vec::from_iter(HOST_RELEASES.lock().extract_if(.., is_due));
+    due.iter().for_each(|(_, end)| system.drain(twinhal_machine::Work::Before(end)));
+}
+
+/// A stream that comes after all the work that is queued, and the ends of that work.
+fn reaper() -> Result<(twinhal_machine::Stream, Vec<Event>)> {
     let reaper = twinhal_machine::Stream::internal(&System::get()?.machine, 0)?;
+    let mut tails = Vec::new();
     for context in Context::registry().all() {
-        let tails = context.tails()?;
-        tails.iter().filter(|tail| tail.time().is_none()).try_for_each(|tail| reaper.wait(tail))?;
+        tails.extend(context.tails()?.into_iter().filter(|tail| tail.time().is_none()));
     }
-    Ok(reaper)
+    tails.iter().try_for_each(|tail| reaper.wait(tail))?;
+    Ok((reaper, tails))
 }
 
 /// Checks that no work that the host has not waited for uses `range`.

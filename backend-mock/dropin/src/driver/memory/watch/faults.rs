@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 use std::ptr;
+use std::sync::OnceLock;
 
-use libc::{REG_EFL, REG_ERR, REG_RIP, SIGTRAP, siginfo_t, ucontext_t};
+use libc::{REG_EFL, REG_ERR, REG_RDI, REG_RIP, REG_RSI, SIGTRAP, siginfo_t, ucontext_t};
 use twinhal_ptx::Usage;
 
 use super::{PAGE, may_be_watched, protection, with_state};
 use crate::driver::{System, report};
-use crate::ffi::{Site, Trace, is_in_c_library};
+use crate::ffi::{Original, Site, Trace, function_of, is_in_c_library};
 
 /// The bit of x86's flags that traps after each instruction.
 const TRAP_FLAG: i64 = 0x100;
@@ -19,11 +20,27 @@ const FETCH_FAULT: i64 = 0x10;
 const NOT_MAPPED: i32 = 1;
 const NOT_PERMITTED: i32 = 2;
 
+/// The addresses of the C library's functions that search for an end, and load whole vectors past it.
+static SCANNERS: OnceLock<Vec<usize>> = OnceLock::new();
+
 thread_local! {
     /// How many instructions it is single-stepping. A signal's handler can interrupt one with another.
     static STEPS: Cell<u32> = const { Cell::new(0) };
     /// How often the protection had been lifted, when this thread last had a fault that it did not explain.
     static LIFTS_SEEN: Cell<u64> = const { Cell::new(0) };
+}
+
+/// It takes the loader's lock.
+pub(in crate::driver) fn find_scanners() {
+    #[rustfmt::skip]
+    let names = [
+        c"strlen", c"strnlen", c"strchr", c"strchrnul", c"strrchr", c"strstr", c"strspn", c"strcspn",
+        c"strpbrk", c"strcmp", c"strncmp", c"strcasecmp_l", c"strncasecmp_l", c"strcpy", c"stpcpy",
+        c"strncpy", c"stpncpy", c"strcat", c"strncat", c"memchr", c"memrchr", c"rawmemchr",
+        c"wcslen", c"wcsnlen", c"wcschr", c"wcscmp", c"wcsncmp", c"wmemchr",
+    ];
+    let addresses = names.into_iter().filter_map(|name| Some(Original::own(name).get()? as usize));
+    SCANNERS.get().is_none().then(|| SCANNERS.set(addresses.collect()));
 }
 
 /// Says whether the program is to know nothing of the signal.
@@ -53,6 +70,10 @@ pub(in crate::driver) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -
     }
     // The system reads a lock's word when a thread has to wait for it, and must not find it protected.
     let is_lock = is_atomic(code) && is_in_c_library(code);
+    // Only a load at one of its pointers is sure to start within the string.
+    let may_be_past_the_end = !writes
+        && [REG_RDI, REG_RSI].iter().all(|&it| registers[it as usize] as u64 != address)
+        && SCANNERS.get().is_some_and(|all| all.contains(&function_of(code)));
     let is_own = with_state(|state| {
         let protection = &mut state.protection;
         if !protection.covers(page) {
@@ -66,7 +87,9 @@ pub(in crate::driver) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -
             STEPS.set(STEPS.get() + 1);
         }
         let usage = if writes { Usage::WRITE } else { Usage::READ };
-        state.note(address..address + 1, usage, || Trace::of_fault(code));
+        if !may_be_past_the_end {
+            state.note(address..address + 1, usage, || Trace::of_fault(code));
+        }
         true
     });
     is_own.unwrap_or_else(|| System::get().is_ok() && protection::force_open(page))

@@ -18,7 +18,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
-pub(in crate::driver) use faults::on_signal;
+pub(in crate::driver) use faults::{find_scanners, on_signal};
 pub(in crate::driver) use polling::is_poll;
 use polling::{POLLS, Polls};
 use protection::EVERYTHING;

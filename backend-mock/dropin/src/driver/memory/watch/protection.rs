@@ -12,6 +12,8 @@ const OPEN: c_int = PROT_READ | PROT_WRITE;
 pub(super) const EVERYTHING: Range<u64> = 0..u64::MAX;
 /// How many accesses after each call are single-stepped, so that their pages stay protected.
 pub(super) const STEPS_AFTER_A_CALL: usize = 256;
+/// How many more are in a whole process, which is enough for all those of a small test.
+pub(super) const EXTRA_STEPS: usize = 8192;
 
 #[derive(Default)]
 pub(super) struct Protection {
@@ -22,6 +24,7 @@ pub(super) struct Protection {
     /// The pages that are open for one instruction.
     stepping: Vec<u64>,
     steps_left: usize,
+    extra_steps_taken: usize,
     /// It holds all the pages that are open only until the next [`add`](Self::add).
     opened: Option<Range<u64>>,
     /// How often it has been lifted.
@@ -94,6 +97,9 @@ impl Protection {
         if !change(&(page..page + PAGE), if writes || is_lent { OPEN } else { PROT_READ }) {
             self.open(&EVERYTHING);
             (self.opened, self.steps_left) = (Some(EVERYTHING), 0);
+        } else if self.steps_left == 0 && self.extra_steps_taken < EXTRA_STEPS {
+            self.extra_steps_taken += 1;
+            self.steps_left += 1;
         }
         if self.steps_left == 0 {
             self.opened =

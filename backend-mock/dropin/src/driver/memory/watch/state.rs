@@ -11,7 +11,7 @@ use twinhal_machine::Event;
 use twinhal_ptx::Usage;
 
 use super::comparison::Comparison;
-use super::protection::{Protection, STEPS_AFTER_A_CALL, outside};
+use super::protection::{EXTRA_STEPS, Protection, STEPS_AFTER_A_CALL, outside};
 use super::{Effect, Use};
 use crate::driver::system::IS_IN_HOST_FUNCTION;
 use crate::driver::{System, threads};
@@ -120,7 +120,7 @@ impl State {
             Vec::from_iter(outside(it.bytes.clone(), [it.pages(are_harmless)].iter()))
         });
         self.comparison.add(unprotected, self.protection.unreadable());
-        self.accesses.reserve(2 * STEPS_AFTER_A_CALL);
+        self.accesses.reserve(2 * STEPS_AFTER_A_CALL + EXTRA_STEPS);
     }
 
     /// Whether work that has yet to run may write bytes whose reads go unseen.

@@ -34,8 +34,8 @@ enum Buffer {
 
 pub(in crate::driver) const HOOKS: &[Hook] = hooks! {
     c"read" | c"pread" | c"pread64" | c"recv" | c"recvfrom" | c"__read_chk" | c"__pread_chk"
-        | c"__pread64_chk" | c"__recv_chk" | c"__recvfrom_chk" => |call| transfer(call, Bytes(1), INPUT),
-    c"write" | c"pwrite" | c"pwrite64" | c"send" | c"sendto" => |call| transfer(call, Bytes(1), OUTPUT),
+        | c"__pread64_chk" | c"__recv_chk" | c"__recvfrom_chk" | c"_IO_file_read" => |call| transfer(call, Bytes(1), INPUT),
+    c"write" | c"pwrite" | c"pwrite64" | c"send" | c"sendto" | c"_IO_file_write" => |call| transfer(call, Bytes(1), OUTPUT),
     c"getrandom" => |call| transfer(call, Bytes(0), INPUT),
     c"readv" | c"preadv" | c"preadv2" | c"preadv64" | c"preadv64v2" => |call| transfer(call, Vectors(1), INPUT),
     c"writev" | c"pwritev" | c"pwritev2" | c"pwritev64" | c"pwritev64v2" => |call| transfer(call, Vectors(1), OUTPUT),
@@ -44,6 +44,13 @@ pub(in crate::driver) const HOOKS: &[Hook] = hooks! {
     c"fread" | c"fread_unlocked" => |call| transfer(call, Items(1), INPUT),
     c"__fread_chk" | c"__fread_unlocked_chk" => |call| transfer(call, Items(2), INPUT),
     c"fwrite" | c"fwrite_unlocked" => |call| transfer(call, Items(1), OUTPUT),
+    c"fputs" | c"fputs_unlocked" | c"puts" => print,
+    c"open" | c"open64" | c"__open_2" | c"__open64_2" | c"creat" | c"creat64" | c"fopen" | c"fopen64"
+        | c"opendir" | c"access" | c"mkdir" | c"rmdir" | c"unlink" | c"remove" | c"chdir" | c"pipe"
+        | c"pipe2" | c"poll" | c"wait" => |call| with_structs(call, 0..1),
+    c"stat" | c"stat64" | c"lstat" | c"lstat64" | c"rename" | c"readlink" | c"nanosleep" => |call| with_structs(call, 0..2),
+    c"openat" | c"openat64" | c"fstat" | c"fstat64" | c"clock_gettime" | c"getrusage" | c"waitpid"
+        | c"epoll_wait" => |call| with_structs(call, 1..2),
     c"aio_read" | c"aio_read64" | c"aio_write" | c"aio_write64" | c"lio_listio" | c"lio_listio64" => queue,
     c"syscall" => by_number,
 };
@@ -74,7 +81,7 @@ fn queue(call: Intercepted) -> i64 {
 #[allow(non_upper_case_globals, reason = "they are the C library's names")]
 fn by_number(call: Intercepted) -> i64 {
     use libc::*;
-    let [number, arguments @ ..] = call.arguments();
+    let [number, word, ..] = call.arguments();
     match number as i64 {
         SYS_read | SYS_pread64 | SYS_recvfrom => transfer(call, Bytes(2), INPUT),
         SYS_write | SYS_pwrite64 | SYS_sendto => transfer(call, Bytes(2), OUTPUT),
@@ -84,10 +91,22 @@ fn by_number(call: Intercepted) -> i64 {
         SYS_recvmsg => transfer(call, Message(2), INPUT),
         SYS_sendmsg => transfer(call, Message(2), OUTPUT),
         SYS_io_uring_setup | SYS_io_setup => queue(call),
-        SYS_futex => lending(call, [bytes_at(arguments[0], 4)].into_iter()),
-        // Any argument may lead to a struct, which is no larger than this.
-        _ => lending(call, arguments.into_iter().map(|it| bytes_at(it, 512))),
+        SYS_futex => lending(call, [bytes_at(word, 4)].into_iter()),
+        _ => with_structs(call, 1..7),
     }
+}
+
+/// The arguments at these `places` may lead to a path or a struct, whose bytes are not noted.
+fn with_structs(call: Intercepted, places: Range<usize>) -> i64 {
+    lending(call, places.map(|it| bytes_at(call.arguments()[it], libc::PATH_MAX as u64)))
+}
+
+fn print(call: Intercepted) -> i64 {
+    let start = call.arguments()[0];
+    // SAFETY: the call has a text there.
+    let length = unsafe { libc::strlen(ptr::with_exposed_provenance(start as usize)) };
+    note(bytes_at(start, length as u64 + 1), OUTPUT);
+    call.proceed()
 }
 
 fn bytes_at(start: u64, length: u64) -> Range<u64> {
@@ -116,11 +135,15 @@ fn transfer(call: Intercepted, buffer: Buffer, usage: Usage) -> i64 {
     for Range { start, end } in ranges {
         let used = bytes_at(start, (end - start).min(left));
         left -= used.end - used.start;
-        if may_be_watched(&used) {
-            with_state(|state| state.note(used, usage, || Trace::of_fault(0)));
-        }
+        note(used, usage);
     }
     result
+}
+
+fn note(bytes: Range<u64>, usage: Usage) {
+    if may_be_watched(&bytes) {
+        with_state(|state| state.note(bytes, usage, || Trace::of_fault(0)));
+    }
 }
 
 /// Pairs of an address and a length. There are none if the system would refuse so many.
