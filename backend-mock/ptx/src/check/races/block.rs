@@ -143,7 +143,7 @@ impl BlockState {
             let first = Record { bytes: u32::MAX, block, time, kind, threads };
             // It does no harm that the rows so far are then recorded once more.
             if !(start as usize | bytes).is_multiple_of(SECTOR)
-                || !grid.history.add_row(start, bytes / SECTOR, first, is_alone)
+                || !grid.history.add_row(start, bytes / SECTOR, first, is_alone, sites)
             {
                 return Verdict::Record;
             }

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::classify::are_alike;
 use super::packed::{PackedRecord, Packer, TimedRecord};
 use super::record::{Kind, Record};
 use super::retention::Retention;
@@ -171,6 +172,27 @@ impl Page {
         (self.present & (sector - 1)).count_ones() as usize
     }
 
+    /// Whether `later` is a read of what nothing has written, and other blocks have read alike. If those have
+    /// ended and nothing can follow them, whatever races with it races with them too.
+    fn makes_needless(&self, later: Row, sites: &[Site]) -> bool {
+        let Record { kind, block, .. } = later.first;
+        let only_reads = |record: &Record| !record.kind.is(Kind::WRITES | Kind::MODIFIES);
+        let stands_for = |record: &Record| {
+            record.block != block && record.bytes == u32::MAX && are_alike(record.kind, kind, sites)
+        };
+        let is_covered = |sector: usize| {
+            let records = match &self.slots[self.rank(1 << sector)] {
+                Slot::One(record) => std::slice::from_ref(record),
+                Slot::Listed(records) => records,
+                _ => return false,
+            };
+            records.iter().all(only_reads) && records.iter().any(stands_for)
+        };
+        only_reads(&later.first)
+            && self.rows.leave_out(later.sectors & !self.present, stands_for) == 0
+            && LaneMask(later.sectors & self.present).all(is_covered)
+    }
+
     /// Gives slots to the rows that have any of `wanted`, or an empty one to a sector that is in no row.
     fn make_slots(&mut self, wanted: u32, heap_bytes: &mut usize) {
         *heap_bytes -= self.heap_bytes();
@@ -257,12 +279,13 @@ impl History {
         count: usize,
         first: Record,
         is_alone: bool,
+        sites: &[Site],
     ) -> bool {
         let (page, sectors) = (page_at(&mut self.pages, address), sectors(address, count));
         let (row, before) = (Row { sectors, first }, page.rows.capacity_bytes());
         let is_added = sectors.count_ones() as usize == count
-            && page.present & sectors == 0
-            && (page.rows.try_add(row) || is_alone && page.rows.make_needless(row));
+            && (page.present & sectors == 0 && page.rows.try_add(row)
+                || is_alone && page.makes_needless(row, sites));
         if page.rows.capacity_bytes() != before {
             self.heap_bytes += allocation(page.rows.capacity_bytes()) - allocation(before);
         }
@@ -355,7 +378,7 @@ impl History {
                 continue;
             }
             let (own, mut their_bytes) = (self.pages.entry(number).or_default(), page.heap_bytes());
-            page.rows.retain(|row| !own.rows.make_needless(row));
+            page.rows.retain(|row| !own.makes_needless(row, sites));
             let contested = page.rows.sectors & (own.present | own.rows.sectors);
             if contested != 0 {
                 page.make_slots(contested, &mut their_bytes);

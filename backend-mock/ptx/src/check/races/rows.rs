@@ -59,15 +59,10 @@ impl Rows {
         true
     }
 
-    /// Whether `later` is a read, and other blocks have read all of it by the same instruction. If those have
-    /// ended and nothing can follow them, whatever races with it races with them too.
-    pub(super) fn make_needless(&self, later: Row) -> bool {
-        let Record { kind, block, .. } = later.first;
-        let same =
-            self.list.iter().filter(|row| row.first.kind == kind && row.first.block != block);
-        !kind.is(Kind::WRITES)
-            && later.sectors & !self.sectors == 0
-            && same.fold(later.sectors, |rest, row| rest & !row.sectors) == 0
+    /// Those of `sectors` that are in no row for which `counts` holds.
+    pub(super) fn leave_out(&self, sectors: u32, counts: impl Fn(&Record) -> bool) -> u32 {
+        let rows = self.list.iter().filter(|row| row.sectors & sectors != 0 && counts(&row.first));
+        rows.fold(sectors, |rest, row| rest & !row.sectors)
     }
 
     pub(super) fn retain(&mut self, mut keeps: impl FnMut(Row) -> bool) {
