@@ -4,10 +4,16 @@
 //! This is a search for *ad hoc synchronization*, as in Xiong et al., "Ad Hoc Synchronization
 //! Considered Harmful" (2010).
 
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Analyses, Loop, Purpose, SymbolicAddress};
-use crate::ir::{Access, Op, Pc, Strength};
+use crate::ir::{Access, CompareOp, Op, Opcode, Pc, Strength};
+use crate::lanes::Slot;
+
+/// The most instructions from the test of a loaded value to the store that it decides.
+const MAX_TEST_DISTANCE: usize = 32;
 
 /// A volatile load or store.
 #[derive(Debug)]
@@ -23,8 +29,11 @@ pub(crate) struct VolatileAccess<'a> {
     pub is_polled_in_shared: bool,
     /// A load whose value can keep a loop going, in this thread or in another.
     pub ends_loop: bool,
-    /// A load, or the store that puts back something computed from it, as in `*counter += 1`.
+    /// A load, or the store that puts back something computed from it or compared with it, as in
+    /// `*counter += 1` and `if (x > *max) *max = x`.
     pub is_update: bool,
+    /// The load of an update of the second sort, whose value only decides whether the store is made.
+    pub may_skip_store: bool,
 }
 
 impl VolatileAccess<'_> {
@@ -55,6 +64,7 @@ pub(super) fn volatile_accesses<'a>(function: &Analyses<'a>) -> Vec<VolatileAcce
             is_polled_in_shared: false,
             ends_loop: false,
             is_update: false,
+            may_skip_store: false,
         })
     };
     let mut accesses: Vec<_> = function.ops().filter_map(volatile).collect();
@@ -102,15 +112,36 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
             continue;
         };
         let Some(&load) = latest_loads.get(&address) else { continue };
+        let (between, loaded) = (accesses[load].pc..pc, accesses[load].op.loaded());
+        let is_fenced = fences.first_in(between.clone()).is_some();
         // A load in a loop has waited for its turn, if the store is after the loop or after a fence.
-        let has_waited = |around: &Loop| {
-            !cfg.loops().contains(around, cfg.block_at(pc))
-                || fences.first_in(accesses[load].pc..pc).is_some()
-        };
-        if !cfg.loop_at(accesses[load].pc).is_some_and(has_waited)
-            && function.is_derived(words[0], accesses[load].op.loaded())
-        {
+        let has_waited =
+            |around: &Loop| !cfg.loops().contains(around, cfg.block_at(pc)) || is_fenced;
+        if cfg.loop_at(between.start).is_some_and(has_waited) {
+            continue;
+        }
+        let is_derived = function.is_derived(words[0], loaded);
+        let may_replace = !is_fenced && !words[0].is_constant();
+        if is_derived || may_replace && tests_size(function, between, loaded) {
+            accesses[load].may_skip_store |= !is_derived;
             (accesses[load].is_update, accesses[index].is_update) = (true, true);
         }
     }
+}
+
+/// Whether the code `between` a load and a store branches on whether what is `loaded` is less or greater
+/// than something. A test for equality is how a thread finds that it has its turn.
+fn tests_size(function: &Analyses<'_>, between: Range<Pc>, loaded: &[Slot]) -> bool {
+    let code = &function.body.code[between.start as usize..=between.end as usize];
+    let nearest = || code.iter().rev().take(MAX_TEST_DISTANCE);
+    nearest().any(|instruction| {
+        let Op::Compute { operation, operands } = &instruction.op else { return false };
+        let Opcode::Compare(CompareOp::Setp { comparison, .. }) = operation.opcode else {
+            return false;
+        };
+        let mut guards = nearest().filter_map(|it| it.guard);
+        !comparison.tests_only_equality()
+            && function.is_derived(operands.results[0], loaded)
+            && guards.any(|guard| function.is_derived(guard.predicate, &operands.results[..1]))
+    })
 }

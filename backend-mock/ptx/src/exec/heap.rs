@@ -1,11 +1,14 @@
 //! Device `malloc` and `free`.
 
+use std::ops::Range;
+
 use super::lsu::LoadStoreUnit;
-use super::{ActiveLanes, ExecResult, Observer, WarpEvent, abi, pointers};
+use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, WarpEvent, abi, pointers};
 use crate::analysis::Action;
-use crate::ir::{Binding, Call};
+use crate::ir::{Access, Binding, Call};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
+use crate::memory::Span;
 use crate::report::{FindingKind, RawFinding};
 
 pub(super) fn malloc(
@@ -46,6 +49,8 @@ pub(super) fn free(
         if address == 0 {
             continue;
         }
+        let block = allocations.heap().near(address).filter(|block| block.start == address);
+        block.map_or(Ok(()), |block| overwrite(active, observer, call, lane, block))?;
         let unused = allocations.heap().free(address);
         let was_freed = || allocations.heap().freed_at(address).is_some();
         if let Some(pages) = unused {
@@ -61,6 +66,24 @@ pub(super) fn free(
         }
     }
     Ok(())
+}
+
+/// Tells `observer` that `lane` writes all of `block`, as whoever gets its memory next may.
+fn overwrite(
+    active: &ActiveLanes<'_>,
+    observer: &mut impl Observer,
+    call: &Call,
+    lane: usize,
+    block: Range<u64>,
+) -> ExecResult {
+    const PIECE: u8 = 16;
+    let access = Access { bytes: PIECE, ..call.reads };
+    block.step_by(PIECE.into()).try_for_each(|address| {
+        let (base, offsets) = (address >> 32 << 32, VectorRegister::splat(address as u32));
+        let span = Span::new(Space::Global, base, &offsets, LaneMask(1 << lane), PIECE.into());
+        let write = MemoryAccess::new(&access, Effect::Write, &span, None);
+        observer.warp_event(active, &WarpEvent::Free(&write))
+    })
 }
 
 /// A lane's only argument, which decides what `action` does.

@@ -182,6 +182,8 @@ pub(crate) enum WarpEvent<'a> {
         bytes: u32,
         read: u32,
     },
+    /// A part of a block of the heap is about to be freed, which conflicts with what a write would.
+    Free(&'a MemoryAccess<'a>),
     /// No block of the heap will use these addresses again.
     HeapReleased(&'a Range<u64>),
     DoubleFree {

@@ -102,8 +102,12 @@ impl Annotations {
             Self { atomicity, atomicity_in_shared: atomicity, ..Self::default() }
         };
         let mut all: Vec<_> = function.ops().map(|(_, op)| of(op)).collect();
-        // A race on an update is reported once, at its store.
-        for load in function.volatile.iter().filter(|it| it.is_update && !it.is_store()) {
+        // A race on an update is reported once, at its store if that is sure to be made.
+        for load in function
+            .volatile
+            .iter()
+            .filter(|it| it.is_update && !it.is_store() && !it.may_skip_store)
+        {
             all[load.pc as usize].relax(Atomicity::Relaxed);
         }
         all

@@ -182,7 +182,9 @@ impl Observer for RaceChecker {
                     Some(lanes),
                 );
             }
-            WarpEvent::LateRead(access) => return self.check(active, *access, Verdict::Record),
+            WarpEvent::LateRead(access) | WarpEvent::Free(access) => {
+                return self.check(active, *access, Verdict::Record);
+            }
             WarpEvent::ProxyFence { lanes, proxy } => clocks.proxy_fence(warp, lanes, proxy),
             WarpEvent::AsyncWait(completion) => clocks.wait(warp, completion),
             WarpEvent::Mbarrier(address, event) => {

@@ -5,7 +5,8 @@
 //! ```
 //!
 //! Fences show that the code is a protocol that expects other threads' stores, such as the look-back of
-//! a scan, so the load is in effect relaxed. A load that decides nothing is still data.
+//! a scan, so the load is in effect relaxed. A load that decides nothing is still data, and so is one
+//! that only decides whether to update its word.
 
 use crate::analysis::Analyses;
 use crate::rules::{Annotations, Atomicity};
@@ -14,7 +15,7 @@ pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Ann
     for load in function
         .volatile
         .iter()
-        .filter(|it| function.kernel.has_fence && function.is_observed(it.op))
+        .filter(|it| function.kernel.has_fence && !it.may_skip_store && function.is_observed(it.op))
     {
         annotations[load.pc as usize].relax(Atomicity::Relaxed);
     }
