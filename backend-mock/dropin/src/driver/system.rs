@@ -162,7 +162,7 @@ extern "C" fn finish() {
 }
 
 /// The ways to end that run no handlers.
-const EXITS: &[Hook] = hooks! {
+static EXITS: &[Hook] = hooks! {
     c"_exit" | c"_Exit" | c"quick_exit" | c"execv" | c"execve" | c"execvp" | c"execvpe" | c"fexecve" => |call| {
         // The child of `vfork` shares all with its parent, and a signal may have come while a lock is held.
         if System::get().is_ok_and(|it| it.process == process::id()) && !Trace::is_in_signal_handler() {

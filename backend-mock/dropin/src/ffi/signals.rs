@@ -23,7 +23,7 @@ const PASSED_ON: c_int = -1;
 /// Says whether it has dealt with a signal.
 pub(crate) type Handler = fn(&siginfo_t, &mut ucontext_t) -> bool;
 
-pub(crate) const HOOKS: &[Hook] = hooks! {
+pub(crate) static HOOKS: &[Hook] = hooks! {
     c"pthread_sigmask" | c"sigprocmask" => |call| match call.arguments()[0] as c_int {
         libc::SIG_UNBLOCK => call.proceed(),
         _ => block_others(call),

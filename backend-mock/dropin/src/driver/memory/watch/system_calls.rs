@@ -32,7 +32,7 @@ enum Buffer {
     Items(usize),
 }
 
-pub(in crate::driver) const HOOKS: &[Hook] = hooks! {
+pub(in crate::driver) static HOOKS: &[Hook] = hooks! {
     c"read" | c"pread" | c"pread64" | c"recv" | c"recvfrom" | c"__read_chk" | c"__pread_chk"
         | c"__pread64_chk" | c"__recv_chk" | c"__recvfrom_chk" | c"_IO_file_read" => |call| transfer(call, Bytes(1), INPUT),
     c"write" | c"pwrite" | c"pwrite64" | c"send" | c"sendto" | c"_IO_file_write" => |call| transfer(call, Bytes(1), OUTPUT),
