@@ -122,7 +122,7 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
         }
         let is_derived = function.is_derived(words[0], loaded);
         let may_replace = !is_fenced && !words[0].is_constant();
-        if is_derived || may_replace && tests_size(function, between, loaded) {
+        if is_derived || may_replace && branches_on_order(function, between, loaded) {
             accesses[load].may_skip_store |= !is_derived;
             (accesses[load].is_update, accesses[index].is_update) = (true, true);
         }
@@ -131,7 +131,7 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
 
 /// Whether the code `between` a load and a store branches on whether what is `loaded` is less or greater
 /// than something. A test for equality is how a thread finds that it has its turn.
-fn tests_size(function: &Analyses<'_>, between: Range<Pc>, loaded: &[Slot]) -> bool {
+fn branches_on_order(function: &Analyses<'_>, between: Range<Pc>, loaded: &[Slot]) -> bool {
     let code = &function.body.code[between.start as usize..=between.end as usize];
     let nearest = || code.iter().rev().take(MAX_TEST_DISTANCE);
     nearest().any(|instruction| {

@@ -80,7 +80,7 @@ fn overwrite(
     let access = Access { bytes: PIECE, ..call.reads };
     block.step_by(PIECE.into()).try_for_each(|address| {
         let (base, offsets) = (address >> 32 << 32, VectorRegister::splat(address as u32));
-        let span = Span::new(Space::Global, base, &offsets, LaneMask(1 << lane), PIECE.into());
+        let span = Span::new(Space::Global, base, &offsets, LaneMask::only(lane), PIECE.into());
         let write = MemoryAccess::new(&access, Effect::Write, &span, None);
         observer.warp_event(active, &WarpEvent::Free(&write))
     })
