@@ -84,6 +84,11 @@ impl<'a> Analyses<'a> {
         self.kernel.flow.is_derived(self.routine, result, sources)
     }
 
+    /// Whether `result` is computed in a few steps from a volatile load in another function.
+    pub(crate) fn is_loaded_elsewhere(&self, result: Slot) -> bool {
+        self.kernel.flow.is_loaded_elsewhere(self.routine, result)
+    }
+
     pub(super) fn only_accesses_shared(&self, access: &Access) -> bool {
         let is_inferred = || self.kernel.shared_bases[self.routine].contains(&access.base);
         access.space.map_or_else(is_inferred, |space| space == Space::Shared)

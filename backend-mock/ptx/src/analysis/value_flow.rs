@@ -4,7 +4,7 @@
 //! "Program Slicing", 1981). Values are followed through arithmetic, warp-wide instructions and calls, and
 //! through the local and shared memory that [`PointsTo`] says an access can reach, but not through global memory.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::points_to::{PointsTo, in_frame};
@@ -67,6 +67,8 @@ pub(super) struct ValueFlow {
     /// For each routine, how many registers it has, and the bases of its contexts.
     routines: Vec<(usize, Vec<usize>)>,
     cells: FxHashMap<Cell, usize>,
+    /// The nodes that volatile loads give values to.
+    volatile: FxHashSet<usize>,
 }
 
 impl ValueFlow {
@@ -140,6 +142,9 @@ impl ValueFlow {
     ) {
         let (base, is_volatile) =
             (self.bases[context], access.ordering.strength == Strength::Volatile);
+        if is_volatile {
+            self.volatile.extend(loaded.iter().map(|slot| base + slot.index()));
+        }
         for word in 0..access.words() {
             let mut address = pointers.address(context, access, word);
             address.unknown |= !pointers.has_settled
@@ -273,12 +278,31 @@ impl ValueFlow {
 
     /// Whether a thread computes `result` from one of `sources` of the same routine in a few steps.
     pub(super) fn is_derived(&self, routine: usize, result: Slot, sources: &[Slot]) -> bool {
+        let is_source = |base, node| sources.iter().any(|source| base + source.index() == node);
+        self.has_source(routine, result, is_source)
+    }
+
+    /// The same, from what any volatile load of another routine finds.
+    pub(super) fn is_loaded_elsewhere(&self, routine: usize, result: Slot) -> bool {
+        let registers = self.routines[routine].0;
+        self.has_source(routine, result, |base, node| {
+            self.volatile.contains(&node) && !(base..base + registers).contains(&node)
+        })
+    }
+
+    /// `is_source` gets the node of the routine's first register, and one that flows into `result`.
+    fn has_source(
+        &self,
+        routine: usize,
+        result: Slot,
+        is_source: impl Fn(usize, usize) -> bool,
+    ) -> bool {
         const MAX_STEPS: usize = 64;
         let Some(&base) = self.routines[routine].1.first() else { return false };
         let mut reached = Vec::from_iter(result.registers(1).map(|register| base + register));
         for step in 0..MAX_STEPS {
             let Some(&node) = reached.get(step) else { break };
-            if sources.iter().any(|source| base + source.index() == node) {
+            if is_source(base, node) {
                 return true;
             }
             let own = self.inputs[node].iter().filter(|it| !matches!(it.1, Edge::Published { .. }));

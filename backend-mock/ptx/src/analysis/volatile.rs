@@ -29,11 +29,15 @@ pub(crate) struct VolatileAccess<'a> {
     pub is_polled_in_shared: bool,
     /// A load whose value can keep a loop going, in this thread or in another.
     pub ends_loop: bool,
+    /// A load of a word that its function reads again and again, rather than one of many that a loop goes through.
+    pub waits: bool,
     /// A load, or the store that puts back something computed from it or compared with it, as in
     /// `*counter += 1` and `if (x > *max) *max = x`.
     pub is_update: bool,
     /// The load of an update of the second sort, whose value only decides whether the store is made.
     pub may_skip_store: bool,
+    /// A store of a result, after which its thread can set a flag with no fence between the two.
+    pub is_unreleased: bool,
 }
 
 impl VolatileAccess<'_> {
@@ -46,7 +50,7 @@ impl VolatileAccess<'_> {
     }
 
     /// Whether it is a store that another thread may be waiting for.
-    pub(crate) fn may_wake(&self) -> bool {
+    fn may_wake(&self) -> bool {
         self.is_store() && !self.is_update && (self.is_polled || self.stores_constant())
     }
 }
@@ -63,14 +67,17 @@ pub(super) fn volatile_accesses<'a>(function: &Analyses<'a>) -> Vec<VolatileAcce
             is_polled: false,
             is_polled_in_shared: false,
             ends_loop: false,
+            waits: false,
             is_update: false,
             may_skip_store: false,
+            is_unreleased: false,
         })
     };
     let mut accesses: Vec<_> = function.ops().filter_map(volatile).collect();
     if !accesses.is_empty() {
         find_spin_loops(function, &mut accesses);
         find_updates(function, &mut accesses);
+        find_unreleased(function, &mut accesses);
     }
     accesses
 }
@@ -96,7 +103,16 @@ fn find_spin_loops(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>])
     let [polled, polled_in_shared]: [FxHashSet<_>; 2] = [false, true].map(|is_shared| {
         accesses.iter().filter(|it| spins(it, is_shared)).map(|it| it.address).collect()
     });
+    let repeats = |load: &&VolatileAccess<'_>| {
+        let around = function.cfg.loop_at(load.pc);
+        load.ends_loop
+            || around.map_or(function.is_called_in_loop(), |it| {
+                function.value_numbers().is_invariant_from(load.address, it.span.start)
+            })
+    };
+    let awaited: FxHashSet<_> = accesses.iter().filter(repeats).map(|it| it.address).collect();
     for access in accesses {
+        access.waits = awaited.contains(&access.address);
         access.is_polled = polled.contains(&access.address);
         access.is_polled_in_shared = polled_in_shared.contains(&access.address);
     }
@@ -117,15 +133,45 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
         // A load in a loop has waited for its turn, if the store is after the loop or after a fence.
         let has_waited =
             |around: &Loop| !cfg.loops().contains(around, cfg.block_at(pc)) || is_fenced;
+        let is_derived = function.is_derived(words[0], loaded);
         if cfg.loop_at(between.start).is_some_and(has_waited) {
+            // The wait may still let two threads pass at once.
+            accesses[index].is_update = is_derived;
             continue;
         }
-        let is_derived = function.is_derived(words[0], loaded);
         let may_replace = !is_fenced && !words[0].is_constant();
         if is_derived || may_replace && branches_on_order(function, between, loaded) {
             accesses[load].may_skip_store |= !is_derived;
             (accesses[load].is_update, accesses[index].is_update) = (true, true);
         }
+    }
+}
+
+fn find_unreleased(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
+    let (cfg, code) = (function.cfg, &function.body.code);
+    let wakes: FxHashSet<_> = accesses.iter().filter(|it| it.may_wake()).map(|it| it.pc).collect();
+    // Whether a path from each instruction comes to a flag before any fence. A call may have one.
+    let mut signals = vec![false; code.len()];
+    for block in cfg.blocks().rev() {
+        let mut next = cfg.successors(block).iter().any(|&it| signals[cfg.pcs(it).start as usize]);
+        for pc in cfg.pcs(block).rev() {
+            next = match &code[pc as usize].op {
+                Op::Fence(_) | Op::Call(_) => false,
+                Op::Atomic(atomic) if !function.only_accesses_shared(&atomic.access) => {
+                    !atomic.access.ordering.releases
+                }
+                Op::Store { access, .. }
+                    if matches!(access.ordering.strength, Strength::Atomic(_)) =>
+                {
+                    !access.ordering.releases
+                }
+                _ => next || wakes.contains(&pc),
+            };
+            signals[pc as usize] = next;
+        }
+    }
+    for store in accesses.iter_mut().filter(|it| it.is_store() && !it.is_update && !it.may_wake()) {
+        store.is_unreleased = signals[store.pc as usize];
     }
 }
 

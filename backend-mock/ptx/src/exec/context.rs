@@ -19,6 +19,10 @@ use crate::shadow::{AccessibleRange, Choices, Regions, Tracking};
 /// What each call of `printf` takes of a GPU's buffer, which holds arguments and not text.
 const PRINTF_CALL_BYTES: u64 = 256;
 
+/// What it costs against the budget to describe a finding, and to find one that is dropped as a repeat.
+const REPORT_COST: u64 = 12;
+const REPEAT_COST: u64 = 3;
+
 /// The most text that a launch may print.
 const MAX_OUTPUT_MIB: usize = 64;
 
@@ -166,6 +170,8 @@ impl PreparedLaunch {
 #[derive(Debug, Default)]
 pub(crate) struct Log {
     pub findings: Findings,
+    /// What those have cost against the budget, with the ones that were allowed or repeated.
+    reporting_cost: u64,
     pub output: Vec<u8>,
     printf_calls: u64,
     /// The thread that printed last.
@@ -211,8 +217,18 @@ impl<'a> Context<'a> {
     /// Fails unless the launch may go on after `finding`.
     #[cold]
     pub(crate) fn report(&self, finding: RawFinding) -> ExecResult {
-        let goes_on = self.reporter().report(&mut self.log.borrow_mut().findings, finding);
-        if goes_on { Ok(()) } else { Err(Halt::Finding) }
+        let log = &mut *self.log.borrow_mut();
+        log.reporting_cost += REPORT_COST;
+        if self.reporter().report(&mut log.findings, finding) { Ok(()) } else { Err(Halt::Finding) }
+    }
+
+    /// Counts findings that a check has dropped as repeats, without describing them.
+    pub(crate) fn count_repeats(&self, repeats: usize) {
+        self.log.borrow_mut().reporting_cost += REPEAT_COST * repeats as u64;
+    }
+
+    pub(crate) fn reporting_cost(&self) -> u64 {
+        self.log.borrow().reporting_cost
     }
 
     pub(crate) fn has_findings(&self) -> bool {

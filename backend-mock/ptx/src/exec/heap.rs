@@ -1,15 +1,16 @@
 //! Device `malloc` and `free`.
 
-use std::ops::Range;
-
 use super::lsu::LoadStoreUnit;
-use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, WarpEvent, abi, pointers};
+use super::{ActiveLanes, ExecResult, Observer, WarpEvent, abi, pointers};
 use crate::analysis::Action;
-use crate::ir::{Access, Binding, Call};
+use crate::ir::{Binding, Call};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
-use crate::memory::Span;
 use crate::report::{FindingKind, RawFinding};
+
+/// What each lane's call costs against the budget, and how much more of a block `free` takes for each unit more.
+const CALL_COST: u64 = 16;
+const BYTES_FREED_PER_UNIT: u64 = 1024;
 
 pub(super) fn malloc(
     active: &mut ActiveLanes<'_>,
@@ -50,7 +51,10 @@ pub(super) fn free(
             continue;
         }
         let block = allocations.heap().near(address).filter(|block| block.start == address);
-        block.map_or(Ok(()), |block| overwrite(active, observer, call, lane, block))?;
+        if let Some(block) = &block {
+            active.counters.surcharge += (block.end - block.start) / BYTES_FREED_PER_UNIT;
+            observer.warp_event(active, &WarpEvent::Free { access: &call.reads, lane, block })?;
+        }
         let unused = allocations.heap().free(address);
         let was_freed = || allocations.heap().freed_at(address).is_some();
         if let Some(pages) = unused {
@@ -68,24 +72,6 @@ pub(super) fn free(
     Ok(())
 }
 
-/// Tells `observer` that `lane` writes all of `block`, as whoever gets its memory next may.
-fn overwrite(
-    active: &ActiveLanes<'_>,
-    observer: &mut impl Observer,
-    call: &Call,
-    lane: usize,
-    block: Range<u64>,
-) -> ExecResult {
-    const PIECE: u8 = 16;
-    let access = Access { bytes: PIECE, ..call.reads };
-    block.step_by(PIECE.into()).try_for_each(|address| {
-        let (base, offsets) = (address >> 32 << 32, VectorRegister::splat(address as u32));
-        let span = Span::new(Space::Global, base, &offsets, LaneMask::only(lane), PIECE.into());
-        let write = MemoryAccess::new(&access, Effect::Write, &span, None);
-        observer.warp_event(active, &WarpEvent::Free(&write))
-    })
-}
-
 /// A lane's only argument, which decides what `action` does.
 fn argument(
     active: &mut ActiveLanes<'_>,
@@ -95,6 +81,7 @@ fn argument(
     lane: usize,
     action: &'static str,
 ) -> ExecResult<u64> {
+    active.counters.surcharge += CALL_COST;
     let value = abi::argument(active, lsu, call, 0, lane);
     if lsu.buffers.loaded.undefined_bits(lane, 1) != 0 {
         let source = lsu.buffers.loaded.source(0, lane);

@@ -182,8 +182,12 @@ pub(crate) enum WarpEvent<'a> {
         bytes: u32,
         read: u32,
     },
-    /// A part of a block of the heap is about to be freed, which conflicts with what a write would.
-    Free(&'a MemoryAccess<'a>),
+    /// A block of the heap is about to be freed, which conflicts with what a write of all of it would.
+    Free {
+        access: &'a Access,
+        lane: usize,
+        block: &'a Range<u64>,
+    },
     /// No block of the heap will use these addresses again.
     HeapReleased(&'a Range<u64>),
     DoubleFree {

@@ -77,7 +77,8 @@ impl SpinDetector {
     /// Whether to let the others run, once, before the warp changes the word that it last read or set.
     ///
     /// That is how a thread sets a flag again, or comes to a barrier made of atomics a second time.
-    /// Threads that had yet to see the first write would be ordered after all it did between the two.
+    /// Threads that had yet to see the first write would be ordered after all it did between the two. It is
+    /// also how an update is lost, or a lock is taken twice, which shows only if another thread reads the word meanwhile.
     #[inline(always)]
     pub(super) fn should_yield(&mut self, addresses: &Addresses, blocks_communicate: bool) -> bool {
         let (address, memory) = match addresses.get(addresses.lanes.lowest()) {

@@ -60,7 +60,7 @@ pub(super) fn store(
     widest!({
         undefined::note_address(active, observer, access, lanes)?;
         let (mut addresses, mut target) = (Addresses::of(active, access, lanes), Target::BLANK);
-        let sets_flag = sets_flag(active, access);
+        let sets_flag = access.ordering.strength.scope().is_some();
         if sets_flag && active.yield_before_write(&addresses) {
             return Ok(Next::Reschedule);
         }
@@ -104,11 +104,4 @@ pub(super) fn store(
         }
         Ok(Next::Advance)
     })
-}
-
-/// Whether a store may be one that another thread waits for.
-#[inline(always)]
-fn sets_flag(active: &ActiveLanes<'_>, store: &Access) -> bool {
-    store.ordering.strength.scope().is_some()
-        && active.context.kernel.sites[store.site as usize].may_wake
 }

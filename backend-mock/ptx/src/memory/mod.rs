@@ -336,7 +336,9 @@ impl Memory {
     /// Names `address` for a finding, by the allocation that it is in.
     pub fn place(&self, address: u64) -> Place {
         match self.allocations.near(address) {
-            Some(Allocation { range, label }) => Place::new(Space::Global, address, label, range),
+            Some(Allocation { range, label }) => {
+                Place::new(Space::Global, address, label, range).demangled()
+            }
             None => Place::unnamed(Space::Global, address),
         }
     }

@@ -8,7 +8,7 @@ use super::{LaunchRecord, Memory};
 use crate::error::Result;
 use crate::isa::Space;
 use crate::launch::Allow;
-use crate::report::{Finding, is_allowed, readable};
+use crate::report::{Finding, Place, is_allowed, readable};
 
 impl Memory {
     /// The finding that it is for `length` bytes to reach the host, if any of them is an *undefined
@@ -99,7 +99,7 @@ impl Memory {
         let kernel = launch.map(|launch| readable(&launch.symbol)).unwrap_or_default();
         let mut finding =
             Finding::without_code(source.cause.kind(), kernel, source.cause.explain(subject));
-        finding.place = launch.and_then(|launch| launch.place(source));
+        finding.place = launch.and_then(|launch| launch.place(source)).map(Place::demangled);
         if let Some(event) = launch.and_then(|launch| launch.event(source)) {
             finding.event = event;
         }

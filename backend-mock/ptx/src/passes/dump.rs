@@ -103,6 +103,7 @@ fn write_annotations(out: &mut impl Write, op: &Op, annotations: Annotations) ->
         (atomicity != Atomicity::Weak, format!("in effect {atomicity:?}")),
         (annotations.follows_writes, "follows the writes that it reads".into()),
         (stores && !annotations.is_idempotent, "not idempotent".into()),
+        (annotations.may_update, "may update".into()),
         (reads && awaited == Awaited::Always, "awaited".into()),
         (may_be_merged, "may be merged".into()),
     ];

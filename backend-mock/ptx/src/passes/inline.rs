@@ -1,4 +1,4 @@
-//! Inlines the small functions that wrap an atomic, a fence or a warp-wide instruction.
+//! Inlines the small functions that wrap an atomic or volatile access, a fence or a warp-wide instruction.
 //!
 //! In a debug build `atomicMax` and `__shfl_sync` are calls, which would hide from the analyses of
 //! the caller what its loads and stores are for.
@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{
     Binding, Body, Call, Callee, FRAME, IMPLICIT_REGISTERS, Instruction, LineTable, Op, Origin, Pc,
-    Program, STACK, retarget,
+    Program, STACK, Strength, retarget,
 };
 use crate::lanes::Slot;
 
@@ -59,7 +59,12 @@ fn uses_frame(instruction: &Instruction) -> bool {
 
 /// Barriers stay where they are, as threads may come to one through different calls.
 fn synchronizes(op: &Op) -> bool {
-    matches!(op, Op::Atomic(_) | Op::Fence(_) | Op::Collective(_))
+    match op {
+        Op::Load { access, .. } | Op::Store { access, .. } => {
+            access.ordering.strength == Strength::Volatile
+        }
+        _ => matches!(op, Op::Atomic(_) | Op::Fence(_) | Op::Collective(_)),
+    }
 }
 
 struct Inliner<'a> {

@@ -75,8 +75,6 @@ pub(crate) struct Site {
     pub is_observed: bool,
     /// For an atomic, whether repeating it changes the word again.
     pub counts: bool,
-    /// For a store, whether another thread may be waiting for it.
-    pub may_wake: bool,
     /// Where its basic block ends.
     pub block_end: Pc,
     pub initializes_mbarrier: bool,
@@ -215,7 +213,6 @@ impl Linked {
 
     /// Adds the sites of a function that starts at `entry`, and notes how it can synchronize.
     fn analyze(&mut self, function: &Analyses<'_>, entry: Pc) {
-        let mut waking = function.volatile.iter().filter(|access| access.may_wake()).peekable();
         for ((pc, op), annotations) in function.ops().zip(self.rules.annotate(function)) {
             self.synchronization.add(op, function.body);
             self.reads_active_mask |=
@@ -225,8 +222,6 @@ impl Linked {
             op.visit_accesses(|access| {
                 let (strength, is_observed) =
                     (access.ordering.strength, function.is_observed(op));
-                let may_wake = matches!(strength, Strength::Atomic(_))
-                    || waking.next_if(|store| store.pc == pc).is_some();
                 let is_strong = strength.scope().is_some();
                 let may_be_global = matches!(access.space, None | Some(Space::Global));
                 let is_plain_load = matches!(op, Op::Load { .. }) && !is_strong;
@@ -238,7 +233,6 @@ impl Linked {
                     annotations,
                     is_observed,
                     counts: matches!(op, Op::Atomic(atomic) if atomic.operator.accumulates()),
-                    may_wake,
                     block_end: entry + function.cfg.pcs(function.cfg.block_at(pc)).end,
                     initializes_mbarrier: matches!(op, Op::Mbarrier(mbarrier) if matches!(mbarrier.action, MbarrierAction::Initialize)),
                 });

@@ -151,7 +151,12 @@ impl Place {
     pub(crate) fn new(space: Space, address: u64, buffer: &str, range: &Range<u64>) -> Self {
         let (offset, buffer_length) =
             (address.wrapping_sub(range.start) as i64, range.end - range.start);
-        Self { space, address, buffer: Some(variable_name(buffer)), offset, buffer_length }
+        Self { space, address, buffer: Some(buffer.to_owned()), offset, buffer_length }
+    }
+
+    /// Turns a variable's symbol into its name, which is too slow to do for each repeat of a finding.
+    pub(crate) fn demangled(self) -> Self {
+        Self { buffer: self.buffer.as_deref().map(variable_name), ..self }
     }
 
     pub(crate) fn unnamed(space: Space, address: u64) -> Self {

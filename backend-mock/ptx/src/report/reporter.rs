@@ -86,7 +86,7 @@ impl Reporter<'_> {
             kind,
             kernel: readable(self.kernel),
             detail,
-            place,
+            place: place.map(Place::demangled),
             event,
             related,
             registers: Vec::new(),

@@ -15,6 +15,9 @@ pub(crate) struct Annotations {
     pub follows_writes: bool,
     /// It does not race with a store of the same value.
     pub is_idempotent: bool,
+    /// It is a volatile store of what another function has loaded. If that was from the same word, it is
+    /// an update: it races with any other volatile store, whatever the other annotations say.
+    pub may_update: bool,
     pub awaited: Awaited,
     /// It may stand for the last writes of several paths, which the compiler has merged into one.
     pub may_be_merged: bool,
@@ -28,18 +31,22 @@ pub(crate) enum Atomicity {
     Weak,
     /// A load whose value may be stale: atomic read-modify-writes.
     Sample,
-    /// A volatile store of data: `Relaxed` accesses.
+    /// A volatile store of data, which a flag is to announce with no release: `Relaxed` accesses.
+    Unreleased,
+    /// Another volatile store of data: `Peek` and `Relaxed` accesses.
     Volatile,
-    /// A volatile access to a flag: `Flag` and `Relaxed` accesses.
+    /// A volatile access to a flag: `Flag`, `Peek` and `Relaxed` accesses.
     Flag,
-    /// An atomic access, or one that is in effect relaxed: `Volatile`, `Flag` and `Relaxed` ones.
+    /// A volatile load that acts on whichever value it finds: all from `Volatile` on.
+    Peek,
+    /// An atomic access, or one that is in effect relaxed: all from `Unreleased` on.
     Relaxed,
 }
 
 impl Atomicity {
     /// Whether the PTX memory model's rules for strong accesses apply to it.
     pub(crate) fn is_strong(self) -> bool {
-        self >= Self::Volatile
+        self >= Self::Unreleased
     }
 
     /// Whether a write of this atomicity does not race with an access of the `other`. `modifies`
@@ -49,8 +56,9 @@ impl Atomicity {
         match (self.min(other), self.max(other)) {
             (Self::Weak, _) => false,
             (Self::Sample, _) => modifies,
-            (Self::Volatile, stronger) => stronger == Self::Relaxed,
-            (Self::Flag | Self::Relaxed, _) => true,
+            (Self::Unreleased, stronger) => stronger == Self::Relaxed,
+            (Self::Volatile, stronger) => stronger >= Self::Peek,
+            (Self::Flag | Self::Peek | Self::Relaxed, _) => true,
         }
     }
 }
@@ -92,23 +100,27 @@ impl Annotations {
     pub(super) fn without_rules(function: &Analyses<'_>) -> Vec<Self> {
         let of = |op: &Op| {
             let mut atomicity = Atomicity::Weak;
-            op.visit_accesses(|access| match access.ordering.strength {
-                Strength::Atomic(_) => atomicity = Atomicity::Relaxed,
-                Strength::Volatile if matches!(op, Op::Store { .. }) => {
-                    atomicity = Atomicity::Volatile
+            op.visit_accesses(|access| {
+                if let Strength::Atomic(_) = access.ordering.strength {
+                    atomicity = Atomicity::Relaxed;
                 }
-                _ => {}
             });
             Self { atomicity, atomicity_in_shared: atomicity, ..Self::default() }
         };
         let mut all: Vec<_> = function.ops().map(|(_, op)| of(op)).collect();
-        // A race on an update is reported once, at its store if that is sure to be made.
-        for load in function
-            .volatile
-            .iter()
-            .filter(|it| it.is_update && !it.is_store() && !it.may_skip_store)
-        {
-            all[load.pc as usize].relax(Atomicity::Relaxed);
+        for access in &function.volatile {
+            let own = &mut all[access.pc as usize];
+            if let Op::Store { words, .. } = access.op {
+                own.relax(if access.is_unreleased {
+                    Atomicity::Unreleased
+                } else {
+                    Atomicity::Volatile
+                });
+                own.may_update = function.is_loaded_elsewhere(words[0]);
+            } else if access.is_update && !access.may_skip_store {
+                // A race on an update is reported once, at its store if that is sure to be made.
+                own.relax(Atomicity::Relaxed);
+            }
         }
         all
     }

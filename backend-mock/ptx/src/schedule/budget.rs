@@ -18,6 +18,8 @@ const MIN_PATIENCE: u64 = 1 << 23;
 const OUTLIER_FACTOR: u64 = 16;
 /// At least so many blocks are tried, even if none of them ends either.
 const MIN_TRIALS: u64 = 16;
+/// Execution does not count what findings cost, such as a race that is allowed. That is added at this interval.
+const LOOK_INTERVAL: u64 = 1 << 14;
 
 /// What is known of the blocks that have ended.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,10 +54,16 @@ impl Budget {
         let patience = (budget / PATIENCE_DIVISOR)
             .max(MIN_PATIENCE)
             .max(self.precedent.longest.saturating_mul(OUTLIER_FACTOR));
-        let start = worker.counters.cost() - self.spent;
-        let deadline = start.saturating_add(patience.min(budget));
-        let polling = block.run(worker, deadline, &mut |block, worker| {
-            let (context, spent) = (&worker.context, worker.counters.cost() - start);
+        let start = cost(worker) - self.spent;
+        let next_look = |worker: &Worker<'_, O>| {
+            let left = patience.min(budget).saturating_sub(cost(worker) - start);
+            worker.counters.cost() + left.min(LOOK_INTERVAL)
+        };
+        let polling = block.run(worker, next_look(worker), &mut |block, worker| {
+            let (context, spent) = (&worker.context, cost(worker) - start);
+            if spent <= patience.min(budget) {
+                return Ok(next_look(worker));
+            }
             let stop = |detail: String| {
                 let event = block.running_thread(context);
                 context.report(RawFinding::new(FindingKind::BudgetExceeded, event, detail))
@@ -69,15 +77,19 @@ impl Budget {
             if self.precedent.has_findings || context.has_findings() {
                 stop(format!("no block has ended within {patience} instructions, which is the budget once a launch has a finding"))?;
             }
-            Ok(deadline)
+            Ok(next_look(worker))
         })?;
-        self.spent = worker.counters.cost() - start;
+        self.spent = cost(worker) - start;
         if polling.is_none() {
             let longest = self.precedent.longest.max(self.spent);
             *self = Self::after(Precedent { longest, ..self.precedent });
         }
         Ok(polling)
     }
+}
+
+fn cost(worker: &Worker<'_, impl ParallelObserver>) -> u64 {
+    worker.counters.cost() + worker.context.reporting_cost()
 }
 
 /// What a report of a hang adds, if the blocks from rank `next` on do not fit beside the others.

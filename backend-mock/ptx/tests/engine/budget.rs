@@ -1,6 +1,6 @@
 //! How long it takes to get a verdict on blocks that do not end, counted in instructions.
 
-use twinhal_ptx::{FindingKind, Options, Outcome};
+use twinhal_ptx::{Allow, FindingKind, Options, Outcome};
 
 use crate::bench::{Bench, module_around};
 
@@ -50,8 +50,10 @@ fn a_launch_that_collects_findings_stops_soon_in_an_endless_loop_once_it_has_one
 
 /// The instructions that an endless loop gets to run in the bench's budget, with that budget.
 fn instructions_in(body: &str, grid: u32) -> (u64, u64) {
-    let declarations = ".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b); .global .b8 text[] = {104, 105, 10, 0};";
+    let declarations = ".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b); .global .b8 text[] = {104, 105, 10, 0};
+        .extern .func (.param .b64 r) malloc(.param .b64 a); .extern .func free(.param .b64 a);";
     let mut bench = Bench::new(&module_around(declarations, &endless(body)));
+    bench.options.allow = vec![Allow::parse("test")];
     let outcome = bench.launch("test", grid, 64);
     assert_eq!(kinds(&outcome), [FindingKind::BudgetExceeded], "{body}");
     (outcome.instructions, bench.options.instruction_budget)
@@ -67,9 +69,23 @@ fn an_instruction_that_is_slow_to_simulate_counts_as_several() {
         "mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {%t, %t, %t, %t}, {%t, %t}, {%t, %t};",
         "red.global.add.u32 [%zeros], 1;",
         "fma.rz.f64 %rd0, %in, %in, %in;",
+        "{ .param .b64 a; .param .b64 r; st.param.b64 [a], 65536; call (r), malloc, (a);
+           ld.param.b64 %rd0, [r]; st.param.b64 [a], %rd0; call free, (a); }",
     ] {
         assert!(instructions_in(body, 1).0 < budget / 4, "{body}");
     }
+}
+
+#[test]
+fn a_race_that_is_allowed_counts_each_time_that_it_is_found() {
+    let in_loop = |other: u32| {
+        let body = format!(
+            "xor.b32 %r0, %t, {other}; ld.param.u64 %rd0, [zeros]; mad.wide.u32 %rd0, %r0, 4, %rd0;
+             ld.global.u32 %r1, [%rd0]; st.global.u32 [%zeros], %r7;"
+        );
+        instructions_in(&body, 1).0
+    };
+    assert!(in_loop(1) < in_loop(0) / 2);
 }
 
 #[test]

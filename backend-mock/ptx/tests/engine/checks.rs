@@ -90,6 +90,12 @@ finds!(the_race_check_finds in RACES {
     a_volatile_counter_with_a_cap(2, 1) => Race,
     lanes_that_all_increment_a_volatile_word(1, 32) => Race,
     a_volatile_maximum(2, 1) => Race,
+    a_volatile_counter_updated_through_calls(2, 1) => Race,
+    a_shared_counter_updated_through_calls(1, 64) => Race,
+    a_volatile_maximum_through_calls(2, 1) => Race,
+    a_semaphore_made_of_a_volatile_counter(2, 1) => Race,
+    a_semaphore_that_counts_from_the_value_it_waited_for(2, 1) => Race,
+    a_last_block_that_tests_results_which_were_not_released(8, 1) => Race,
     a_volatile_tree_of_maxima_between_warps(1, 128) => Race,
     increments_by_two_blocks_that_run_in_parallel(2000, 1) => Race,
     a_store_and_an_atomic_by_blocks_that_run_in_parallel(2000, 1) => Race,
@@ -135,6 +141,11 @@ accepts!(the_race_check_accepts in RACE_FREE {
     a_flag_that_one_lane_waits_for_and_shuffles(2, 32) => out[32] == 31,
     a_buffer_reduced_by_shuffles_and_handed_back(2, 32) => out[0] == 31 * 32 / 2,
     turns_taken_by_incrementing_a_volatile_word(3, 1) => zeros[1] == 15,
+    turns_taken_through_calls(5, 1) => zeros[1] == 10,
+    turns_counted_from_the_value_that_was_waited_for(5, 1) => zeros[1] == 10,
+    one_value_that_all_threads_store_through_calls(3, 64) => zeros[1] == 5,
+    a_last_block_that_tests_released_results(8, 1) => zeros[5] == 1,
+    a_result_that_is_its_own_flag(4, 1) => out[2] == 4,
     a_lock_made_of_volatile_flags(2, 1) => zeros[3] == 6,
     a_volatile_flag_that_ends_a_search(4, 64) => zeros[0] == 1,
     a_flag_that_one_thread_tests_for_its_block(3, 64) => out[1] == 42,
@@ -330,6 +341,7 @@ fn freed_blocks_take_no_host_memory_during_the_launch_and_are_still_not_to_be_us
                 ld.u32 %r1, [%rd1]; st.u32 [%zeros], %r1;";
     let mut bench = Bench::new(&module_around(declarations, body));
     bench.memory.set_host_limit(bench.memory.host_bytes() + (256 << 10));
+    bench.options.instruction_budget = 1 << 23;
     assert_eq!(bench.launch("test", 1, 32).findings[0].kind, FindingKind::UseAfterFree);
     bench.expect_out(32, |_| 7);
 }

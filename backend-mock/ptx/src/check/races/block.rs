@@ -86,6 +86,8 @@ pub(super) struct BlockState {
     /// What asynchronous writes have put in shared memory, or are going to.
     async_values: Scratchpad,
     flags: BlockFlags,
+    /// By warp and site, where the first lane of the last volatile load was.
+    volatile_loads: FxHashMap<(usize, u32), u64>,
     /// What the access at hand has [found](Detector::found).
     found: Vec<(Clock, Timestamp)>,
     /// By barrier, the clocks of the warps that have arrived without waiting.
@@ -108,6 +110,7 @@ impl BlockState {
         self.deferred.start(shared_bytes);
         self.overflow = Overflow::default();
         self.flags.clear();
+        self.volatile_loads.clear();
         self.arrivals.clear();
         self.mbarriers.clear();
     }
@@ -200,6 +203,7 @@ impl BlockState {
         if verdict == Verdict::RecordAll {
             self.record_deferred(grid, sites);
         }
+        let is_update = strength == Strength::Volatile && self.updates(sites, warp, access);
         if verdict != Verdict::Deferred {
             let (kind, time) = self.kind_and_time(sites, warp, access);
             self.record(
@@ -213,7 +217,10 @@ impl BlockState {
                     time,
                     proxy: operation.map_or(Proxy::Generic, |operation| operation.queue.proxy),
                     is_read_only: strength == Strength::ReadOnly && !is_shared,
-                    is_idempotent: stored.is_some() && classify::is_idempotent(kind, sites),
+                    is_idempotent: stored.is_some()
+                        && !is_update
+                        && classify::is_idempotent(kind, sites),
+                    is_update,
                     stored,
                 },
             );
@@ -228,6 +235,16 @@ impl BlockState {
         if strength.scope().is_some() {
             self.pass_clocks(grid, sites, warp, access, None);
         }
+    }
+
+    /// Takes note of a volatile access, and says whether it puts back what another function has loaded from there.
+    fn updates(&mut self, sites: &[Site], warp: usize, access: &MemoryAccess<'_>) -> bool {
+        let (site, address) = (access.access.site, access.span.address(access.span.lanes.lowest()));
+        if access.stored.is_none() {
+            self.volatile_loads.insert((warp, site), address);
+        }
+        sites[site as usize].annotations.may_update
+            && self.volatile_loads.iter().any(|(&(loader, _), &at)| (loader, at) == (warp, address))
     }
 
     /// Passes clocks through the flags of a strong access, or to those of its lanes that have been `stale`.
@@ -295,6 +312,7 @@ impl BlockState {
                     proxy: Proxy::Generic,
                     is_read_only: false,
                     is_idempotent: false,
+                    is_update: false,
                     stored: None,
                 },
             );

@@ -125,6 +125,13 @@ impl Detector<'_> {
             }
         } else if new.kind.is_weak_write() && !shared && sector.first_read() & new.bytes != 0 {
             new.kind = new.kind.with(Kind::OBSERVES);
+        } else if self.access.is_update {
+            // A race on an update is reported once, at its store.
+            let loads = sector
+                .0
+                .iter_mut()
+                .filter(|old| old.kind.is_volatile() && !old.kind.is(Kind::WRITES | Kind::STRONG));
+            loads.filter(|old| new.repeats(old)).for_each(|old| old.bytes &= !new.bytes);
         }
         self.agreed = 0;
         let synchronization = self.synchronization;

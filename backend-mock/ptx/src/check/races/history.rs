@@ -326,6 +326,16 @@ impl History {
         }
     }
 
+    /// The addresses of the sectors that have records, in the pages that `range` overlaps.
+    pub(super) fn touched(&self, range: &Range<u64>) -> Vec<u64> {
+        let in_page = |number: u64| {
+            let sectors =
+                self.pages.get(&number).map_or(0, |page| page.present | page.rows.sectors);
+            LaneMask(sectors).map(move |sector| number * PAGE + (sector * SECTOR) as u64)
+        };
+        (range.start / PAGE..range.end.div_ceil(PAGE)).flat_map(in_page).collect()
+    }
+
     /// Forgets the accesses to `range`, which is made of whole pages.
     pub(super) fn forget(&mut self, range: Range<u64>) {
         for page in (range.start / PAGE..range.end / PAGE).filter_map(|at| self.pages.remove(&at)) {

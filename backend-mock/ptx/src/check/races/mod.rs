@@ -73,6 +73,8 @@ mod thread_clocks;
 mod warp_access;
 mod warp_clocks;
 
+use std::ops::Range;
+
 use block::{BlockState, GridState};
 pub use clock::Clock;
 use clock::FIRST_EXTERNAL;
@@ -88,12 +90,13 @@ use twinhal_base::vector_clock::Interned;
 use super::slot_mut;
 use crate::cores::Cores;
 use crate::error::{Error, ErrorKind};
-use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, ExecResult};
+use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Effect, ExecResult};
 use crate::exec::{MemoryAccess, Observer, WarpEvent};
-use crate::ir::Fence;
+use crate::ir::{Access, Fence};
 use crate::isa::Space;
-use crate::lanes::{LaneMask, WARP};
+use crate::lanes::{LaneMask, VectorRegister, WARP};
 use crate::launch::{Checks, Launch};
+use crate::memory::{SECTOR, Span};
 use crate::module::Kernel;
 use crate::passes::{Burst, Linked};
 use crate::report::{FindingKind, RawFinding};
@@ -182,8 +185,9 @@ impl Observer for RaceChecker {
                     Some(lanes),
                 );
             }
-            WarpEvent::LateRead(access) | WarpEvent::Free(access) => {
-                return self.check(active, *access, Verdict::Record);
+            WarpEvent::LateRead(access) => return self.check(active, *access, Verdict::Record),
+            WarpEvent::Free { access, lane, block } => {
+                return self.free(active, access, lane, block);
             }
             WarpEvent::ProxyFence { lanes, proxy } => clocks.proxy_fence(warp, lanes, proxy),
             WarpEvent::AsyncWait(completion) => clocks.wait(warp, completion),
@@ -361,6 +365,30 @@ impl RaceChecker {
         if self.grid.races.is_empty() { Ok(()) } else { self.report(active) }
     }
 
+    /// Has `lane` write the sectors of `block` that have a history. Any later access is a use after free.
+    fn free(
+        &mut self,
+        active: &ActiveLanes<'_>,
+        access: &Access,
+        lane: usize,
+        block: &Range<u64>,
+    ) -> ExecResult {
+        const PIECE: u8 = 16;
+        let (access, sectors) =
+            (Access { bytes: PIECE, ..*access }, self.grid.history.touched(block));
+        let pieces =
+            sectors.into_iter().flat_map(|at| (at..at + SECTOR as u64).step_by(PIECE.into()));
+        pieces.filter(|address| block.contains(address)).try_for_each(|address| {
+            let (base, offsets) = (address >> 32 << 32, VectorRegister::splat(address as u32));
+            let span = Span::new(Space::Global, base, &offsets, LaneMask::only(lane), PIECE.into());
+            self.check(
+                active,
+                MemoryAccess::new(&access, Effect::Write, &span, None),
+                Verdict::Record,
+            )
+        })
+    }
+
     #[cold]
     fn report(&mut self, active: &ActiveLanes<'_>) -> ExecResult {
         if let Some(error) = &self.grid.flags.sealed.failure {
@@ -368,8 +396,10 @@ impl RaceChecker {
             return Err(Error::new(ErrorKind::OutOfMemory, message).into());
         }
         let mut races = std::mem::take(&mut self.grid.races);
+        let found = races.len();
         // The other lanes nearly always repeat the first one's race.
         races.dedup_by_key(|race| race.earlier.site);
+        active.context.count_repeats(found - races.len());
         races.into_iter().try_for_each(|race| {
             let mut finding = describe(active.context, race);
             if finding.event.pc == active.path.pc {

@@ -30,7 +30,8 @@ impl Detector<'_> {
         }
         let agrees = (old.kind.is(Kind::WRITES) || new.kind.is(Kind::WRITES))
             && (!may_conflict(old, new, self.sites, self.topology)
-                || self.may_assume_lockstep(old, new))
+                || self.may_assume_lockstep(old, new)
+                || self.access.is_update && old.kind.is_volatile() && old.kind.is_store())
             && self.examine(old, new, proxy);
         if !new.kind.is_weak_write() {
             Relation::Concurrent

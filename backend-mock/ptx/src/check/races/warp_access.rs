@@ -20,6 +20,8 @@ pub(super) struct WarpAccess<'a> {
     pub is_read_only: bool,
     /// Whether it is a store that does not race with another of the same value.
     pub is_idempotent: bool,
+    /// Whether it is a store that [may update](crate::rules::Annotations::may_update) its word, and does.
+    pub is_update: bool,
     pub stored: Option<Stored<'a>>,
 }
 

@@ -5,8 +5,8 @@
 //! ```
 //!
 //! Fences show that the code is a protocol that expects other threads' stores, such as the look-back of
-//! a scan, so the load is in effect relaxed. A load that decides nothing is still data, and so is one
-//! that only decides whether to update its word.
+//! a scan, so the load may find either value. A load that decides nothing is still data, and so is one
+//! that only decides whether to update its word, or reads what was stored ahead of a flag with no release.
 
 use crate::analysis::Analyses;
 use crate::rules::{Annotations, Atomicity};
@@ -17,6 +17,6 @@ pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Ann
         .iter()
         .filter(|it| function.kernel.has_fence && !it.may_skip_store && function.is_observed(it.op))
     {
-        annotations[load.pc as usize].relax(Atomicity::Relaxed);
+        annotations[load.pc as usize].relax(Atomicity::Peek);
     }
 }

@@ -6,7 +6,8 @@
 //!
 //! That is how flags and locks were written before CUDA had atomic loads. The loop goes on until it
 //! sees the store, so the load is in effect relaxed, and the function's stores to that word set a flag.
-//! The data that the flag guards still needs its fences.
+//! The data that the flag guards still needs its fences. A loop that tests one word after another may be polling
+//! them too, unless they were stored ahead of a flag with no release.
 
 use crate::analysis::Analyses;
 use crate::rules::{Annotations, Atomicity};
@@ -21,7 +22,8 @@ pub(in crate::rules) fn annotate(function: &Analyses<'_>, annotations: &mut [Ann
             if access.is_store() && is_polled {
                 *atomicity = Atomicity::Flag.max(*atomicity);
             } else if function.is_observed(access.op) && (is_polled || access.ends_loop) {
-                *atomicity = Atomicity::Relaxed;
+                let load = if access.waits { Atomicity::Relaxed } else { Atomicity::Peek };
+                *atomicity = load.max(*atomicity);
             }
         }
     }

@@ -84,3 +84,11 @@ __device__ void unlock(int *word) {
   __threadfence();
   atomicExch(word, 0);
 }
+
+// Their branches keep the simulator from inlining these, too.
+__device__ __noinline__ int load_volatile(volatile int *word) { return word ? *word : clock(); }
+
+__device__ __noinline__ void store_volatile(volatile int *word, int value) {
+  if (!word) __trap();
+  *word = value;
+}

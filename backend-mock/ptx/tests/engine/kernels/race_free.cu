@@ -380,3 +380,41 @@ KERNEL(the_source_of_a_copy_overwritten_after_the_wait) {
     __syncthreads();
   }
 }
+
+KERNEL(turns_taken_through_calls) {
+  while (load_volatile(zeros) < B) {}
+  __threadfence();
+  zeros[1] += B;
+  __threadfence();
+  store_volatile(zeros, load_volatile(zeros) + 1);
+}
+
+KERNEL(turns_counted_from_the_value_that_was_waited_for) {
+  volatile int *turn = zeros;
+  int seen;
+  while ((seen = *turn) != B) {}
+  __threadfence();
+  zeros[1] += B;
+  __threadfence();
+  *turn = seen + 1;
+}
+
+KERNEL(one_value_that_all_threads_store_through_calls) {
+  store_volatile(zeros + 1, load_volatile(zeros) + 5);
+}
+
+KERNEL(a_last_block_that_tests_released_results) {
+  volatile int *results = out;
+  results[B] = B;
+  __threadfence();
+  if (atomicAdd(zeros, 1) != gridDim.x - 1) return;
+  for (int block = 0; block < gridDim.x; block++)
+    if (results[block] > 3) zeros[1 + block] = 1;
+}
+
+KERNEL(a_result_that_is_its_own_flag) {
+  volatile int *results = zeros + 1;
+  results[B] = B + 1;
+  atomicAdd(zeros, 1);
+  while (!(out[B] = results[(B + 1) % gridDim.x])) {}
+}

@@ -341,3 +341,46 @@ KERNEL(a_read_only_load_of_a_sum_after_a_barrier) {
   __syncthreads();
   out[T] = __ldg(zeros); // here
 }
+
+KERNEL(a_volatile_counter_updated_through_calls) {
+  int count = load_volatile(zeros);
+  if (count < 100) store_volatile(zeros, count + 1); // here
+  __threadfence();
+}
+
+KERNEL(a_shared_counter_updated_through_calls) {
+  __shared__ volatile int count;
+  if (T == 0) count = 0;
+  __syncthreads();
+  int seen = T % 32 ? 100 : load_volatile(&count);
+  if (seen < 100) store_volatile(&count, seen + 1); // here
+  __threadfence();
+}
+
+KERNEL(a_volatile_maximum_through_calls) {
+  if (in[B + 1] > load_volatile(zeros)) store_volatile(zeros, in[B + 1]); // here
+  __threadfence();
+}
+
+KERNEL(a_semaphore_made_of_a_volatile_counter) {
+  volatile int *holders = zeros;
+  while (*holders >= 2) {}
+  *holders += 1; // here
+}
+
+KERNEL(a_semaphore_that_counts_from_the_value_it_waited_for) {
+  volatile int *holders = zeros;
+  int seen;
+  while ((seen = *holders) >= 2) {}
+  __threadfence();
+  *holders = seen + 1; // here
+}
+
+KERNEL(a_last_block_that_tests_results_which_were_not_released) {
+  volatile int *results = out;
+  results[B] = B; // here
+  if (atomicAdd(zeros, 1) != gridDim.x - 1) return;
+  __threadfence();
+  for (int block = 0; block < gridDim.x; block++)
+    if (results[block] > 3) zeros[1 + block] = 1;
+}
