@@ -14,8 +14,8 @@ use super::memory::{release_on_host, watch};
 use super::report::{self, Reporter};
 use super::threads;
 use crate::ffi::{
-    Api, Call, Hook, IS_FORKED, Result, Status, Trace, ensure, hooks, redirect_imports, signals,
-    unsupported,
+    Api, Call, Hook, IS_FORKED, Result, Status, Trace, ensure, find_scanners, preludes,
+    redirect_imports, signals, unsupported,
 };
 use crate::settings::{CheckSet, Settings};
 
@@ -161,22 +161,24 @@ extern "C" fn finish() {
     around_call(|| _ = System::get().map(|system| system.drain(Work::All)));
 }
 
-/// The ways to end that run no handlers.
-static EXITS: &[Hook] = hooks! {
-    c"_exit" | c"_Exit" | c"quick_exit" | c"execv" | c"execve" | c"execvp" | c"execvpe" | c"fexecve" => |call| {
-        // The child of `vfork` shares all with its parent, and a signal may have come while a lock is held.
-        if System::get().is_ok_and(|it| it.process == process::id()) && !Trace::is_in_signal_handler() {
-            finish();
-        }
-        call.proceed()
-    },
+/// The same where no handlers run.
+fn finish_abruptly() {
+    // The child of `vfork` shares all with its parent, and a signal may have come while a lock is held.
+    if System::get().is_ok_and(|it| it.process == process::id()) && !Trace::is_in_signal_handler() {
+        finish();
+    }
+}
+
+static EXITS: &[Hook] = preludes! {
+    c"_exit" | c"_Exit" | c"quick_exit" | c"execl" | c"execle" | c"execlp" | c"execv" | c"execve"
+        | c"execveat" | c"execvp" | c"execvpe" | c"fexecve" => finish_abruptly,
+    c"pthread_exit" | c"thrd_exit" => threads::note_exit,
 };
 
 /// Hooks the calls to the C library of all the code that has been loaded since the last time.
 pub(crate) fn intercept() {
     if redirect_imports(&[EXITS, signals::HOOKS, watch::HOOKS]) {
-        threads::note_new_code();
-        watch::find_scanners();
+        find_scanners();
         _ = System::get().map(|_| signals::install(watch::on_signal));
     }
 }
@@ -186,9 +188,11 @@ pub(crate) fn around_call<R>(function: impl FnOnce() -> R) -> R {
     if IS_IN_HOST_FUNCTION.get() || IS_FORKED.load(Ordering::Relaxed) {
         return function();
     }
+    watch::stop_tracing();
     intercept();
     let result = threads::around_call(|| watch::around_call(function));
     SYSTEM.get().inspect(|system| system.print_output());
+    watch::is_needed().then(watch::start_tracing);
     result
 }
 

@@ -5,19 +5,21 @@
 //! are blocked: those that do not depend on it have made their calls by then, and are judged without it.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, process, thread};
 
 use parking_lot::Mutex;
 use twinhal_machine::Command;
 
-use crate::ffi::signals;
+use crate::ffi::{dispatch, signals};
 
 pub(super) const BACKGROUND_THREAD: &str = "twinhal-devices";
 /// The names of the lasting threads that run none of the program's code.
-const OWN_THREADS: [&str; 3] = [BACKGROUND_THREAD, "twinhal-dnn", "twinhal-ptx"];
+const OWN_THREADS: [&str; 4] = [BACKGROUND_THREAD, "twinhal-dnn", "twinhal-ptx", "twinhal-trigger"];
 
 /// The longest that one wait is delayed, as another thread may be spinning until it returns.
 const MAX_DELAY: Duration = Duration::from_millis(250);
@@ -38,7 +40,6 @@ static STATE: Mutex<State> = Mutex::new(State {
     spent: Duration::ZERO,
 });
 static HAS_STARTED_A_KERNEL_THAT_WAITS: AtomicBool = AtomicBool::new(false);
-static MAY_BLOCK_FAULTS: AtomicBool = AtomicBool::new(true);
 
 thread_local! {
     /// The system's number for it, once it has made a call.
@@ -88,22 +89,62 @@ pub(super) fn note_resumption() {
     HAS_STARTED_A_KERNEL_THAT_WAITS.load(Relaxed).then(forget_call);
 }
 
-/// Takes note that some code has been running with no hooks.
-pub(super) fn note_new_code() {
-    MAY_BLOCK_FAULTS.store(true, Relaxed);
+/// Has the system calls of all the other threads dispatched, and says whether none is left out.
+pub(super) fn enroll_all() -> bool {
+    static ASKED: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
+    let mut asked = ASKED.lock();
+    // SAFETY: it has no preconditions.
+    asked.insert(unsafe { libc::gettid() });
+    loop {
+        let (mut expected, mut is_complete) = (dispatch::enrolled(), true);
+        let (start, before) = (Instant::now(), asked.len());
+        for thread in all_threads().filter(|it| is_alive(*it)) {
+            let mask = || u64::from_str_radix(&status(thread, "SigBlk:")?, 16).ok();
+            if asked.contains(&thread) {
+            } else if mask().is_some_and(signals::is_dispatch_blocked_by) {
+                is_complete = false;
+            } else {
+                let call = read(thread, "syscall");
+                let address = call.trim_end().rsplit_once(" 0x");
+                let address = address.and_then(|it| i64::from_str_radix(it.1, 16).ok());
+                let call = number_of(&call).zip(address).map(<[_; 2]>::from);
+                // One that waits for signals would take the request for one of the program's.
+                let takes_it = call.is_some_and(|[number, _]| number == libc::SYS_rt_sigtimedwait);
+                expected += usize::from(!takes_it && dispatch::enroll(thread, call));
+                asked.insert(thread);
+            }
+        }
+        if asked.len() == before {
+            return is_complete;
+        }
+        // Until then one can start a thread that is not dispatched. One that ends does not answer.
+        while dispatch::enrolled() < expected && start.elapsed() < MAX_DELAY {
+            thread::sleep(POLL_INTERVAL);
+        }
+    }
 }
 
-/// Whether such code has left a thread that would die of a fault on a watched page.
-pub(super) fn may_block_faults() -> bool {
-    let blocks = |thread| {
-        let status = read(thread, "status");
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:"));
-        mask.and_then(|it| u64::from_str_radix(it.trim(), 16).ok())
-            .is_some_and(signals::are_blocked_by)
+/// Whether a debugger had the process when this was first asked.
+pub(super) fn are_debugged() -> bool {
+    static IS_TRACED: LazyLock<bool> =
+        LazyLock::new(|| status(process::id() as i32, "TracerPid:").is_some_and(|it| it != "0"));
+    *IS_TRACED
+}
+
+/// Call it when a thread ends by itself. After the main one, the process has to end with the program's last.
+pub(super) fn note_exit() {
+    let end_with_the_last = || {
+        // One can start another and end while they are being listed.
+        while (0..2).any(|_| threads().any(is_alive)) {
+            thread::sleep(100 * POLL_INTERVAL);
+        }
+        process::exit(0)
     };
-    let may_block = MAY_BLOCK_FAULTS.load(Relaxed) && threads().any(blocks);
-    MAY_BLOCK_FAULTS.store(may_block, Relaxed);
-    may_block
+    // SAFETY: it has no preconditions.
+    if unsafe { libc::gettid() } == process::id() as i32 {
+        let thread = thread::Builder::new().name(BACKGROUND_THREAD.into());
+        thread.spawn(end_with_the_last).expect("a thread can be started");
+    }
 }
 
 /// Whether the program has more than one thread.
@@ -164,11 +205,23 @@ pub(super) fn yield_to_others(seed: u64) {
     state.spent += if quiet_looks < 2 { start.elapsed() } else { counted };
 }
 
+fn all_threads() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// The program's.
 fn threads() -> impl Iterator<Item = i32> {
-    let entries = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
-    let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    all.filter(|&thread| !OWN_THREADS.contains(&read(thread, "comm").trim_end()))
+    all_threads().filter(|&thread| !OWN_THREADS.contains(&read(thread, "comm").trim_end()))
+}
+
+/// The main thread is listed even after it has ended.
+fn is_alive(thread: i32) -> bool {
+    status(thread, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+}
+
+fn status(thread: i32, field: &str) -> Option<String> {
+    Some(read(thread, "status").lines().find_map(|line| line.strip_prefix(field))?.trim().into())
 }
 
 /// Whether it will do nothing until another thread lets it. One that sleeps will wake by itself.

@@ -62,6 +62,43 @@ macro_rules! hooks {
 }
 pub(crate) use hooks;
 
+/// The same for a `fn()` that only runs before the function, which can then have any number of arguments.
+macro_rules! preludes {
+    ($($($name:literal)|+ => $prelude:expr,)*) => {
+        &[$($({
+            use $crate::ffi::{Hook, Original};
+            static ORIGINAL: Original = Original::new($name);
+            extern "C" fn before() -> usize {
+                $prelude();
+                ORIGINAL.get().expect("only a function that exists is hooked") as usize
+            }
+            #[unsafe(naked)]
+            unsafe extern "C-unwind" fn code(
+                _: u64, _: u64, _: u64, _: u64, _: u64, _: u64, _: u64,
+            ) -> i64 {
+                std::arch::naked_asm!(
+                    ".cfi_startproc",
+                    ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+                    "push \\register",
+                    ".cfi_adjust_cfa_offset 8",
+                    ".endr",
+                    "call {}",
+                    "mov r11, rax",
+                    ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+                    "pop \\register",
+                    ".cfi_adjust_cfa_offset -8",
+                    ".endr",
+                    "jmp r11",
+                    ".cfi_endproc",
+                    sym before,
+                )
+            }
+            Hook { original: &ORIGINAL, code }
+        },)+)*]
+    };
+}
+pub(crate) use preludes;
+
 impl Original {
     pub(crate) const fn new(name: &'static CStr) -> Self {
         Self { name, may_be_replaced: true, code: OnceLock::new() }
@@ -134,7 +171,6 @@ pub(crate) fn redirect_imports(tables: &[&[Hook]]) -> bool {
         return false;
     }
     let hooks = tables.iter().copied().flatten().filter(|hook| hook.original.get().is_some());
-    redirect_files(hooks.clone());
     let hooks = BTreeMap::from_iter(hooks.map(|hook| (hook.original.name, hook.code as usize)));
     // A library is listed before it is relocated. This waits for any that another thread is loading.
     object_of(redirect_imports as *const () as usize);
@@ -147,21 +183,6 @@ pub(crate) fn redirect_imports(tables: &[&[Hook]]) -> bool {
     });
     is_current.then(|| REDIRECTED.store(loads, Relaxed));
     true
-}
-
-/// A `FILE` reads and writes through a table in the C library, which may pass on the program's buffers.
-fn redirect_files<'a>(hooks: impl Iterator<Item = &'a Hook> + Clone) {
-    static METHODS: Original = Original::own(c"_IO_file_jumps");
-    const COUNT: usize = 21;
-    let Some(table) = METHODS.get() else { return };
-    for slot in (table as usize as u64..).step_by(size_of::<usize>()).take(COUNT) {
-        // SAFETY: the table has so many pointers, and each hook does what its original does.
-        unsafe {
-            let method = at::<usize>(slot).read();
-            let has = |hook: &&Hook| hook.original.get().is_some_and(|it| it as usize == method);
-            hooks.clone().find(has).inspect(|hook| patch(slot, hook.code as usize));
-        }
-    }
 }
 
 fn at<T>(address: u64) -> *mut T {
@@ -200,13 +221,13 @@ pub(super) fn object_of(address: usize) -> libc::Dl_info {
 }
 
 /// Whether the code at `address` is the C library's.
-pub(crate) fn is_in_c_library(address: usize) -> bool {
+pub(super) fn is_in_c_library(address: usize) -> bool {
     let known = libc::gnu_get_libc_version as *const () as usize;
     object_of(address).dli_fbase == object_of(known).dli_fbase
 }
 
 /// The start of the function that has the code at `address`, or 0. It allocates nothing.
-pub(crate) fn function_of(address: usize) -> usize {
+pub(super) fn function_of(address: usize) -> usize {
     unsafe extern "C" {
         safe fn _Unwind_FindEnclosingFunction(return_address: usize) -> usize;
     }

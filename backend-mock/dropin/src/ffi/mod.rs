@@ -1,8 +1,11 @@
-//! What crosses the C interface: pointers, handles, statuses, signals, and calls themselves.
+//! What crosses the C interface: pointers, handles, statuses, signals, system calls, and calls themselves.
 
 mod call;
+pub(crate) mod dispatch;
+mod gate;
 mod handle;
 mod imports;
+mod instruction;
 mod pointer;
 pub(crate) mod signals;
 mod site;
@@ -11,9 +14,8 @@ mod trace;
 
 pub(crate) use call::{Api, Call};
 pub(crate) use handle::{Handle, IS_FORKED, Object, Registry};
-pub(crate) use imports::{
-    Hook, Intercepted, Original, function_of, hooks, is_in_c_library, redirect_imports,
-};
+pub(crate) use imports::{Hook, Intercepted, Original, hooks, preludes, redirect_imports};
+pub(crate) use instruction::{Instruction, find_scanners, prepare_decoder};
 pub(crate) use pointer::{In, Out, Text};
 pub(crate) use site::Site;
 pub(crate) use status::{Result, Status, ensure, unsupported};

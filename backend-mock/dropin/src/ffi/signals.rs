@@ -1,7 +1,7 @@
-//! Takes `SIGSEGV` and `SIGTRAP` before the program does.
+//! Takes `SIGSEGV`, `SIGTRAP` and `SIGSYS` before the program does.
 //!
 //! A thread that blocks a fault dies of it, and a handler that the program installs later would get
-//! faults that are not its own. So the program can block neither signal, and its handlers are kept here.
+//! faults that are not its own. So the program can block none of them, and its handlers are kept here.
 
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
@@ -10,11 +10,18 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
 use std::{mem, process, ptr};
 
-use libc::{SIG_DFL, SIG_IGN, SIGSEGV, SIGTRAP, sigaction, siginfo_t, sigset_t, ucontext_t};
+use libc::{
+    SIG_DFL, SIG_IGN, SIGSEGV, SIGSYS, SIGTRAP, sigaction, siginfo_t, sigset_t, ucontext_t,
+};
 
-use super::{Hook, Intercepted, Original, hooks};
+use super::{Hook, Intercepted, dispatch, gate, hooks};
 
-const SIGNALS: [c_int; 2] = [SIGSEGV, SIGTRAP];
+const SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGSYS];
+/// Their bits in a set.
+pub(super) const OWN: u64 = 1 << (SIGSEGV - 1) | 1 << (SIGTRAP - 1) | 1 << (SIGSYS - 1);
+/// The bit of x86's flags that traps after each instruction.
+pub(crate) const TRAP_FLAG: i64 = 0x100;
+const SA_RESTORER: c_int = 0x400_0000;
 /// A report reads debug information, for which the stack that a program gives its handlers is too small.
 const STACK_BYTES: usize = 1 << 20;
 /// In the unused `si_errno`, it marks a signal that the program's handler has had.
@@ -37,9 +44,25 @@ pub(crate) static HOOKS: &[Hook] = hooks! {
 
 /// With the process that has installed it.
 static HANDLER: OnceLock<(Handler, u32)> = OnceLock::new();
-static SIGACTION: Original = Original::own(c"sigaction");
 /// For each of the [`SIGNALS`].
-static KEPT: [Kept; 2] = [const { Kept::new() }; 2];
+static KEPT: [Kept; 3] = [const { Kept::new() }; 3];
+
+/// A `sigaction` as the system has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(super) struct Action {
+    pub handler: usize,
+    pub flags: u64,
+    pub restorer: usize,
+    pub mask: u64,
+}
+
+impl Action {
+    fn new(handler: usize, flags: c_int, mask: u64) -> Self {
+        let restorer = gate::restorer as *const () as usize;
+        Self { handler, flags: u64::from((flags | SA_RESTORER) as u32), restorer, mask }
+    }
+}
 
 /// The program's own action for a signal. A signal handler can read and set it.
 struct Kept {
@@ -53,28 +76,34 @@ impl Kept {
         Self { handler: AtomicUsize::new(0), flags: AtomicI32::new(0), mask: AtomicU64::new(0) }
     }
 
-    /// Nothing, unless the signal goes to our handler. The child of `vfork` must leave its parent's alone.
     fn of(signal: c_int) -> Option<&'static Self> {
-        let index = SIGNALS.iter().position(|&it| it == signal)?;
-        HANDLER.get().filter(|(_, owner)| *owner == process::id()).map(|_| &KEPT[index])
+        Some(&KEPT[SIGNALS.iter().position(|&it| it == signal)?])
     }
 
-    fn get(&self) -> sigaction {
-        action(self.handler.load(Relaxed), self.flags.load(Relaxed), self.mask.load(Relaxed))
+    fn get(&self) -> Action {
+        Action::new(self.handler.load(Relaxed), self.flags.load(Relaxed), self.mask.load(Relaxed))
     }
 
     /// Also installs our handler, on the stack that the program has asked for.
-    fn set(&self, signal: c_int, new: &sigaction) {
-        self.flags.store(new.sa_flags, Relaxed);
-        self.mask.store(bits(new.sa_mask), Relaxed);
-        self.handler.store(new.sa_sigaction, Relaxed);
-        let flags = libc::SA_SIGINFO | libc::SA_NODEFER | new.sa_flags & libc::SA_ONSTACK;
-        exchange(signal, Some(&action(on_signal as *const () as usize, flags, !OWN)));
+    fn set(&self, signal: c_int, new: Action) {
+        self.flags.store(new.flags as c_int, Relaxed);
+        self.mask.store(new.mask, Relaxed);
+        self.handler.store(new.handler, Relaxed);
+        let flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_RESTART;
+        let flags = flags | new.flags as c_int & libc::SA_ONSTACK;
+        exchange(signal, Some(&Action::new(on_signal as *const () as usize, flags, !OWN)));
     }
 }
 
-/// The bits of the [`SIGNALS`] in a set.
-const OWN: u64 = 1 << (SIGSEGV - 1) | 1 << (SIGTRAP - 1);
+/// Gives the program's action for `signal`, and sets it to any that is `new`. It does nothing unless the
+/// signal goes to our handler. The child of `vfork` must leave its parent's alone.
+pub(super) fn exchange_kept(signal: c_int, new: Option<Action>) -> Option<Action> {
+    let kept = Kept::of(signal)?;
+    HANDLER.get().filter(|(_, owner)| *owner == process::id())?;
+    let old = kept.get();
+    new.inspect(|&new| kept.set(signal, new));
+    Some(old)
+}
 
 fn bits(set: sigset_t) -> u64 {
     // SAFETY: a set is words of bits, of which Linux has one.
@@ -88,18 +117,20 @@ fn set_of(bits: u64) -> sigset_t {
     unsafe { mem::transmute::<[u64; 16], sigset_t>(words) }
 }
 
-fn action(sa_sigaction: usize, sa_flags: c_int, mask: u64) -> sigaction {
-    sigaction { sa_sigaction, sa_mask: set_of(mask), sa_flags, sa_restorer: None }
-}
-
 /// Gives the system's action for `signal`, and sets it to any that is `new`.
-fn exchange(signal: c_int, new: Option<&sigaction>) -> sigaction {
-    let mut old = action(SIG_DFL, 0, 0);
+pub(super) fn exchange(signal: c_int, new: Option<&Action>) -> Action {
+    let mut old = Action::default();
     let pointers = [new.map_or(ptr::null(), ptr::from_ref), &raw mut old];
     let [new, into] = pointers.map(|it| it.expose_provenance() as u64);
     // SAFETY: those are its arguments.
-    unsafe { Intercepted::new(&SIGACTION, [signal as u64, new, into, 0, 0, 0, 0]) }.proceed();
+    unsafe { gate::call(libc::SYS_rt_sigaction, &[signal as u64, new, into, 8, 0, 0]) };
     old
+}
+
+fn change_mask(how: c_int, mask: u64) {
+    let mask = (&raw const mask).expose_provenance() as u64;
+    // SAFETY: those are its arguments.
+    unsafe { gate::call(libc::SYS_rt_sigprocmask, &[how as u64, mask, 0, 8, 0, 0]) };
 }
 
 /// Puts `handler` in front of the program's. Call it again if code with no hooks may have replaced it.
@@ -107,23 +138,22 @@ pub(crate) fn install(handler: Handler) {
     for (signal, kept) in SIGNALS.into_iter().zip(&KEPT) {
         let current = exchange(signal, None);
         HANDLER.get_or_init(|| (handler, process::id()));
-        if current.sa_sigaction != on_signal as *const () as usize {
-            kept.set(signal, &current);
+        if current.handler != on_signal as *const () as usize {
+            kept.set(signal, current);
         }
     }
 }
 
 /// For a thread that may have blocked the signals before there were hooks.
 pub(crate) fn unblock() {
-    // SAFETY: it takes any set.
-    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(OWN), ptr::null_mut()) };
+    change_mask(libc::SIG_UNBLOCK, OWN);
 }
 
-/// Whether the program has blocked one of them, in a thread with this `mask`.
-pub(crate) fn are_blocked_by(mask: u64) -> bool {
+/// Whether the program has blocked `SIGSYS`, in a thread with this `mask`.
+pub(crate) fn is_dispatch_blocked_by(mask: u64) -> bool {
     // Only the C library can block this one, which it does for a moment as a thread starts or ends.
     const INTERNAL: u64 = 1 << 32;
-    mask & OWN != 0 && mask & INTERNAL == 0
+    mask >> (SIGSYS - 1) & 1 != 0 && mask & INTERNAL == 0
 }
 
 /// The argument at `index`, which is a pointer to a `T` or null.
@@ -148,38 +178,40 @@ fn set_action(call: Intercepted) -> i64 {
     // SAFETY: the function takes the new action, and then a place for the old one.
     unsafe {
         let new = argument::<sigaction>(call, 1).copied();
-        let Some(kept) = Kept::of(signal as c_int) else {
+        let action = new.map(|it| Action::new(it.sa_sigaction, it.sa_flags, bits(it.sa_mask)));
+        let Some(Action { handler, flags, mask, .. }) = exchange_kept(signal as c_int, action)
+        else {
             let Some(new) = new else { return call.proceed() };
             let sa_mask = set_of(bits(new.sa_mask) & !OWN);
             return call.proceed_with(1, &sigaction { sa_mask, ..new });
         };
-        (old != 0)
-            .then(|| ptr::with_exposed_provenance_mut::<sigaction>(old as _).write(kept.get()));
-        new.inspect(|new| kept.set(signal as c_int, new));
+        let (sa_mask, sa_flags) = (set_of(mask), flags as c_int & !SA_RESTORER);
+        let kept = sigaction { sa_sigaction: handler, sa_mask, sa_flags, sa_restorer: None };
+        (old != 0).then(|| ptr::with_exposed_provenance_mut::<sigaction>(old as _).write(kept));
     }
     0
 }
 
 fn set_handler(call: Intercepted, flags: c_int) -> i64 {
     let [signal, handler, ..] = call.arguments();
-    let Some(kept) = Kept::of(signal as c_int) else { return call.proceed() };
-    let old = kept.get().sa_sigaction;
-    kept.set(signal as c_int, &action(handler as usize, flags, 0));
-    old as i64
+    let old = exchange_kept(signal as c_int, Some(Action::new(handler as usize, flags, 0)));
+    old.map_or_else(|| call.proceed(), |old| old.handler as i64)
 }
 
-extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    let (Some((handler, _)), kept) = (HANDLER.get(), &KEPT[usize::from(signal == SIGTRAP)]) else {
-        return;
-    };
+/// A thread can be cancelled in a system call, and the program's handler can throw.
+extern "C-unwind" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let (Some((handler, _)), Some(kept)) = (HANDLER.get(), Kept::of(signal)) else { return };
     // SAFETY: the kernel passes both for this signal, and each thread has its `errno`.
     let (info, context, errno) =
         unsafe { (&mut *info, &mut *context.cast::<ucontext_t>(), &mut *libc::__errno_location()) };
     // A handler that was installed with no hook may pass the signal back, to the one before it.
-    let mut program = action(SIG_DFL, 0, 0);
+    let mut program = Action::default();
     if mem::replace(&mut info.si_errno, PASSED_ON) != PASSED_ON {
         let (saved, mut is_handled) = (*errno, false);
-        on_own_stack(&mut || is_handled = handler(info, context));
+        match signal {
+            SIGSYS => is_handled = dispatch::on_signal(info, context),
+            _ => on_own_stack(&mut || is_handled = handler(info, context)),
+        }
         *errno = saved;
         if is_handled {
             return;
@@ -189,22 +221,25 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
     let is_sent = info.si_code <= 0;
     // SAFETY: the program has installed the handler, with flags that give its type.
     unsafe {
-        match program.sa_sigaction {
+        match program.handler {
             SIG_IGN if is_sent => {}
             SIG_DFL | SIG_IGN => {
-                exchange(signal, Some(&action(SIG_DFL, 0, 0)));
+                exchange(signal, Some(&Action::default()));
                 // A fault comes again by itself, at the instruction that a debugger should show.
-                (is_sent || signal == SIGTRAP).then(|| libc::raise(signal));
+                (is_sent || signal != SIGSEGV).then(|| libc::raise(signal));
             }
             code => {
-                if program.sa_flags & libc::SA_RESETHAND != 0 {
+                let has = |flag| program.flags as c_int & flag != 0;
+                if has(libc::SA_RESETHAND) {
                     kept.handler.store(SIG_DFL, Relaxed);
                 }
                 // Its own signal is blocked, so that a fault in it ends the process.
-                let own = u64::from(program.sa_flags & libc::SA_NODEFER == 0) << (signal - 1);
-                let mask = bits(context.uc_sigmask) | bits(program.sa_mask) & !OWN | own;
-                libc::pthread_sigmask(libc::SIG_SETMASK, &set_of(mask), ptr::null_mut());
-                type Code = extern "C" fn(c_int, &mut siginfo_t, &mut ucontext_t);
+                let own = u64::from(!has(libc::SA_NODEFER) && signal == SIGSEGV) << (signal - 1);
+                change_mask(
+                    libc::SIG_SETMASK,
+                    bits(context.uc_sigmask) | program.mask & !OWN | own,
+                );
+                type Code = extern "C-unwind" fn(c_int, &mut siginfo_t, &mut ucontext_t);
                 mem::transmute::<usize, Code>(code)(signal, info, context);
             }
         }

@@ -623,6 +623,62 @@ CASE(process_turns_into_another_program) {
     execvp(*arguments, (char **)arguments);
 }
 
+// out-of-bounds
+CASE(program_replaces_itself_with_a_list_of_arguments) {
+    fill<<<1, 64>>>(device(fixed ? 64 : 63), 1);  // here
+    execlp("sh", "sh", "-c", "test $# = 7", "sh", "1", "2", "3", "4", "5", "6", "7", nullptr);
+}
+
+// read by the host
+CASE(wide_load_ends_in_a_result) {
+    int *x = managed(128);
+    fill<<<1, 64>>>(x + (fixed ? 2 : 1), 1);  // here
+    *(volatile long *)x;                      // here
+}
+
+// written by the host
+CASE(short_fill_ends_in_a_result) {
+    int *x = managed(128);
+    volatile size_t bytes = fixed ? 12 : 13;
+    fill<<<1, 64>>>(x + 3, 1);  // here
+    memset(x, 0, bytes);        // here
+}
+
+// read by the host
+CASE(long_copy_ends_in_a_result) {
+    int *x = pinned(1 << 14), *copy = (int *)malloc(1 << 16);
+    volatile size_t bytes = 40000 + !fixed;
+    fill<<<1, 64>>>(x + 10000, 1);  // here
+    memcpy(copy, x, bytes);         // here
+}
+
+// read by the host
+CASE(small_registered_download_is_read_early) {
+    int *host = (int *)calloc(64, 4), *x = zeros(64);
+    cudaHostRegister(host, 256, 0);
+    cudaMemcpyAsync(host + 32, x, 128, cudaMemcpyDeviceToHost);  // here
+    printf("%d\n", host[31]), fflush(stdout);
+    printf("%d\n", host[fixed ? 0 : 40]);  // here
+    cudaDeviceSynchronize();
+}
+
+// read by the host
+CASE(graphs_result_on_the_stack_is_read_early) {
+    int *x = zeros(1), value = 1;
+    cudaStream_t a = stream();
+    cudaGraphLaunch(instantiate(captured(a, [&] { cudaMemcpyAsync(&value, x, 4, cudaMemcpyDefault, a); })), a);  // here
+    if (fixed) cudaStreamSynchronize(a);
+    EXPECT(value == 0);  // here
+}
+
+// read by the host
+CASE(bare_system_call_sends_a_download_too_soon) {
+    int *host = pinned(64), *x = zeros(64);
+    cudaMemcpyAsync(host, x, 256, cudaMemcpyDeviceToHost);  // here
+    if (fixed) cudaDeviceSynchronize();
+    EXPECT(bare_call(SYS_write, fileno(tmpfile()), (long)host, 256) == 256);
+}
+
 // read by the host
 CASE(host_sums_a_page_whose_end_is_not_ready) {
     int *x = managed(1024), sum = 0;

@@ -1,10 +1,13 @@
 // Correct programs, which check their own results.
 #include <cooperative_groups.h>
+#include <poll.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -173,6 +176,72 @@ CASE(the_c_library_uses_texts_and_structs_beside_running_work) {
     EXPECT(download(job->results) == 1);
 }
 
+CASE(any_system_call_of_any_thread_uses_the_bytes_beside_running_work) {
+    struct Job {
+        int results[64], status;
+        char word[8];
+        utsname name;
+    };
+    static std::atomic<Job *> job;
+    static int ends[2];
+    auto use = [] { OK(bare_call(SYS_uname, (long)&job.load()->name, 0) || getcwd(job.load()->word, 1) || errno != ERANGE); };
+    OK(pipe(ends));
+    std::thread earlier([&] {
+        pollfd readable = {ends[0], POLLIN};
+        EXPECT(poll(&readable, 1, -1) == 1), use();
+    });
+    usleep(20000);
+    job = (Job *)managed(1024);
+    strcpy(job.load()->word, "exit 5");
+    fill<<<1, 64>>>(job.load()->results, 1);
+    EXPECT(write(ends[1], "", 1) == 1), earlier.join();
+    use(), std::thread(use).join();
+    pid_t child;
+    const char *arguments[] = {"sh", "-c", "exit 5", nullptr};
+    OK(posix_spawnp(&child, "sh", nullptr, nullptr, (char **)arguments, environ));
+    EXPECT(waitpid(child, &job.load()->status, 0) == child && WEXITSTATUS(job.load()->status) == 5);
+    iovec from = {job.load()->word, 8}, to = {&job.load()->name, 8};
+    EXPECT(vmsplice(ends[1], &from, 1, 0) == 8 && readv(ends[0], &to, 1) == 8);
+    EXPECT(download(job.load()->results) == 1 && !strcmp(job.load()->name.sysname + 1, "exit 5"));
+}
+
+CASE(signals_and_cancellation_interrupt_system_calls_beside_running_work) {
+    static int *halves = pinned(128), ends[2];
+    sigset_t all, others;
+    sigfillset(&all), sigfillset(&others), sigdelset(&others, SIGUSR1);
+    fill<<<1, 64>>>(halves, 1);
+    for (int it = 1; it < 32; it++) signal(it, SIG_DFL);
+    signal(SIGUSR1, [](int) { write(ends[1], halves + 64, 4); });
+    OK(pipe(ends) || sigprocmask(SIG_BLOCK, &all, nullptr) || raise(SIGUSR1));
+    EXPECT(sigsuspend(&others) == -1 && read(ends[0], halves + 65, 8) == 4);
+    OK(raise(SIGUSR1));
+    EXPECT(pselect(0, nullptr, nullptr, nullptr, nullptr, &others) == -1 && read(ends[0], halves + 65, 8) == 4);
+    for (int round = 0; round < 20; round++) {
+        pthread_t reader;
+        void *result;
+        OK(pthread_create(&reader, nullptr, [](void *) { return (void *)read(ends[0], halves + 64, 4); }, nullptr));
+        usleep(20 * round);
+        OK(pthread_cancel(reader) || pthread_join(reader, &result) || result != PTHREAD_CANCELED);
+    }
+}
+
+CASE(the_process_ends_with_its_last_thread) {
+    static int *x = managed(64);
+    fill<<<1, 64>>>(x, 1);
+    std::thread([] { usleep(30000), EXPECT(download(x) == 1), x[0] = 2; }).detach();
+    atexit([] { if (x[0] != 2) _exit(3); });
+    pthread_exit(nullptr);
+}
+
+CASE(wide_accesses_end_just_before_running_work) {
+    char *bytes = (char *)pinned(4096), copy[8192];
+    for (volatile size_t length = 4; length < 8192; length = length * 3 / 8 * 4 + 4) {
+        fill<<<1, 64>>>((int *)bytes, 1), fill<<<1, 64>>>((int *)(bytes + 256 + length), 1);
+        memset(bytes + 256, 7, length), memcpy(copy, bytes + 256, length), memmove(bytes + 256, copy, length);
+        OK(memcmp(bytes + 256, copy, length) || memcmp(copy, bytes + 256, length) || cudaDeviceSynchronize());
+    }
+}
+
 CASE(a_text_ends_just_before_running_work) {
     char *volatile text = (char *)managed(1024), copy[1024];
     for (int length = 3; length < 700; length += 36) {
@@ -307,6 +376,19 @@ CASE(the_host_polls_a_registered_word) {
         OK(cudaMemsetAsync((int *)&flag, 1, 4));
         while (!flag) {}
     }
+    int ordinal;
+    OK(cudaMemsetAsync((int *)&flag, 1, 4));
+    while (!flag) usleep(300000), cudaGetDevice(&ordinal);
+}
+
+CASE(the_host_works_beside_a_registered_word) {
+    int words[3] = {1, 2, 3};
+    OK(cudaHostRegister(words, sizeof words, 0));
+    fill<<<1, 1>>>(words + 1, 7);
+    EXPECT(words[0] + words[2] == 4);
+    std::thread([] {}).join();
+    fill<<<1, 1>>>(words + 1, 8);
+    OK(system("true") || cudaDeviceSynchronize() || words[1] != 8 || cudaHostUnregister(words));
 }
 
 CASE(a_kernel_polls_the_host) {

@@ -78,7 +78,8 @@ pub(super) fn is_mapped(Range { start, end }: Range<u64>) -> bool {
 /// Whether the host can write all of `range`, and not run it.
 pub(super) fn is_writable(Range { mut start, end }: Range<u64>) -> bool {
     // What is protected would seem not to be.
-    let mappings = watch::while_open(|| fs::read_to_string("/proc/self/maps").unwrap_or_default());
+    let mappings =
+        watch::while_open(|| fs::read_to_string("/proc/thread-self/maps").unwrap_or_default());
     for (addresses, rest) in mappings.lines().filter_map(|line| line.split_once(' ')) {
         let mut bounds = addresses.split('-').filter_map(|it| u64::from_str_radix(it, 16).ok());
         if let (Some(from), Some(to)) = (bounds.next(), bounds.next())

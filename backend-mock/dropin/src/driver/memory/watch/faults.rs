@@ -1,27 +1,23 @@
 //! Takes the host's faults: on pages that are watched, and on memory that only the devices have.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::ptr;
-use std::sync::OnceLock;
 
-use libc::{REG_EFL, REG_ERR, REG_RDI, REG_RIP, REG_RSI, SIGTRAP, siginfo_t, ucontext_t};
+use libc::{REG_EFL, REG_ERR, REG_RIP, SIGTRAP, siginfo_t, ucontext_t};
 use twinhal_ptx::Usage;
 
-use super::{PAGE, may_be_watched, protection, with_state};
+use super::{PAGE, may_be_watched, protection, tracing, with_state};
 use crate::driver::{System, report};
-use crate::ffi::{Original, Site, Trace, function_of, is_in_c_library};
+use crate::ffi::signals::TRAP_FLAG;
+use crate::ffi::{Hook, Instruction, Intercepted, Site, Trace, hooks};
 
-/// The bit of x86's flags that traps after each instruction.
-const TRAP_FLAG: i64 = 0x100;
 /// The bits of x86's error code for a page fault that mark a write, and the fetch of an instruction.
 const WRITE_FAULT: i64 = 2;
 const FETCH_FAULT: i64 = 0x10;
 /// `SEGV_MAPERR` and `SEGV_ACCERR`.
 const NOT_MAPPED: i32 = 1;
 const NOT_PERMITTED: i32 = 2;
-
-/// The addresses of the C library's functions that search for an end, and load whole vectors past it.
-static SCANNERS: OnceLock<Vec<usize>> = OnceLock::new();
 
 thread_local! {
     /// How many instructions it is single-stepping. A signal's handler can interrupt one with another.
@@ -30,74 +26,83 @@ thread_local! {
     static LIFTS_SEEN: Cell<u64> = const { Cell::new(0) };
 }
 
-/// It takes the loader's lock.
-pub(in crate::driver) fn find_scanners() {
-    #[rustfmt::skip]
-    let names = [
-        c"strlen", c"strnlen", c"strchr", c"strchrnul", c"strrchr", c"strstr", c"strspn", c"strcspn",
-        c"strpbrk", c"strcmp", c"strncmp", c"strcasecmp_l", c"strncasecmp_l", c"strcpy", c"stpcpy",
-        c"strncpy", c"stpncpy", c"strcat", c"strncat", c"memchr", c"memrchr", c"rawmemchr",
-        c"wcslen", c"wcsnlen", c"wcschr", c"wcscmp", c"wcsncmp", c"wmemchr",
-    ];
-    let addresses = names.into_iter().filter_map(|name| Some(Original::own(name).get()? as usize));
-    SCANNERS.get().is_none().then(|| SCANNERS.set(addresses.collect()));
+/// Their faults do not show the end of a text, as they load past it.
+pub(in crate::driver) static HOOKS: &[Hook] = hooks! {
+    c"fputs" | c"fputs_unlocked" | c"puts" => print,
+};
+
+fn print(call: Intercepted) -> i64 {
+    let start = call.arguments()[0];
+    // SAFETY: the call has a text there.
+    let length = unsafe { libc::strlen(ptr::with_exposed_provenance(start as usize)) };
+    note(start..start + length as u64 + 1, Usage::READ);
+    call.proceed()
+}
+
+/// Takes note of an access that a function of the program's makes with no fault.
+pub(super) fn note(bytes: Range<u64>, usage: Usage) {
+    if may_be_watched(&bytes) {
+        with_state(|state| state.note(bytes, usage, || Trace::of_fault(0)));
+    }
 }
 
 /// Says whether the program is to know nothing of the signal.
 pub(in crate::driver) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
-    let registers = &mut context.uc_mcontext.gregs;
-    if info.si_signo == SIGTRAP {
-        let is_own = info.si_code == libc::TRAP_TRACE && STEPS.get() > 0;
-        if is_own {
-            STEPS.set(STEPS.get() - 1);
-            registers[REG_EFL as usize] &= !TRAP_FLAG;
-            with_state(|state| state.protection.end_step());
-        }
-        return is_own;
+    if info.si_signo == SIGTRAP { on_trap(info, context) } else { on_fault(info, context) }
+}
+
+fn on_trap(info: &siginfo_t, context: &mut ucontext_t) -> bool {
+    if info.si_code != libc::TRAP_TRACE || STEPS.get() == 0 && !tracing::has_been_on() {
+        return false;
     }
+    if STEPS.get() > 0 {
+        STEPS.set(STEPS.get() - 1);
+        with_state(|state| state.protection.end_step());
+    }
+    if !tracing::step(|| Instruction::next_in(context)) {
+        context.uc_mcontext.gregs[REG_EFL as usize] &= !TRAP_FLAG;
+    }
+    true
+}
+
+fn on_fault(info: &siginfo_t, context: &mut ucontext_t) -> bool {
     // SAFETY: any value will do for a signal that has no address.
     let address = unsafe { info.si_addr() }.addr() as u64;
-    let (code, page) = (registers[REG_RIP as usize] as usize, address - address % PAGE);
-    let writes = registers[REG_ERR as usize] & WRITE_FAULT != 0;
-    if registers[REG_ERR as usize] & FETCH_FAULT != 0 {
+    let [code, error] = [REG_RIP, REG_ERR].map(|it| context.uc_mcontext.gregs[it as usize]);
+    let (code, page, writes) = (code as usize, address - address % PAGE, error & WRITE_FAULT != 0);
+    if error & FETCH_FAULT != 0 {
         return false;
     }
     if info.si_code == NOT_MAPPED && System::get().is_ok() {
         report::stray_access(address, writes, || Site::new(Site::HOST, Trace::of_fault(code)));
     }
-    if info.si_code != NOT_PERMITTED || !may_be_watched(&(page..page + PAGE)) {
+    let is_watched = may_be_watched(&(page..page + PAGE)) && System::get().is_ok();
+    if info.si_code != NOT_PERMITTED || !is_watched {
         return false;
     }
-    // The system reads a lock's word when a thread has to wait for it, and must not find it protected.
-    let is_lock = is_atomic(code) && is_in_c_library(code);
-    // Only a load at one of its pointers is sure to start within the string.
-    let may_be_past_the_end = !writes
-        && [REG_RDI, REG_RSI].iter().all(|&it| registers[it as usize] as u64 != address)
-        && SCANNERS.get().is_some_and(|all| all.contains(&function_of(code)));
+    let instruction = Instruction::next_in(context);
+    let operand =
+        instruction.operands().find(|it| it.bytes.contains(&address) && it.is_written == writes);
+    let bytes = operand.map_or(address..address + 1, |it| it.bytes);
+    let access = match writes {
+        true => Some((bytes, Usage::WRITE)),
+        false => instruction.needed(bytes).map(|bytes| (bytes, Usage::READ)),
+    };
+    let flags = &mut context.uc_mcontext.gregs[REG_EFL as usize];
     let is_own = with_state(|state| {
         let protection = &mut state.protection;
         if !protection.covers(page) {
             // Another thread may have lifted it since the fault, so the access gets a second try.
             return LIFTS_SEEN.replace(protection.lifts) != protection.lifts;
         }
-        if is_lock {
-            protection.lend(page..page + PAGE);
-        } else if protection.admit(page, writes) && registers[REG_EFL as usize] & TRAP_FLAG == 0 {
-            registers[REG_EFL as usize] |= TRAP_FLAG;
+        if protection.admit(page, writes) && (*flags & TRAP_FLAG == 0 || STEPS.get() == 0) {
+            *flags |= TRAP_FLAG;
             STEPS.set(STEPS.get() + 1);
         }
-        let usage = if writes { Usage::WRITE } else { Usage::READ };
-        if !may_be_past_the_end {
-            state.note(address..address + 1, usage, || Trace::of_fault(code));
+        if let Some((bytes, usage)) = access {
+            state.note(bytes, usage, || Trace::of_fault(code));
         }
         true
     });
-    is_own.unwrap_or_else(|| System::get().is_ok() && protection::force_open(page))
-}
-
-/// Whether the instruction at `address` has the `lock` prefix, or is an exchange.
-fn is_atomic(address: usize) -> bool {
-    // SAFETY: code can be read, and one that starts with a REX prefix has more bytes.
-    let byte = |offset| unsafe { ptr::with_exposed_provenance::<u8>(address + offset).read() };
-    matches!(byte(usize::from(byte(0) & 0xf0 == 0x40)), 0xf0 | 0x87)
+    is_own.unwrap_or_else(|| protection::force_open(page))
 }

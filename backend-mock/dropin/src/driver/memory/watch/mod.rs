@@ -3,8 +3,8 @@
 //! From a submission until the host has waited for it, the pages concerned are [protected](protection).
 //! Each access that [faults] there, or that [a system call](system_calls) would make, is noted for the
 //! order check, which compares it with the bytes that the work really touches. Where a fault could
-//! break a correct program, the bytes are [compared](comparison) instead. Nothing is watched while the
-//! machine runs. A host that [polls](polling) sees progress.
+//! break a correct program, the bytes are [compared](comparison) instead, and their reads [traced](tracing).
+//! Nothing is watched while the machine runs. A host that [polls](polling) sees progress.
 
 mod comparison;
 mod faults;
@@ -12,25 +12,26 @@ mod polling;
 mod protection;
 mod state;
 mod system_calls;
+mod tracing;
 mod uses;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
-pub(in crate::driver) use faults::{find_scanners, on_signal};
+pub(in crate::driver) use faults::{HOOKS, on_signal};
 pub(in crate::driver) use polling::is_poll;
 use polling::{POLLS, Polls};
 use protection::EVERYTHING;
 use state::{HostAccess, MANY_WATCHES, with_state};
-pub(in crate::driver) use system_calls::HOOKS;
-use twinhal_machine::Event;
+pub(in crate::driver) use tracing::{start as start_tracing, stop as stop_tracing};
+use twinhal_machine::{Conflict, Event};
 use twinhal_ptx::Footprint;
 pub(crate) use uses::{Effect, Use, Uses};
 
 use super::Region;
-use crate::driver::{System, report, threads};
-use crate::ffi::Result;
+use crate::driver::{System, report};
+use crate::ffi::{Result, prepare_decoder};
 use crate::settings::{CheckSet, Settings};
 
 pub(crate) const PAGE: u64 = 4096;
@@ -39,6 +40,12 @@ static IS_NEEDED: AtomicBool = AtomicBool::new(false);
 /// The bounds of all the pages that have been watched, so that others take no lock.
 static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
 static HIGHEST: AtomicU64 = AtomicU64::new(0);
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
+/// How often work has started, or the host has waited for some.
+fn changes() -> u64 {
+    CHANGES.load(Relaxed)
+}
 
 /// Whether the program has ever had memory that it shares with the devices.
 pub(in crate::driver) fn is_needed() -> bool {
@@ -61,6 +68,11 @@ pub(super) fn prepare(bytes: &Range<u64>, is_writable: bool) -> bool {
         // The child of a fork has no devices, so it gets all its pages open.
         // SAFETY: both functions can run at any time, and this library is never unloaded.
         unsafe { libc::pthread_atfork(Some(lend_all), Some(take_all_back), None) };
+        if is_checked {
+            prepare_decoder();
+            // The sooner that is, the fewer threads have to be interrupted for it.
+            system_calls::are_all_seen();
+        }
         _ = System::get().map(|system| polling::keep_devices_working(system, is_checked));
         IS_NEEDED.store(true, Relaxed);
     });
@@ -142,6 +154,7 @@ pub(super) fn end(used: &Use) {
 /// Call it before a command runs, and when the host may have waited for some of the work.
 pub(in crate::driver) fn unprotect() {
     if is_needed() {
+        CHANGES.fetch_add(1, Relaxed);
         with_state(|state| state.lift());
     }
 }
@@ -198,18 +211,22 @@ fn check_accesses(system: &System) {
 fn check_noted_accesses(system: &System, polls: &mut Polls) {
     let accesses = with_state(|state| Vec::from_iter(state.accesses.drain(..)));
     for access in accesses.into_iter().flatten() {
-        polls.note_access(system, &access);
-        let HostAccess { bytes, usage, site, .. } = access;
-        let (start, mut footprint) = (Region::device_address(bytes.start), Footprint::default());
-        footprint.add(start..start + (bytes.end - bytes.start), usage);
-        let conflicts = system.machine.access_from_host(&(Arc::new(site) as _), &footprint);
-        conflicts.iter().flatten().for_each(report::conflict);
+        submit(system, polls, access).iter().for_each(report::conflict);
     }
+}
+
+/// Tells the order check of `access`. Gives its conflicts with the work that has run.
+fn submit(system: &System, polls: &mut Polls, access: HostAccess) -> Vec<Conflict> {
+    polls.note_access(system, &access);
+    let HostAccess { bytes, usage, site, .. } = access;
+    let (start, mut footprint) = (Region::device_address(bytes.start), Footprint::default());
+    footprint.add(start..start + (bytes.end - bytes.start), usage);
+    system.machine.access_from_host(&(Arc::new(site) as _), &footprint).unwrap_or_default()
 }
 
 fn protect(system: &System) {
     if with_state(|state| state.needs_refresh()) == Some(true) {
-        let faults_are_harmless = !system_calls::has_queue() && !threads::may_block_faults();
+        let faults_are_harmless = system_calls::are_all_seen();
         _ = system.machine.between_commands(|has_observed| {
             with_state(|state| state.refresh(has_observed, faults_are_harmless))
         });

@@ -31,6 +31,8 @@ pub(super) static POLLS: Mutex<Polls> = Mutex::new(Polls {
     awaited: Vec::new(),
     last_submission: None,
     are_seen: true,
+    delay: PERIOD,
+    possible: BTreeSet::new(),
 });
 /// The places in the program that poll.
 static SITES: Mutex<BTreeSet<Vec<usize>>> = Mutex::new(BTreeSet::new());
@@ -43,6 +45,10 @@ pub(super) struct Polls {
     last_submission: Option<Instant>,
     /// Whether the host's accesses are watched at all.
     are_seen: bool,
+    /// So long after the last submission, the devices run if a poll could go unseen.
+    delay: Duration,
+    /// The places that have read such bytes once, and may go on unseen.
+    possible: BTreeSet<Vec<usize>>,
 }
 
 struct Read {
@@ -72,7 +78,11 @@ pub(super) fn keep_devices_working(system: &'static System, are_seen: bool) {
 fn serve(system: &System) {
     let mut polls = POLLS.lock();
     check_noted_accesses(system, &mut polls);
-    while polls.wants_progress() && system.machine.step().unwrap_or(false) {
+    while polls.wants_progress() {
+        SITES.lock().append(&mut polls.possible);
+        if !system.machine.step().unwrap_or(false) {
+            break;
+        }
         polls.observe(system);
         MutexGuard::bump(&mut polls);
     }
@@ -85,8 +95,17 @@ fn serve(system: &System) {
 impl Polls {
     /// Takes note of new work, with these `uses` of the host's memory.
     pub(super) fn note_submission(&mut self, uses: &[Use]) {
-        self.last_submission = Some(Instant::now());
+        (self.last_submission, self.delay) = (Some(Instant::now()), PERIOD);
         self.reads.retain(|read| !uses.iter().any(|it| it.bytes.contains(&read.bytes.start)));
+    }
+
+    /// Leaves the host so much `time` to show by its reads that it does not wait.
+    pub(super) fn hold_work_for(&mut self, time: Duration) {
+        self.delay = self.delay.max(time);
+    }
+
+    pub(super) fn note_possible_poll(&mut self, site: &Site) {
+        self.possible.insert(site.key().into());
     }
 
     pub(super) fn note_access(&mut self, system: &System, access: &HostAccess) {
@@ -123,8 +142,9 @@ impl Polls {
     }
 
     fn wants_progress(&self) -> bool {
-        let is_blind = || !self.are_seen || with_state(|it| it.may_miss_a_poll()) == Some(true);
-        let is_due = |quiet| quiet >= PATIENCE || quiet >= PERIOD && is_blind();
+        let may_miss_a_poll = || with_state(|it| it.unseen_targets().next().is_some());
+        let is_blind = || !self.are_seen || may_miss_a_poll() == Some(true);
+        let is_due = |quiet| quiet >= PATIENCE || quiet >= self.delay && is_blind();
         !self.awaited.is_empty() || self.last_submission.is_some_and(|it| is_due(it.elapsed()))
     }
 

@@ -11,7 +11,7 @@ use twinhal_machine::Event;
 use twinhal_ptx::Usage;
 
 use super::comparison::Comparison;
-use super::protection::{EXTRA_STEPS, Protection, STEPS_AFTER_A_CALL, outside};
+use super::protection::{EXTRA_STEPS, Protection, STEPS_AFTER_A_CALL};
 use super::{Effect, Use};
 use crate::driver::system::IS_IN_HOST_FUNCTION;
 use crate::driver::{System, threads};
@@ -116,20 +116,17 @@ impl State {
         let pages = uses.iter().map(|(it, _)| (it.effect != Effect::Reads, it.pages(are_harmless)));
         self.protection.add(pages.collect());
         // A poll of the other bytes goes unseen, so once the work has run the host may know that.
-        let unprotected = uses.iter().filter(|(_, is_queued)| *is_queued).flat_map(|(it, _)| {
-            Vec::from_iter(outside(it.bytes.clone(), [it.pages(are_harmless)].iter()))
-        });
+        let queued = uses.iter().filter(|(_, is_queued)| *is_queued);
+        let unprotected = queued.flat_map(|(it, _)| it.unprotected(are_harmless));
         self.comparison.add(unprotected, self.protection.unreadable());
         self.accesses.reserve(2 * STEPS_AFTER_A_CALL + EXTRA_STEPS);
     }
 
-    /// Whether work that has yet to run may write bytes whose reads go unseen.
-    pub(super) fn may_miss_a_poll(&self) -> bool {
-        self.watches.iter().any(|((used, _), submissions)| {
-            let (pages, bytes) = (used.pages(self.faults_are_harmless), &used.bytes);
-            let is_seen = pages.start <= bytes.start && bytes.end <= pages.end;
-            !is_seen && used.effect != Effect::Reads && is_queued(submissions)
-        })
+    /// The bytes that work which has yet to run may write, and whose reads do not fault.
+    pub(super) fn unseen_targets(&self) -> impl Iterator<Item = Range<u64>> {
+        let targets = self.watches.iter().filter(|((it, _), _)| it.effect != Effect::Reads);
+        let queued = targets.filter(|(_, submissions)| is_queued(submissions));
+        queued.flat_map(|((it, _), _)| it.unprotected(self.faults_are_harmless))
     }
 
     /// Takes note of the writes to the bytes that are compared.
@@ -155,6 +152,11 @@ impl State {
         let may_serve = self.host_function.is_some()
             || self.has_run_a_host_function && !threads::has_made_a_call();
         if own.is_none() && may_serve {
+            return;
+        }
+        // A string instruction faults again for each of its elements.
+        let holds = |it: &HostAccess| it.bytes.start < bytes.start && bytes.end <= it.bytes.end;
+        if self.accesses.iter().rev().take(2).any(|it| it.usage == usage && holds(it)) {
             return;
         }
         let uses = self.watches.keys().map(|(it, _)| it);

@@ -1,149 +1,117 @@
 //! Stands between the program and the system.
 //!
-//! A system call does not fault on a protected page. It fails, and nobody sees the access. So the C
-//! library's functions for input and output, and `syscall`, open the pages of their buffers and take
-//! note of the bytes that they have used. The hooks allocate nothing, as signal handlers call them.
+//! A system call does not fault on a protected page. It fails, and nobody sees the access. So every one is
+//! [dispatched](dispatch) here, and made with its pages open. Those for input and output also take note of
+//! the bytes that they have used. None of that allocates, as it may be a call of `malloc`'s.
 
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::{fs, ptr, slice};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, iter, ptr, slice};
 
 use twinhal_ptx::Usage;
 
-use self::Buffer::{Bytes, Items, Message, Vectors};
-use super::{may_be_watched, pages_of, protect, system, unprotect, with_state};
-use crate::ffi::{Hook, Intercepted, Trace, hooks};
+use super::faults::note;
+use super::protection::EVERYTHING;
+use super::{PAGE, may_be_watched, pages_of, protect, system, unprotect, with_state};
+use crate::driver::threads;
+use crate::ffi::dispatch::{self, SystemCall};
 
 /// The system reads the buffer of a write, and writes that of a read.
 const INPUT: Usage = Usage::WRITE;
 const OUTPUT: Usage = Usage::READ;
-
-/// Where a call takes its buffer, by the places of the arguments.
-#[derive(Clone, Copy)]
-enum Buffer {
-    /// At this place, before its length.
-    Bytes(usize),
-    /// The same for a list of `iovec`s.
-    Vectors(usize),
-    /// In the `msghdr` at this place.
-    Message(usize),
-    /// First. An item's size is at this place, and their number follows. It returns a number of items.
-    Items(usize),
-}
-
-pub(in crate::driver) static HOOKS: &[Hook] = hooks! {
-    c"read" | c"pread" | c"pread64" | c"recv" | c"recvfrom" | c"__read_chk" | c"__pread_chk"
-        | c"__pread64_chk" | c"__recv_chk" | c"__recvfrom_chk" | c"_IO_file_read" => |call| transfer(call, Bytes(1), INPUT),
-    c"write" | c"pwrite" | c"pwrite64" | c"send" | c"sendto" | c"_IO_file_write" => |call| transfer(call, Bytes(1), OUTPUT),
-    c"getrandom" => |call| transfer(call, Bytes(0), INPUT),
-    c"readv" | c"preadv" | c"preadv2" | c"preadv64" | c"preadv64v2" => |call| transfer(call, Vectors(1), INPUT),
-    c"writev" | c"pwritev" | c"pwritev2" | c"pwritev64" | c"pwritev64v2" => |call| transfer(call, Vectors(1), OUTPUT),
-    c"recvmsg" => |call| transfer(call, Message(1), INPUT),
-    c"sendmsg" => |call| transfer(call, Message(1), OUTPUT),
-    c"fread" | c"fread_unlocked" => |call| transfer(call, Items(1), INPUT),
-    c"__fread_chk" | c"__fread_unlocked_chk" => |call| transfer(call, Items(2), INPUT),
-    c"fwrite" | c"fwrite_unlocked" => |call| transfer(call, Items(1), OUTPUT),
-    c"fputs" | c"fputs_unlocked" | c"puts" => print,
-    c"open" | c"open64" | c"__open_2" | c"__open64_2" | c"creat" | c"creat64" | c"fopen" | c"fopen64"
-        | c"opendir" | c"access" | c"mkdir" | c"rmdir" | c"unlink" | c"remove" | c"chdir" | c"pipe"
-        | c"pipe2" | c"poll" | c"wait" => |call| with_structs(call, 0..1),
-    c"stat" | c"stat64" | c"lstat" | c"lstat64" | c"rename" | c"readlink" | c"nanosleep" => |call| with_structs(call, 0..2),
-    c"openat" | c"openat64" | c"fstat" | c"fstat64" | c"clock_gettime" | c"getrusage" | c"waitpid"
-        | c"epoll_wait" => |call| with_structs(call, 1..2),
-    c"aio_read" | c"aio_read64" | c"aio_write" | c"aio_write64" | c"lio_listio" | c"lio_listio64" => queue,
-    c"syscall" => by_number,
-};
-
-static HAS_QUEUE: AtomicBool = AtomicBool::new(false);
+const FAULT: i64 = -(libc::EFAULT as i64);
 
 /// Whether the system may use the program's buffers at any time, for `io_uring` or the like.
-pub(super) fn has_queue() -> bool {
-    // A ring may be made with no hook. The size of the directory is the number of its entries.
-    static DESCRIPTORS: AtomicU64 = AtomicU64::new(u64::MAX);
-    let count = fs::metadata("/proc/self/fd").map_or(0, |directory| directory.size());
-    if DESCRIPTORS.swap(count, Relaxed) != count {
-        let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+static HAS_QUEUE: AtomicBool = AtomicBool::new(false);
+
+/// Whether the system uses the program's memory only in calls that come here, and every thread can fault.
+/// It brings that about as far as it can.
+pub(super) fn are_all_seen() -> bool {
+    static ARE_DISPATCHED: AtomicBool = AtomicBool::new(false);
+    // A debugger would stop at each.
+    if !ARE_DISPATCHED.load(Relaxed)
+        && !threads::are_debugged()
+        && dispatch::start(on_call)
+        && threads::enroll_all()
+    {
+        let entries = fs::read_dir("/proc/thread-self/fd").into_iter().flatten().flatten();
         let mut files = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
         HAS_QUEUE.fetch_or(files.any(|it| it.as_os_str() == "anon_inode:[io_uring]"), Relaxed);
+        ARE_DISPATCHED.store(true, Relaxed);
     }
-    HAS_QUEUE.load(Relaxed)
-}
-
-fn queue(call: Intercepted) -> i64 {
-    if !HAS_QUEUE.swap(true, Relaxed) {
-        unprotect();
-        system().inspect(|system| protect(system));
-    }
-    call.proceed()
+    ARE_DISPATCHED.load(Relaxed) && !HAS_QUEUE.load(Relaxed)
 }
 
 #[allow(non_upper_case_globals, reason = "they are the C library's names")]
-fn by_number(call: Intercepted) -> i64 {
+fn on_call(call: &SystemCall) -> i64 {
     use libc::*;
-    let [number, word, ..] = call.arguments();
-    match number as i64 {
-        SYS_read | SYS_pread64 | SYS_recvfrom => transfer(call, Bytes(2), INPUT),
-        SYS_write | SYS_pwrite64 | SYS_sendto => transfer(call, Bytes(2), OUTPUT),
-        SYS_getrandom => transfer(call, Bytes(1), INPUT),
-        SYS_readv | SYS_preadv | SYS_preadv2 => transfer(call, Vectors(2), INPUT),
-        SYS_writev | SYS_pwritev | SYS_pwritev2 => transfer(call, Vectors(2), OUTPUT),
-        SYS_recvmsg => transfer(call, Message(2), INPUT),
-        SYS_sendmsg => transfer(call, Message(2), OUTPUT),
+    let [first, second, third, ..] = call.arguments;
+    // SAFETY: each call that this is used for has such a list.
+    let vectors = || unsafe { pairs(second, third as i32 as u64) };
+    match call.number {
+        SYS_read | SYS_pread64 | SYS_recvfrom => transfer(call, &[[second, third]], INPUT),
+        SYS_write | SYS_pwrite64 | SYS_sendto => transfer(call, &[[second, third]], OUTPUT),
+        SYS_getrandom => transfer(call, &[[first, second]], INPUT),
+        SYS_readv | SYS_preadv | SYS_preadv2 => transfer(call, vectors(), INPUT),
+        SYS_writev | SYS_pwritev | SYS_pwritev2 => transfer(call, vectors(), OUTPUT),
+        SYS_recvmsg => message(call, INPUT),
+        SYS_sendmsg => message(call, OUTPUT),
+        // It would lose a message if it had to be made again.
+        SYS_recvmmsg => lending(iter::once(EVERYTHING), || call.proceed()),
         SYS_io_uring_setup | SYS_io_setup => queue(call),
-        SYS_futex => lending(call, [bytes_at(word, 4)].into_iter()),
-        _ => with_structs(call, 1..7),
+        // `malloc` makes some of these while it has a lock, and the others would keep pages open for long.
+        SYS_brk | SYS_mmap | SYS_mprotect | SYS_mremap | SYS_munmap | SYS_futex
+        | SYS_sched_yield | SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_poll
+        | SYS_epoll_wait => match call.proceed() {
+            FAULT => make(call),
+            result => result,
+        },
+        _ => make(call),
     }
 }
 
-/// The arguments at these `places` may lead to a path or a struct, whose bytes are not noted.
-fn with_structs(call: Intercepted, places: Range<usize>) -> i64 {
-    lending(call, places.map(|it| bytes_at(call.arguments()[it], libc::PATH_MAX as u64)))
+/// Any argument may lead to a path or a struct. If that leads on to a protected page, the call is made again.
+fn make(call: &SystemCall) -> i64 {
+    match lending(call.arguments.iter().map(|&it| bytes_at([it, PAGE])), || call.proceed()) {
+        FAULT => lending(iter::once(EVERYTHING), || call.proceed()),
+        result => result,
+    }
 }
 
-fn print(call: Intercepted) -> i64 {
-    let start = call.arguments()[0];
-    // SAFETY: the call has a text there.
-    let length = unsafe { libc::strlen(ptr::with_exposed_provenance(start as usize)) };
-    note(bytes_at(start, length as u64 + 1), OUTPUT);
-    call.proceed()
-}
-
-fn bytes_at(start: u64, length: u64) -> Range<u64> {
-    start..start.saturating_add(length)
-}
-
-fn transfer(call: Intercepted, buffer: Buffer, usage: Usage) -> i64 {
-    let arguments = call.arguments();
-    let (buffers, item_bytes): (&[[u64; 2]], _) = match buffer {
-        Bytes(at) => (&[[arguments[at], arguments[at + 1]]], 1),
-        Items(at) => {
-            (&[[arguments[0], arguments[at].saturating_mul(arguments[at + 1])]], arguments[at])
-        }
-        // SAFETY: the call has such a list.
-        Vectors(at) => (unsafe { pairs(arguments[at], arguments[at + 1] as i32 as u64) }, 1),
-        // SAFETY: a `msghdr` starts with a name and its length, and then has the same.
-        Message(at) => match unsafe { pairs(arguments[at], 2) } {
-            // SAFETY: as above.
-            &[_, [list, count]] => (unsafe { pairs(list, count) }, 1),
-            _ => return call.proceed(),
-        },
-    };
-    let ranges = buffers.iter().map(|&[start, length]| bytes_at(start, length));
-    let result = lending(call, ranges.clone());
-    let mut left = u64::try_from(result).unwrap_or(0).saturating_mul(item_bytes);
-    for Range { start, end } in ranges {
-        let used = bytes_at(start, (end - start).min(left));
-        left -= used.end - used.start;
-        note(used, usage);
+fn queue(call: &SystemCall) -> i64 {
+    let result = make(call);
+    if result >= 0 && !HAS_QUEUE.swap(true, Relaxed) {
+        unprotect();
+        system().inspect(|system| protect(system));
     }
     result
 }
 
-fn note(bytes: Range<u64>, usage: Usage) {
-    if may_be_watched(&bytes) {
-        with_state(|state| state.note(bytes, usage, || Trace::of_fault(0)));
+fn bytes_at([start, length]: [u64; 2]) -> Range<u64> {
+    start..start.saturating_add(length)
+}
+
+fn message(call: &SystemCall, usage: Usage) -> i64 {
+    // SAFETY: a `msghdr` starts with those three.
+    let &[name, [list, count], control] = (unsafe { pairs(call.arguments[1], 3) }) else {
+        return make(call);
+    };
+    // SAFETY: it has such a list.
+    let buffers = unsafe { pairs(list, count) };
+    let others = [[name[0], name[1] as u32 as u64], control].into_iter().map(bytes_at);
+    lending(others, || transfer(call, buffers, usage))
+}
+
+fn transfer(call: &SystemCall, buffers: &[[u64; 2]], usage: Usage) -> i64 {
+    let ranges = buffers.iter().copied().map(bytes_at);
+    let result = lending(ranges.clone(), || make(call));
+    let mut left = u64::try_from(result).unwrap_or(0);
+    for Range { start, end } in ranges {
+        let used = bytes_at([start, (end - start).min(left)]);
+        left -= used.end - used.start;
+        note(used, usage);
     }
+    result
 }
 
 /// Pairs of an address and a length. There are none if the system would refuse so many.
@@ -158,22 +126,20 @@ unsafe fn pairs<'a>(address: u64, count: u64) -> &'a [[u64; 2]] {
     unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), count as usize) }
 }
 
-/// Makes `call` while the pages of its `buffers` are open.
-fn lending(call: Intercepted, buffers: impl Iterator<Item = Range<u64>> + Clone) -> i64 {
+/// Makes a `call` while the pages of its `buffers` are open.
+fn lending(buffers: impl Iterator<Item = Range<u64>> + Clone, call: impl FnOnce() -> i64) -> i64 {
     /// A thread can be cancelled in the call.
     struct Lent<I: Iterator<Item = Range<u64>>>(I);
     impl<I: Iterator<Item = Range<u64>>> Drop for Lent<I> {
         fn drop(&mut self) {
-            for pages in &mut self.0 {
-                with_state(|state| state.protection.take_back(pages));
-            }
+            with_state(|state| self.0.by_ref().for_each(|it| state.protection.take_back(it)));
         }
     }
     if !buffers.clone().any(|it| may_be_watched(&it)) {
-        return call.proceed();
+        return call();
     }
     let pages = buffers.filter(|it| !it.is_empty()).map(|it| pages_of(&it));
-    pages.clone().for_each(|pages| _ = with_state(|state| state.protection.lend(pages)));
+    with_state(|state| pages.clone().for_each(|it| state.protection.lend(it)));
     let _lent = Lent(pages);
-    call.proceed()
+    call()
 }

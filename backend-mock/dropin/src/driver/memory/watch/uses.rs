@@ -71,6 +71,15 @@ impl Use {
         };
         start.max(self.own_pages.start)..end.min(self.own_pages.end)
     }
+
+    /// Its bytes before and after those [`pages`](Self::pages).
+    pub(super) fn unprotected(&self, are_harmless: bool) -> impl Iterator<Item = Range<u64>> {
+        let (Range { start, end }, pages) = (self.bytes.clone(), self.pages(are_harmless));
+        let pages = if pages.is_empty() { end..end } else { pages };
+        [start..pages.start.min(end), pages.end.max(start)..end]
+            .into_iter()
+            .filter(|it| !it.is_empty())
+    }
 }
 
 impl Uses {
