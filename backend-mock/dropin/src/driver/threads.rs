@@ -89,12 +89,10 @@ pub(super) fn note_resumption() {
     HAS_STARTED_A_KERNEL_THAT_WAITS.load(Relaxed).then(forget_call);
 }
 
-/// Has the system calls of all the other threads dispatched, and says whether none is left out.
+/// Has the system calls of all threads dispatched, and says whether none is left out.
 pub(super) fn enroll_all() -> bool {
     static ASKED: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
     let mut asked = ASKED.lock();
-    // SAFETY: it has no preconditions.
-    asked.insert(unsafe { libc::gettid() });
     loop {
         let (mut expected, mut is_complete) = (dispatch::enrolled(), true);
         let (start, before) = (Instant::now(), asked.len());

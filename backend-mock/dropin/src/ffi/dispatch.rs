@@ -12,8 +12,8 @@ use std::{mem, process, ptr};
 
 use libc::*;
 
-use super::gate;
 use super::signals::{self, Action, OWN, TRAP_FLAG};
+use super::{gate, stacks};
 
 /// The `si_code` of a call, and that of a request to [`enroll`].
 const SYS_USER_DISPATCH: c_int = 2;
@@ -71,7 +71,7 @@ pub(crate) fn join() -> bool {
     }
 }
 
-/// Asks another `thread` to [`join`]. The call that it is `blocked_in`, at some address, starts again.
+/// Asks a `thread` to [`join`]. The call that it is `blocked_in`, at some address, starts again.
 pub(crate) fn enroll(thread: i32, blocked_in: Option<[i64; 2]>) -> bool {
     let (header, blocked_in) = ([SIGSYS, 0, ENROLLMENT, 0], blocked_in.unwrap_or_default());
     let request = Enrollment { header, blocked_in, rest: [0; 12] };
@@ -108,6 +108,7 @@ pub(super) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
             registers[REG_RAX as usize] = blocked_in;
             registers[REG_RIP as usize] -= SYSCALL_BYTES;
         }
+        stacks::update_alternate(&mut context.uc_stack);
         gate::close();
         ENROLLED.fetch_add(1, Relaxed);
         return true;
@@ -122,7 +123,18 @@ pub(super) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
             registers[REG_RIP as usize] = address as i64;
             registers[REG_EFL as usize] &= !TRAP_FLAG;
         }
-        None => registers[REG_RAX as usize] = handler(&call),
+        None => {
+            if number == SYS_exit {
+                // No signal may come once its stack is gone.
+                stacks::release_alternate(&context.uc_stack);
+                // SAFETY: the program has made this call.
+                unsafe { gate::call(number, &arguments) };
+            }
+            registers[REG_RAX as usize] = handler(&call);
+            if number == SYS_sigaltstack || stacks::is_too_small(&context.uc_stack) {
+                stacks::update_alternate(&mut context.uc_stack);
+            }
+        }
     }
     true
 }
@@ -142,8 +154,7 @@ impl SystemCall {
             // SAFETY: its struct starts with them.
             SYS_clone3 => unsafe { self.pointed_to(0) }.unwrap_or(0),
             // A thread that ends drops the stack below it with `madvise`.
-            SYS_fork | SYS_vfork | SYS_sigaltstack | SYS_arch_prctl | SYS_pkey_alloc
-            | SYS_madvise => 0,
+            SYS_fork | SYS_vfork | SYS_arch_prctl | SYS_pkey_alloc | SYS_madvise => 0,
             _ => return None,
         };
         let stub = gate::stub_for(site, flags & CLONE_THREAD as u64 != 0);

@@ -9,6 +9,7 @@ mod instruction;
 mod pointer;
 pub(crate) mod signals;
 mod site;
+mod stacks;
 mod status;
 mod trace;
 

@@ -3,17 +3,17 @@
 //! A thread that blocks a fault dies of it, and a handler that the program installs later would get
 //! faults that are not its own. So the program can block none of them, and its handlers are kept here.
 
-use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize};
 use std::{mem, process, ptr};
 
 use libc::{
     SIG_DFL, SIG_IGN, SIGSEGV, SIGSYS, SIGTRAP, sigaction, siginfo_t, sigset_t, ucontext_t,
 };
 
+use super::stacks::on_own_stack;
 use super::{Hook, Intercepted, dispatch, gate, hooks};
 
 const SIGNALS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGSYS];
@@ -22,8 +22,6 @@ pub(super) const OWN: u64 = 1 << (SIGSEGV - 1) | 1 << (SIGTRAP - 1) | 1 << (SIGS
 /// The bit of x86's flags that traps after each instruction.
 pub(crate) const TRAP_FLAG: i64 = 0x100;
 const SA_RESTORER: c_int = 0x400_0000;
-/// A report reads debug information, for which the stack that a program gives its handlers is too small.
-const STACK_BYTES: usize = 1 << 20;
 /// In the unused `si_errno`, it marks a signal that the program's handler has had.
 const PASSED_ON: c_int = -1;
 
@@ -243,49 +241,5 @@ extern "C-unwind" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mu
                 mem::transmute::<usize, Code>(code)(signal, info, context);
             }
         }
-    }
-}
-
-fn on_own_stack(mut function: &mut dyn FnMut()) {
-    static SPARE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-    extern "C" fn call(function: &mut &mut dyn FnMut()) {
-        function();
-    }
-    /// Calls the second argument with the first, on a stack that ends at the third.
-    #[unsafe(naked)]
-    unsafe extern "C" fn switch(
-        _: &mut &mut dyn FnMut(),
-        _: extern "C" fn(&mut &mut dyn FnMut()),
-        _: *mut c_void,
-    ) {
-        naked_asm!(
-            ".cfi_startproc",
-            "push rbp",
-            ".cfi_def_cfa_offset 16",
-            ".cfi_offset rbp, -16",
-            "mov rbp, rsp",
-            ".cfi_def_cfa_register rbp",
-            "mov rsp, rdx",
-            "call rsi",
-            "leave",
-            ".cfi_def_cfa rsp, 8",
-            "ret",
-            ".cfi_endproc",
-        )
-    }
-    let mut stack = SPARE.swap(ptr::null_mut(), AcqRel);
-    // SAFETY: the stack is a mapping that only this thread has, until it is spare again.
-    unsafe {
-        if stack.is_null() {
-            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK;
-            stack =
-                libc::mmap(stack, STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
-        }
-        if stack == libc::MAP_FAILED {
-            return function();
-        }
-        switch(&mut function, call, stack.byte_add(STACK_BYTES));
-        let displaced = SPARE.swap(stack, AcqRel);
-        (!displaced.is_null()).then(|| libc::munmap(displaced, STACK_BYTES));
     }
 }

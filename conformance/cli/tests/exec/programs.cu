@@ -10,6 +10,7 @@
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <atomic>
 #include <thread>
 #include <vector>
@@ -225,6 +226,18 @@ CASE(signals_and_cancellation_interrupt_system_calls_beside_running_work) {
     }
 }
 
+CASE(a_handler_on_a_small_stack_makes_a_system_call) {
+    static char room[4][8192];
+    static int *halves, zero = open("/dev/zero", O_RDONLY);
+    struct sigaction action = {};
+    action.sa_handler = [](int) { halves[65] += read(zero, halves + 64, 4); }, action.sa_flags = SA_ONSTACK;
+    stack_t before = {room[1], 0, 8192}, after = {room[3], 0, 8192};
+    OK(read(zero, room, 0) || sigaction(SIGUSR1, &action, nullptr) || sigaltstack(&before, nullptr));
+    fill<<<1, 64>>>(halves = pinned(128), 1);
+    OK(raise(SIGUSR1) || sigaltstack(&after, nullptr) || raise(SIGUSR1));
+    EXPECT(halves[65] == 8 && std::count(room[0], room[1], 0) + std::count(room[2], room[3], 0) == 2 * 8192);
+}
+
 CASE(the_process_ends_with_its_last_thread) {
     static int *x = managed(64);
     fill<<<1, 64>>>(x, 1);
@@ -287,6 +300,11 @@ CASE(a_worker_blocks_all_signals) {
 CASE(a_worker_has_blocked_faults_unseen) {
     long fault = 1 << SIGSEGV - 1;
     use_from_a_worker([&] { OK(bare_call(SYS_rt_sigprocmask, SIG_BLOCK, (long)&fault, 0, 8)); });
+}
+
+CASE(a_worker_has_blocked_all_signals_unseen) {
+    long all = ~(3l << 31);
+    use_from_a_worker([&] { OK(bare_call(SYS_rt_sigprocmask, SIG_BLOCK, (long)&all, 0, 8)); });
 }
 
 CASE(the_program_handles_its_own_faults_and_signals) {
