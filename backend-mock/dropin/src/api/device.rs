@@ -92,7 +92,7 @@ fn can_access_peer(call: &Call, can: Out<i32>, device: i32, peer: i32) -> Result
 }
 
 fn peer_attribute(call: &Call, value: Out<i32>, number: u32, device: i32, peer: i32) -> Result<()> {
-    let system = call.system()?;
+    let (system, value) = (call.system()?, value.required()?);
     ensure(system.device(device)?.ordinal != system.device(peer)?.ordinal, Status::INVALID_DEVICE)?;
     // Access and atomics are supported, and arrays are not.
     let values = [0, 1, 1, 0, 0];

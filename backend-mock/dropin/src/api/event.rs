@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::entry::{EntryPoint, functions};
 use crate::driver::{Capture, Context, Event, Stream, Work};
-use crate::ffi::{Call, Handle, Out, Result, Status, ensure};
+use crate::ffi::{Api, Call, Handle, Out, Result, Status, ensure};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cudaEventCreate" => create,
@@ -105,6 +105,7 @@ fn elapsed_time(
     end: Handle<Event>,
 ) -> Result<()> {
     call.system()?;
+    ensure(call.api == Api::Driver || !milliseconds.is_null(), Status::INVALID_VALUE)?;
     match [start.get()?.time(), end.get()?.time()] {
         [Ok(start), Ok(end)] => {
             milliseconds.set(((end.as_secs_f64() - start.as_secs_f64()) * 1e3) as f32)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::entry::{EntryPoint, functions};
 use super::registration::resolve;
 use crate::driver::{Function, Kernel, Library, Module};
-use crate::ffi::{Call, Handle, Out, Result, Status, ensure, unsupported};
+use crate::ffi::{Api, Call, Handle, Out, Result, Status, ensure, unsupported};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuFuncGetAttribute" => attribute,
@@ -45,7 +45,7 @@ fn find_on(call: &Call, handle: usize, device: i32) -> Result<usize> {
 }
 
 fn attribute(call: &Call, value: Out<i32>, number: u32, function: usize) -> Result<()> {
-    value.set(find(call, function)?.attribute(number)?)
+    value.required()?.set(find(call, function)?.attribute(number)?)
 }
 
 fn attribute_on(
@@ -67,7 +67,7 @@ struct Attributes {
 }
 
 fn attributes(call: &Call, out: Out<Attributes>, function: usize) -> Result<()> {
-    let function = find(call, function)?;
+    let (out, function) = (out.required()?, find(call, function)?);
     let values = (0..10).map(|number| function.attribute(number)).collect::<Result<Vec<_>>>()?;
     out.set(Attributes {
         sizes: [1, 2, 3].map(|number| values[number] as usize),
@@ -76,7 +76,13 @@ fn attributes(call: &Call, out: Out<Attributes>, function: usize) -> Result<()> 
     })
 }
 
+/// The runtime has names only for the attributes that can be set, and checks that first.
+fn check_settable(call: &Call, number: u32) -> Result<()> {
+    ensure(call.api == Api::Driver || number >= 8, Status::INVALID_VALUE)
+}
+
 fn set_attribute(call: &Call, function: usize, number: u32, value: i32) -> Result<()> {
+    check_settable(call, number)?;
     let function = find(call, function)?;
     match number {
         8 => function.set_dynamic_limit(value),
@@ -96,6 +102,7 @@ fn set_attribute_on(
     value: i32,
     device: i32,
 ) -> Result<()> {
+    check_settable(call, number)?;
     set_attribute(call, find_on(call, kernel, device)?, number, value)
 }
 
@@ -115,7 +122,8 @@ fn prefer<const MAX: u32>(call: &Call, function: usize, config: u32) -> Result<(
 }
 
 fn name(call: &Call, name: Out<*const c_char>, function: usize) -> Result<()> {
-    name.set(find(call, function)?.symbol.as_ptr())
+    call.if_driver(ensure(function != 0, Status::INVALID_VALUE))?;
+    name.required()?.set(find(call, function)?.symbol.as_ptr())
 }
 
 fn parameter_count(call: &Call, function: usize, count: Out<usize>) -> Result<()> {
@@ -129,6 +137,7 @@ fn parameter(
     offset: Out<usize>,
     size: Out<usize>,
 ) -> Result<()> {
+    call.if_driver(ensure(function != 0, Status::INVALID_VALUE))?;
     let parameter =
         *find(call, function)?.signature.parameters.get(index).ok_or(Status::INVALID_VALUE)?;
     size.offer(parameter.size as usize);
@@ -136,6 +145,7 @@ fn parameter(
 }
 
 fn module(_: &Call, module: Out<Handle<Module>>, function: Handle<Function>) -> Result<()> {
+    ensure(!function.is_null(), Status::INVALID_VALUE)?;
     module.set(function.get()?.module.handle)
 }
 
@@ -144,15 +154,15 @@ fn load(call: &Call, function: usize) -> Result<()> {
 }
 
 fn is_loaded(call: &Call, state: Out<u32>, function: usize) -> Result<()> {
-    load(call, function).and(state.set(1))
+    state.set_with(|| load(call, function).map(|()| 1))
 }
 
 fn function_of(call: &Call, function: Out<Handle<Function>>, kernel: Handle<Kernel>) -> Result<()> {
-    function.set(kernel.get()?.function(&call.context()?)?.handle)
+    function.required()?.set(kernel.get()?.function(&call.context()?)?.handle)
 }
 
 fn library_of(_: &Call, library: Out<Handle<Library>>, kernel: Handle<Kernel>) -> Result<()> {
-    library.set(kernel.get()?.library)
+    library.required()?.set(kernel.get()?.library)
 }
 
 /// The flags that some callers add are about a cache.
@@ -163,6 +173,7 @@ fn occupancy(
     threads: i32,
     shared_bytes: usize,
 ) -> Result<()> {
+    call.if_driver(blocks.required())?;
     let function = find(call, function)?;
     ensure(threads > 0, Status::INVALID_VALUE)?;
     blocks.set(function.occupancy(threads as u32, shared_bytes)?)
@@ -178,6 +189,7 @@ fn best_block_size(
     shared_bytes: usize,
     limit: i32,
 ) -> Result<()> {
+    grid.required().and(block.required())?;
     let (function, limit) =
         (find(call, function)?, u32::try_from(limit).or(Err(Status::INVALID_VALUE))?);
     let most = function.max_threads()?.min(if limit == 0 { u32::MAX } else { limit });
@@ -199,11 +211,10 @@ fn available_shared_bytes(
     blocks: u32,
     threads: u32,
 ) -> Result<()> {
-    let function = find(call, function)?;
-    ensure(
-        blocks > 0 && threads > 0 && function.occupancy(threads, 0)? >= blocks,
-        Status::INVALID_VALUE,
-    )?;
+    let has_size = ensure(blocks > 0 && threads > 0, Status::INVALID_VALUE);
+    let function = call.if_driver(has_size).and(find(call, function))?;
+    has_size?;
+    ensure(function.occupancy(threads, 0)? >= blocks, Status::INVALID_VALUE)?;
     // The driver does not take off what the system reserves for each block.
     let share = (call.system()?.properties().shared_bytes_per_multiprocessor / blocks) as i32;
     bytes

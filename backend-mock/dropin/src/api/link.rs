@@ -76,21 +76,23 @@ fn add_data(
     data: In<u8>,
     bytes: usize,
 ) -> Result<()> {
-    add(call, linker, kind, data.slice(bytes)?)
+    let linker = linker.get()?;
+    ensure(!data.is_null(), Status::INVALID_VALUE)?;
+    add(call, &linker, kind, data.slice(bytes)?)
 }
 
 fn add_file(call: &Call, linker: Handle<Linker>, kind: u32, path: Text) -> Result<()> {
-    add(call, linker, kind, &read(path)?)
+    add(call, &*linker.get()?, kind, &read(path)?)
 }
 
-fn add(call: &Call, linker: Handle<Linker>, kind: u32, input: &[u8]) -> Result<()> {
+fn add(call: &Call, linker: &Linker, kind: u32, input: &[u8]) -> Result<()> {
     match kind {
         0 => ensure(Format::of(input) == Some(Format::Cubin), Status::INVALID_IMAGE)?,
         1 | 2 => {}
         3..=5 => return Err(unsupported("linking an object, an archive or LTO IR at run time")),
         _ => return Err(Status::INVALID_VALUE),
     }
-    let (architecture, linker) = (call.system()?.properties().architecture, linker.get()?);
+    let architecture = call.system()?.properties().architecture;
     let state = &mut *linker.0.lock();
     for unit in Image(input).units(architecture)? {
         Module::parse(&unit).inspect_err(|error| state.logs.write(&error.to_string()))?;

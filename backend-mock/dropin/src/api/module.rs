@@ -82,7 +82,7 @@ fn function(
 }
 
 fn function_count(_: &Call, count: Out<u32>, module: Handle<Module>) -> Result<()> {
-    count.set(module.get()?.symbols().len() as u32)
+    count.required()?.set(module.get()?.symbols().len() as u32)
 }
 
 fn all_functions(
@@ -91,7 +91,7 @@ fn all_functions(
     count: u32,
     module: Handle<Module>,
 ) -> Result<()> {
-    let module = module.get()?;
+    let (functions, module) = (functions.required()?, module.get()?);
     let all = module.symbols().into_iter().take(count as usize).map(|it| module.function(&it));
     functions.set_all(all.collect::<Result<Vec<_>>>()?)
 }
@@ -143,7 +143,7 @@ fn module_of_library(
     module: Out<Handle<Module>>,
     library: Handle<Library>,
 ) -> Result<()> {
-    module.set(library.get()?.module(&call.context()?)?.handle)
+    module.required()?.set(library.get()?.module(&call.context()?)?.handle)
 }
 
 /// A library's module in the current context, or without one in the first device's.
@@ -157,13 +157,13 @@ fn kernel(
     library: Handle<Library>,
     name: Text,
 ) -> Result<()> {
-    let library = library.get()?;
+    let (kernel, library) = (kernel.required()?, library.get()?);
     any_module(call, &library)?.function(name.name()?)?;
     kernel.set(library.kernel(name.name()?))
 }
 
 fn kernel_count(call: &Call, count: Out<u32>, library: Handle<Library>) -> Result<()> {
-    count.set(any_module(call, &*library.get()?)?.symbols().len() as u32)
+    count.required()?.set(any_module(call, &*library.get()?)?.symbols().len() as u32)
 }
 
 fn all_kernels(
@@ -172,7 +172,7 @@ fn all_kernels(
     count: u32,
     library: Handle<Library>,
 ) -> Result<()> {
-    let library = library.get()?;
+    let (kernels, library) = (kernels.required()?, library.get()?);
     let symbols = any_module(call, &library)?.symbols();
     kernels.set_all(symbols.iter().take(count as usize).map(|symbol| library.kernel(symbol)))
 }
@@ -184,6 +184,7 @@ fn library_variable<const IS_MANAGED: bool>(
     library: Handle<Library>,
     name: Text,
 ) -> Result<()> {
+    ensure(!library.is_null(), Status::INVALID_VALUE)?;
     give_variable(
         call,
         [start, bytes],

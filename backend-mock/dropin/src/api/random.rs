@@ -60,6 +60,7 @@ fn create<const IS_ON_HOST: bool>(
     generator: Out<Handle<Generator>>,
     kind: u32,
 ) -> Result<()> {
+    ensure(!generator.is_null(), Status::NOT_INITIALIZED)?;
     if !matches!(kind, 100 | 101) {
         return Err(unsupported(format_args!("cuRAND's generator of type {kind}")));
     }

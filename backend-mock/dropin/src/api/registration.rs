@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::entry::{EntryPoint, functions};
 use crate::driver::memory::{Kind, Region};
 use crate::driver::{Context, Function, Image, Kernel, Library};
-use crate::ffi::{Call, Handle, In, Out, Result, Status, Text};
+use crate::ffi::{Call, Handle, In, Out, Result, Status, Text, ensure};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "__cudaRegisterFatBinary" => register_binary,
@@ -110,6 +110,7 @@ pub(super) fn variable(call: &Call, symbol: usize) -> Result<Range<u64>> {
 
 /// What `handle` is in `context`: a function, a kernel of a library, or a kernel's name on the host.
 pub(super) fn resolve(context: &Arc<Context>, handle: usize) -> Result<Arc<Function>> {
+    ensure(handle != 0, Status::INVALID_DEVICE_FUNCTION)?;
     Handle::<Function>::from_number(handle)
         .get()
         .or_else(|_| kernel_at(handle).get()?.function(context))
@@ -126,7 +127,9 @@ fn kernel_at(handle: usize) -> Handle<Kernel> {
 }
 
 fn kernel(_: &Call, kernel: Out<Handle<Kernel>>, host: usize) -> Result<()> {
-    kernel_at(host).get().and(kernel.set(kernel_at(host))).or(Err(Status::INVALID_DEVICE_FUNCTION))
+    kernel.set_with(|| {
+        kernel_at(host).get().and(Ok(kernel_at(host))).or(Err(Status::INVALID_DEVICE_FUNCTION))
+    })
 }
 
 fn function(call: &Call, function: Out<Handle<Function>>, host: usize) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use super::{Site, Status};
+use super::{Result, Site, Status};
 
 thread_local! {
     static CURRENT: Cell<&str> = const { Cell::new("a call") };
@@ -58,6 +58,11 @@ impl Call {
     /// What a launch gives for a grid or a block that no GPU has room for.
     pub(crate) fn invalid_configuration(&self) -> Status {
         if self.is_from_cuda_12 { Status::INVALID_CONFIGURATION } else { Status::INVALID_VALUE }
+    }
+
+    /// For what the driver checks before the rest of its arguments, and the runtime does not.
+    pub(crate) fn if_driver<T>(&self, check: Result<T>) -> Result<()> {
+        if self.api == Api::Driver { check.map(drop) } else { Ok(()) }
     }
 
     pub(crate) fn api_of(name: &str) -> Api {

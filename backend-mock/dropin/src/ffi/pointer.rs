@@ -98,6 +98,11 @@ impl<T> Out<T> {
         self.0.is_null()
     }
 
+    /// For a call that asks for it before it looks at its other arguments.
+    pub(crate) fn required(self) -> Result<Self> {
+        ensure(!self.is_null(), Status::INVALID_VALUE).map(|()| self)
+    }
+
     /// For a `void *`, whose type another argument tells.
     pub(crate) fn cast<U>(self) -> Out<U> {
         Out(self.0.cast())
@@ -119,8 +124,7 @@ impl<T> Out<T> {
 
     /// Makes the value only if there is a place for it.
     pub(crate) fn set_with(self, make: impl FnOnce() -> Result<T>) -> Result<()> {
-        ensure(!self.is_null(), Status::INVALID_VALUE)?;
-        let value = make()?;
+        let value = self.required().and_then(|_| make())?;
         // SAFETY: see the module's comment.
         unsafe { self.0.write_unaligned(value) };
         Ok(())
@@ -133,7 +137,7 @@ impl<T> Out<T> {
 
     /// Writes the first elements of an array that has room for them.
     pub(crate) fn set_all(self, values: impl IntoIterator<Item = T>) -> Result<()> {
-        ensure(!self.is_null(), Status::INVALID_VALUE)?;
+        self.required()?;
         values.into_iter().enumerate().try_for_each(|(i, it)| self.at(i).set(it))
     }
 }

@@ -178,6 +178,18 @@ impl Machine {
         mappings.map(memory, range, home)
     }
 
+    /// The same for the host's own pages from `host` on.
+    ///
+    /// # Safety
+    /// As for [`Memory::map_host`](twinhal_ptx::Memory::map_host), until the mapping ends.
+    pub unsafe fn map_host(&self, range: Range<u64>, host: usize) -> Result<()> {
+        let State { mappings, memory, .. } = &mut *self.lock()?;
+        // SAFETY: the caller has promised it.
+        unsafe { memory.map_host_pages(range.clone(), host)? };
+        mappings.add(range, host as u64);
+        Ok(())
+    }
+
     /// Ends the [mapping](Self::map) at `start`, whose addresses are unwritten from then on.
     pub fn unmap(&self, start: u64) -> Result<()> {
         let State { mappings, memory, .. } = &mut *self.lock()?;

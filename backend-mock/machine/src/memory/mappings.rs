@@ -22,17 +22,24 @@ impl Mappings {
     pub(crate) fn map(&mut self, memory: &mut Memory, range: Range<u64>, home: u64) -> Result<()> {
         let source = self.starts.get(&home).map_or(home, |starts| starts[0]);
         memory.copy(source, range.start, range.end - range.start)?;
+        self.add(range, home);
+        Ok(())
+    }
+
+    /// Takes note of a mapping. One of the host's own pages has their address as its `home`.
+    pub(crate) fn add(&mut self, range: Range<u64>, home: u64) {
         self.starts.entry(home).or_default().push(range.start);
         self.all.insert(range.start, (range.end, home));
-        Ok(())
     }
 
     pub(crate) fn unmap(&mut self, memory: &mut Memory, start: u64) -> Result<()> {
         let Some((end, home)) = self.all.remove(&start) else { return Ok(()) };
         let starts = self.starts.entry(home).or_default();
         starts.retain(|&it| it != start);
-        if starts.is_empty() {
-            self.starts.remove(&home);
+        let was_last = starts.is_empty() && self.starts.remove(&home).is_some();
+        if memory.is_host_memory(start) {
+            memory.unmap_host_pages(start..end);
+        } else if was_last {
             memory.copy(start, home, end - start)?;
         }
         Ok(memory.discard(start, end - start)?)

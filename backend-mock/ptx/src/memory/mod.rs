@@ -221,6 +221,22 @@ impl Memory {
         Ok(())
     }
 
+    /// The same for a `range` of whole pages of an allocation.
+    ///
+    /// # Safety
+    /// As for [`map_host`](Self::map_host), until they are [unmapped](Self::unmap_host_pages).
+    pub unsafe fn map_host_pages(&mut self, range: Range<u64>, host: usize) -> Result<()> {
+        let range = self.live_range(range.start, range.end - range.start)?;
+        // SAFETY: the caller has promised it.
+        self.pages.adopt(range, unsafe { HostPage::borrow_from(host) });
+        Ok(())
+    }
+
+    /// Makes [such](Self::map_host_pages) pages unwritten, and leaves the program's memory as it is.
+    pub fn unmap_host_pages(&mut self, range: Range<u64>) {
+        pieces(range, PAGE).for_each(|page| self.pages.release(page));
+    }
+
     /// Whether the byte at `address` is [the program's own](Self::map_host).
     pub fn is_host_memory(&self, address: u64) -> bool {
         self.pages.is_borrowed(address)

@@ -92,7 +92,7 @@ impl Pages {
         self.backings.add(range);
     }
 
-    /// Makes `pages` the contents of `range`, which is an allocation.
+    /// Makes `pages` the contents of `range`, which is in an allocation.
     pub(super) fn adopt(&mut self, range: Range<u64>, pages: impl Iterator<Item = HostPage>) {
         for (address, bytes) in range.step_by(PAGE as usize).zip(pages) {
             let page = self.tables.entry(address / TABLE_SPAN).or_default().page_mut(address);
@@ -115,7 +115,7 @@ impl Pages {
         self.tags.clear(range);
     }
 
-    /// Forgets some whole pages of the heap.
+    /// Forgets some whole pages: of the heap, or one that is borrowed.
     pub(super) fn release(&mut self, range: Range<u64>) {
         let logged = self.undo_log.as_ref().map_or(0, |log| log.unused.start.min(range.end));
         for page in (range.start..logged).step_by(PAGE as usize) {

@@ -680,6 +680,19 @@ CASE(bare_system_call_sends_a_download_too_soon) {
 }
 
 // read by the host
+CASE(physical_memory_on_the_host_is_read_early) {
+    int *x = reserve_on_the_host(true);
+    fill<<<1, 64>>>(x, 1);  // here
+    if (fixed) cudaDeviceSynchronize();
+    EXPECT(x[63] == 1);  // here
+}
+
+// host access to
+CASE(physical_memory_on_the_host_is_not_opened_to_it) {
+    *(volatile int *)reserve_on_the_host(fixed);  // here
+}
+
+// read by the host
 CASE(host_sums_a_page_whose_end_is_not_ready) {
     int *x = managed(1024), sum = 0;
     fill<<<1, 64>>>(x + 960, 1);  // here

@@ -96,6 +96,19 @@ static int *reserve(bool is_accessible = true) {
     return (int *)start;
 }
 
+// Two granules of addresses, which both have the same memory of the host's. The device has access to it.
+static int *reserve_on_the_host(bool admits_the_host) {
+    CUdeviceptr start;
+    CUmemGenericAllocationHandle memory;
+    CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_HOST_NUMA}};
+    CUmemAccessDesc access[] = {{{CU_MEM_LOCATION_TYPE_DEVICE}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                                {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}};
+    OK(cudaFree(0) || cuMemAddressReserve(&start, 2 * GRANULE, 0, 0, 0) || cuMemCreate(&memory, GRANULE, &properties, 0));
+    OK(cuMemMap(start, GRANULE, 0, memory, 0) || cuMemMap(start + GRANULE, GRANULE, 0, memory, 0));
+    OK(cuMemRelease(memory) || cuMemSetAccess(start, 2 * GRANULE, access, 1 + admits_the_host));
+    return (int *)start;
+}
+
 // Two granules of addresses, which both have the same memory.
 static int *ring_buffer() {
     int *first = reserve();

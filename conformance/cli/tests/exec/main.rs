@@ -18,6 +18,7 @@ use twinhal_mock::Simulator;
 const CASES: &[Case] = cases![
     the_status_is_the_commands_own,
     calls_return_what_they_do_on_an_h100,
+    calls_with_null_arguments_return_what_they_do_on_an_h100,
     correct_programs_have_no_finding_under_any_seed,
     each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean
         .time_limit(Duration::from_secs(600)),
@@ -76,12 +77,14 @@ fn nvcc(name: &str) -> String {
     format!("nvcc -w -L{} {name}.cu -o {name}", bin.join("../lib").display())
 }
 
+fn library_flags() -> Outcome<String> {
+    let headers = require("nvcc", env::var("TWINHAL_HEADERS").map_err(missing))?;
+    Ok(format!("-I{} -lcuda -lcublas -lcublasLt -lcurand", headers.replace(':', " -I")))
+}
+
 /// Builds one of the programs that have cases, and gives their names.
 fn build(shell: &Shell, name: &str) -> Outcome<Vec<String>> {
-    let headers =
-        require("nvcc", env::var("TWINHAL_HEADERS").map_err(missing))?.replace(':', " -I");
-    let flags = format!("-arch=sm_90 -I{headers} -lcuda -lcublas -lcublasLt -lcurand");
-    exec(shell, &format!("-- {} {flags}", nvcc(name))).succeeds();
+    exec(shell, &format!("-- {} -arch=sm_90 {}", nvcc(name), library_flags()?)).succeeds();
     Ok(exec(shell, &format!("-- ./{name}")).succeeds().lines().map(str::to_owned).collect())
 }
 
@@ -113,6 +116,23 @@ fn calls_return_what_they_do_on_an_h100(_: &impl Platform) -> Outcome {
         assert!(differences.is_empty(), "the simulator's and the H100's: {differences:#?}");
         assert_eq!(printed, recorded);
     }
+    Ok(())
+}
+
+fn calls_with_null_arguments_return_what_they_do_on_an_h100(_: &impl Platform) -> Outcome {
+    let (shell, flags) = (project()?, library_flags()?);
+    exec(&shell, &format!("-- cc -w null_statuses.c -o null_statuses -lcudart {flags}")).succeeds();
+    shell.write("replay", "./null_statuses <null_statuses.txt");
+    let (printed, recorded) =
+        (exec(&shell, "sh replay").succeeds(), shell.text("null_statuses.txt"));
+    let agrees = |own: &str, recorded: &str| match recorded.ends_with("= crash") {
+        true => !own.ends_with("= crash") && !own.ends_with("= 0"),
+        false => own == recorded,
+    };
+    let differences =
+        Vec::from_iter(printed.lines().zip(recorded.lines()).filter(|(a, b)| !agrees(a, b)));
+    assert!(differences.is_empty(), "the simulator's and the H100's: {differences:#?}");
+    assert_eq!(printed.lines().count(), recorded.lines().count());
     Ok(())
 }
 

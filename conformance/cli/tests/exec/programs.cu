@@ -510,6 +510,18 @@ CASE(memory_with_two_addresses_wraps_around) {
     EXPECT(download(second + 63) == 5 && download(second + 127) == 63);
 }
 
+CASE(physical_memory_on_the_host_is_shared_at_each_address) {
+    int *first = reserve_on_the_host(true), *second = first + GRANULE / 4;
+    first[64] = 3;
+    fill<<<1, 64>>>(first, 4);
+    add<<<1, 1>>>(second + 63, second + 64);
+    EXPECT(download(first + 63) == 7 && first[63] == 7 && second[0] == 4);
+    OK(cuMemUnmap((CUdeviceptr)first, GRANULE));
+    second[1] = 9;
+    EXPECT(download(second + 63) == 7 && download(second + 1) == 9);
+    OK(cuMemUnmap((CUdeviceptr)second, GRANULE) || cuMemAddressFree((CUdeviceptr)first, 2 * GRANULE));
+}
+
 CASE(a_cooperative_launch) {
     int *x = zeros(128);
     void *arguments[] = {&x};

@@ -154,7 +154,7 @@ fn grouped(
     let (settings, mut first, mut products) = (&Settings::of(blas)?, 0, Vec::new());
     // It has fewer combinations of types than the other products.
     let has_types = a_type == c_type && (matches!(compute, 68 | 70 | 71) || matches!(compute, 69 | 77) && a_type == SINGLE);
-    ensure(has_types && !settings.has_device_pointers, Status::NOT_SUPPORTED)?;
+    ensure(groups == 0 || has_types && !settings.has_device_pointers, Status::NOT_SUPPORTED)?;
     let factor_bytes = Compute::new(compute)?.scale.size();
     for (group, &count) in sizes.slice(size(groups)?)?.iter().enumerate() {
         let get = |array: In<i32>| array.at(group).get();
@@ -233,10 +233,13 @@ fn matrix_vector<const TYPE: u32>(
     if transposes(operation)? {
         shape.swap(1, 2);
     }
+    // With no columns it leaves `y` alone, where a product of matrices would scale it.
+    if m == 0 || n == 0 {
+        return Ok(());
+    }
     let a = Operand(a, TYPE, pitch, 0).matrix(operation, shape)?;
     let matrices = [a, vector(x, scale, shape[2], x_stride)?, vector(y, scale, shape[1], y_stride)?];
     let settings = &Settings::of(blas)?;
     let gemm = product(call, settings, matrices, [alpha, beta], Compute { scale, tf32: false }, None)?;
-    // With no columns it leaves `y` alone, where a product of matrices would scale it.
-    if shape[2] == 0 { Ok(()) } else { submit(call, settings, gemm) }
+    submit(call, settings, gemm)
 }

@@ -12,7 +12,8 @@ use crate::math::Operation;
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cublasCreate_v2" | "cublasLtCreate" => create,
-    "cublasDestroy_v2" | "cublasLtDestroy" => |_: &Call, blas: Handle<Blas>| blas.remove().map(drop),
+    "cublasDestroy_v2" => |_: &Call, blas: Handle<Blas>| blas.remove().map(drop),
+    "cublasLtDestroy" => |_: &Call, blas: Handle<Blas>| blas.remove().map(drop).or(Err(Status::INVALID_VALUE)),
     "cublasGetVersion_v2" => |_: &Call, _: Handle<Blas>, version: Out<i32>| version.set(VERSION as i32),
     "cublasLtGetVersion" => |_: &Call| VERSION,
     "cublasGetStatusName" | "cublasLtGetStatusName" => describe::<0>,
@@ -20,7 +21,7 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cublasSetStream_v2" => |_: &Call, blas, stream| change(blas, |it| it.stream = stream),
     "cublasGetStream_v2" => |_: &Call, blas, out: Out<_>| out.set(Settings::of(blas)?.stream),
     "cublasSetPointerMode_v2" => set_pointer_mode,
-    "cublasGetPointerMode_v2" => |_: &Call, blas, out: Out<u32>| out.set(Settings::of(blas)?.has_device_pointers.into()),
+    "cublasGetPointerMode_v2" => |_: &Call, blas, out: Out<u32>| out.required()?.set(Settings::of(blas)?.has_device_pointers.into()),
     "cublasSetMathMode" => |_: &Call, blas, mode| change(blas, |it| it.math_mode = mode),
     "cublasGetMathMode" => |_: &Call, blas, out: Out<u32>| out.set(Settings::of(blas)?.math_mode),
     // Nothing here needs one.

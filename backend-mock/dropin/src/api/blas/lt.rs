@@ -134,7 +134,7 @@ fn create_operation(
 }
 
 fn destroy(_: &Call, descriptor: Handle<Descriptor>) -> Result<()> {
-    descriptor.remove().map(drop)
+    if descriptor.is_null() { Ok(()) } else { descriptor.remove().map(drop) }
 }
 
 fn set(
@@ -279,7 +279,7 @@ fn multiply(
 ) -> Result<()> {
     let operands = [(a_layout, a), (b_layout, b), (c_layout, c), (d_layout, d)];
     let read = |index: usize, element, is_on_device| factor([alpha, beta][index], element, is_on_device);
-    let (gemm, mut settings) = (describe(call, operation, operands, read)?, Settings::of(blas)?);
+    let (mut settings, gemm) = (Settings::of(blas)?, describe(call, operation, operands, read)?);
     settings.stream = stream;
     submit(call, &settings, gemm)
 }

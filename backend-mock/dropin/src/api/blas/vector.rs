@@ -41,7 +41,10 @@ fn update<T>(
     target: Vector,
 ) -> Result<()> {
     let (settings, element) = (Settings::of(blas)?, Element::of::<T>());
-    let vector = |(address, stride)| vector(address, element, length.max(0) as usize, stride);
+    if length <= 0 {
+        return Ok(());
+    }
+    let vector = |(address, stride)| vector(address, element, length as usize, stride);
     let factor = |pointer| factor(pointer, element, settings.has_device_pointers);
     let term = |&(alpha, x): &(Option<_>, _)| {
         Ok((alpha.map_or(Ok(Factor::Value(1.0)), factor)?, vector(x)?))

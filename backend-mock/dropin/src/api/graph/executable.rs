@@ -122,7 +122,7 @@ fn update(
 ) -> Result<()> {
     let failure = executable.get()?.update(&*graph.get()?).err();
     let UpdateFailure(result, node) = failure.unwrap_or(UpdateFailure(0, NodeId::NULL));
-    out.set(UpdateResult { result, nodes: [node, NodeId::NULL] })?;
+    out.offer(UpdateResult { result, nodes: [node, NodeId::NULL] });
     ensure(failure.is_none(), Status::GRAPH_EXEC_UPDATE_FAILURE)
 }
 
@@ -132,7 +132,9 @@ fn set<P: Parameters>(
     node: NodeId,
     parameters: P,
 ) -> Result<()> {
-    executable.get()?.set_work(node, parameters.work(call)?)
+    call.if_driver(executable.get())?;
+    let work = parameters.work(call)?;
+    executable.get()?.set_work(node, work)
 }
 
 fn set_child(

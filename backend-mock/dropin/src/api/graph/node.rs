@@ -69,8 +69,8 @@ fn add<P: Parameters>(
     count: usize,
     parameters: P,
 ) -> Result<()> {
-    let (graph, after) = (graph.get()?, after.slice(count)?);
-    node.set_with(|| graph.add(after, parameters.work(call)?))
+    let work = parameters.work(call)?;
+    node.set_with(|| graph.get()?.add(after.slice(count)?, work))
 }
 
 fn add_empty(
@@ -144,6 +144,7 @@ fn add_copy_from_symbol(
 }
 
 fn set<P: Parameters>(call: &Call, node: NodeId, parameters: P) -> Result<()> {
+    call.if_driver(Graph::of(node))?;
     let work = parameters.work(call)?;
     Graph::of(node)?.with_node(node, |node| {
         ensure(node.work.node_type() == work.node_type(), Status::INVALID_VALUE)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::api::memory::{Access, Copy3d, DriverCopy3d, PoolProperties, RuntimeCopy3d};
 use crate::api::registration::resolve;
 use crate::driver::graph::{Conditional, Control, Graph};
-use crate::driver::memory::{Fill, GraphMemory, Kind, Region};
+use crate::driver::memory::{Fill, GraphMemory, Kind, Place, Region};
 use crate::driver::{Arguments, Context, Event, HostCall, Shape, ValueBatch, ValueOperation, Work};
 use crate::ffi::{Api, Call, Dim3, Handle, In, Out, Result, Status, ensure, unsupported};
 
@@ -102,6 +102,7 @@ pub(super) struct EventNode<const RECORDS: bool>(Handle<Event>);
 
 impl<const RECORDS: bool> Parameters for EventNode<RECORDS> {
     fn work(self, _: &Call) -> Result<Work> {
+        ensure(!self.0.is_null(), Status::INVALID_VALUE)?;
         self.0.get().map(if RECORDS { Work::Record } else { Work::Wait })
     }
 }
@@ -121,7 +122,11 @@ impl Parameters for Out<AllocationNode> {
     fn work(self, call: &Call) -> Result<Work> {
         let node = self.input().get()?;
         ensure(node.bytes > 0, Status::INVALID_VALUE)?;
-        let context = node.properties.location.device(call)?.retain_for_good()?;
+        // A graph's managed memory is a device's, like any other of a graph.
+        let Place::Device(device) = node.properties.source(call)?.place else {
+            return Err(Status::NOT_SUPPORTED);
+        };
+        let context = call.system()?.devices[device].retain_for_good()?;
         let mut peers = BTreeSet::new();
         for access in node.access.slice(node.access_count)? {
             peers.extend(access.writes()?.and(Some(access.location.device(call)?.ordinal)));

@@ -131,7 +131,7 @@ fn register(call: &Call, pointer: u64, bytes: u64, flags: u32) -> Result<()> {
 }
 
 fn unregister(call: &Call, pointer: u64) -> Result<()> {
-    call.context()?;
+    call.context().and(ensure(pointer != 0, Status::INVALID_VALUE))?;
     let region = Region::of_pointer(pointer).ok_or(Status::HOST_MEMORY_NOT_REGISTERED)?;
     ensure(
         matches!(region.kind, Kind::Registered(_)) && region.host == Some(pointer),

@@ -112,8 +112,9 @@ pub(in crate::api) fn copy_to_symbol(
     offset: u64,
     kind: u32,
 ) -> Result<Work> {
+    let to = inside(call, symbol, offset, bytes)?;
     ensure(matches!(kind, TO_DEVICE | ON_DEVICE | DEFAULT), Status::INVALID_DIRECTION)?;
-    copy_linear(call, inside(call, symbol, offset, bytes)?, from, bytes, kind)
+    copy_linear(call, to, from, bytes, kind)
 }
 
 pub(in crate::api) fn copy_from_symbol(
@@ -124,8 +125,14 @@ pub(in crate::api) fn copy_from_symbol(
     offset: u64,
     kind: u32,
 ) -> Result<Work> {
+    let from = inside(call, symbol, offset, bytes)?;
     ensure(matches!(kind, TO_HOST | ON_DEVICE | DEFAULT), Status::INVALID_DIRECTION)?;
-    copy_linear(call, to, inside(call, symbol, offset, bytes)?, bytes, kind)
+    copy_linear(call, to, from, bytes, kind)
+}
+
+/// Outside a graph, a copy of no bytes does not even need its symbol.
+fn unless_empty(bytes: usize, copy: impl FnOnce() -> Result<Work>) -> Result<Work> {
+    if bytes == 0 { Ok(Work::Empty) } else { copy() }
 }
 
 fn to_symbol(
@@ -136,7 +143,7 @@ fn to_symbol(
     offset: u64,
     kind: u32,
 ) -> Result<()> {
-    now(call, copy_to_symbol(call, symbol, from, bytes, offset, kind))
+    now(call, unless_empty(bytes, || copy_to_symbol(call, symbol, from, bytes, offset, kind)))
 }
 
 fn to_symbol_async(
@@ -148,7 +155,11 @@ fn to_symbol_async(
     kind: u32,
     stream: Handle<Stream>,
 ) -> Result<()> {
-    on(call, stream, copy_to_symbol(call, symbol, from, bytes, offset, kind))
+    on(
+        call,
+        stream,
+        unless_empty(bytes, || copy_to_symbol(call, symbol, from, bytes, offset, kind)),
+    )
 }
 
 fn from_symbol(
@@ -159,7 +170,7 @@ fn from_symbol(
     offset: u64,
     kind: u32,
 ) -> Result<()> {
-    now(call, copy_from_symbol(call, to, symbol, bytes, offset, kind))
+    now(call, unless_empty(bytes, || copy_from_symbol(call, to, symbol, bytes, offset, kind)))
 }
 
 fn from_symbol_async(
@@ -171,7 +182,11 @@ fn from_symbol_async(
     kind: u32,
     stream: Handle<Stream>,
 ) -> Result<()> {
-    on(call, stream, copy_from_symbol(call, to, symbol, bytes, offset, kind))
+    on(
+        call,
+        stream,
+        unless_empty(bytes, || copy_from_symbol(call, to, symbol, bytes, offset, kind)),
+    )
 }
 
 pub(in crate::api) fn copy_rows(

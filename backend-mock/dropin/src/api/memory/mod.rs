@@ -19,7 +19,7 @@ pub(super) use pool::PoolProperties;
 use super::EntryPoint;
 use crate::driver::Device;
 use crate::driver::memory::Place;
-use crate::ffi::{Call, Result, Status, unsupported};
+use crate::ffi::{Call, Result, Status, ensure};
 
 pub(super) const FAMILIES: &[&[EntryPoint]] = &[
     allocation::FUNCTIONS,
@@ -48,6 +48,15 @@ impl Location {
         Self { kind: Self::DEVICE, id }
     }
 
+    fn of(place: Place) -> Self {
+        match place {
+            Place::Anywhere => Self { kind: 0, id: 0 },
+            Place::Device(device) => Self::of_device(device as i32),
+            Place::Host => Self { kind: 2, id: 0 },
+            Place::HostNode => Self { kind: 3, id: 0 },
+        }
+    }
+
     fn place(self, call: &Call) -> Result<Place> {
         match (self.kind, self.id) {
             (Self::DEVICE, _) => Ok(Place::Device(self.device(call)?.ordinal)),
@@ -59,11 +68,8 @@ impl Location {
 
     /// The device that it names, for memory that can be nowhere else.
     pub(super) fn device(self, call: &Call) -> Result<&'static Device> {
-        match self.kind {
-            Self::DEVICE => call.system()?.device(self.id),
-            2..=4 => Err(unsupported(format_args!("{} with a location on the host", call.name))),
-            _ => Err(Status::INVALID_VALUE),
-        }
+        ensure(self.kind == Self::DEVICE, Status::INVALID_VALUE)?;
+        call.system()?.device(self.id)
     }
 }
 

@@ -34,7 +34,7 @@ fn value(number: u32, pointer: u64) -> Result<(usize, u64)> {
         (1, Kind::Pooled(_) | Kind::Graph(_) | Kind::Reserved(_)) => 0,
         (1, _) => region.context.handle.number() as u64,
         (2, _) => {
-            if region.is_on_host() {
+            if region.is_on_host(address) {
                 1
             } else {
                 2
@@ -42,6 +42,7 @@ fn value(number: u32, pointer: u64) -> Result<(usize, u64)> {
         }
         (3, _) if region.is_hidden_from(region.device()) => 0,
         (3, _) => address,
+        (4, Kind::Reserved(_)) if region.is_on_host(address) => address,
         (4, _) => region.host.map_or(0, |host| host + (address - region.range.start)),
         (7, _) => region.site.sequence + 1,
         (8, _) => region.is_managed().into(),
@@ -111,6 +112,9 @@ fn runtime_attributes<const RESERVED: usize>(
 
 fn address_range(call: &Call, start: Out<u64>, bytes: Out<u64>, pointer: u64) -> Result<()> {
     call.context()?;
+    if start.is_null() && bytes.is_null() {
+        return Ok(());
+    }
     let region = Region::of_pointer(pointer).ok_or(Status::NOT_FOUND)?;
     start.offer(region.range.start);
     bytes.offer(region.len());

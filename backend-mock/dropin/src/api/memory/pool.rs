@@ -34,7 +34,7 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
 pub(in crate::api) struct PoolProperties {
     allocation_type: u32,
     handle_types: u32,
-    pub location: Location,
+    location: Location,
     security_attributes: usize,
     max_size: u64,
     usage_and_reserved: [u8; 56],
@@ -43,6 +43,10 @@ pub(in crate::api) struct PoolProperties {
 impl PoolProperties {
     const PINNED: u32 = 1;
     const MANAGED: u32 = 2;
+
+    pub(in crate::api) fn source(self, call: &Call) -> Result<Source> {
+        source(call, self.location, self.allocation_type)
+    }
 
     /// Those of a device's default pool.
     pub(in crate::api) fn on(device: usize) -> Self {
@@ -111,8 +115,8 @@ fn set_pool(call: &Call, at: In<Location>, allocation_type: u32, pool: Handle<Po
 }
 
 fn create(call: &Call, out: Out<Handle<Pool>>, properties: In<PoolProperties>) -> Result<()> {
-    let PoolProperties { allocation_type, location, max_size, .. } = properties.get()?;
-    let pool = Pool::create(source(call, location, allocation_type)?)?;
+    let properties @ PoolProperties { max_size, .. } = properties.get()?;
+    let pool = Pool::create(properties.source(call)?)?;
     pool.get()?.usage.lock().max_size = max_size;
     out.set(pool)
 }
@@ -159,6 +163,7 @@ fn access(call: &Call, flags: Out<u32>, pool: Handle<Pool>, location: In<Locatio
 
 fn set_access(call: &Call, pool: Handle<Pool>, list: In<Access>, count: usize) -> Result<()> {
     let pool = pool.get()?;
+    call.if_driver(ensure(!list.is_null(), Status::INVALID_VALUE))?;
     call.system()?.before_granting_access();
     for access in list.slice(count)? {
         match (access.location.place(call)?, access.writes()?) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Access, Location};
 use crate::api::entry::{EntryPoint, functions};
-use crate::driver::memory::{GRANULARITY, Physical, Reservation};
+use crate::driver::memory::{GRANULARITY, Physical, Place, Reservation};
 use crate::ffi::{Call, Handle, In, Out, Result, Status, ensure};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
@@ -42,7 +42,7 @@ fn granularity(
     properties: In<Properties>,
     option: u32,
 ) -> Result<()> {
-    properties.get()?.location.device(call)?;
+    call.system().and(properties.get())?;
     ensure(option <= 1, Status::INVALID_VALUE).and(bytes.set(GRANULARITY))
 }
 
@@ -68,7 +68,11 @@ fn create(
 ) -> Result<()> {
     let Properties { allocation_type, location, .. } = properties.get()?;
     ensure(allocation_type == PINNED && flags == 0, Status::INVALID_VALUE)?;
-    memory.set_with(|| Physical::create(location.device(call)?, bytes))
+    let place = match location.place(call)? {
+        Place::Host => Place::HostNode,
+        other => other,
+    };
+    memory.set_with(|| Physical::create(place, bytes))
 }
 
 fn release(_: &Call, memory: Memory) -> Result<()> {
@@ -76,12 +80,12 @@ fn release(_: &Call, memory: Memory) -> Result<()> {
 }
 
 fn retain(_: &Call, memory: Out<Memory>, address: u64) -> Result<()> {
-    let (physical, _) = Reservation::with(address, 1, |it, _| it.mapping_at(address, 0))?;
+    let physical = Reservation::physical_at(address)?;
     memory.set_with(|| Ok(Handle::create(|_| physical)))
 }
 
 fn properties(_: &Call, out: Out<Properties>, memory: Memory) -> Result<()> {
-    let location = Location { kind: Location::DEVICE, id: memory.get()?.device.ordinal as i32 };
+    let location = Location::of(memory.get()?.place);
     out.set(Properties {
         allocation_type: PINNED,
         handle_types: 0,
@@ -103,13 +107,17 @@ fn set_access(call: &Call, start: u64, bytes: u64, list: In<Access>, count: usiz
     call.system()?.before_granting_access();
     Reservation::with(start, bytes, |reservation, range| {
         list.slice(count)?.iter().try_for_each(|access| {
-            reservation.set_access(&range, access.location.device(call)?.ordinal, access.writes()?)
+            reservation.set_access(&range, access.location.place(call)?, access.writes()?)
         })
     })
 }
 
 fn access(call: &Call, flags: Out<u64>, location: In<Location>, address: u64) -> Result<()> {
-    let device = location.get()?.device(call)?.ordinal;
-    let (_, writes) = Reservation::with(address, 1, |it, _| it.mapping_at(address, device))?;
+    let user = location.get()?.place(call)?;
+    let of = |user| {
+        Ok::<_, Status>(Reservation::with(address, 1, |it, _| it.mapping_at(address, user))?.1)
+    };
+    // For the host with no node, the driver answers with the first device's access if that has any.
+    let writes = if user == Place::Host { of(Place::Device(0))?.or(of(user)?) } else { of(user)? };
     flags.set(Access::flags(writes).into())
 }

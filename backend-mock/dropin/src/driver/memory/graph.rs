@@ -1,4 +1,4 @@
-//! The device memory that belongs to graphs.
+//! The memory that belongs to graphs.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

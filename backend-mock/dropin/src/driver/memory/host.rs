@@ -60,9 +60,8 @@ impl Region {
             unsafe { memory.map_host(start, (host - offset) as usize) }.map(|()| start + offset)
         })??;
         REGISTERED.write().insert(host, start..start + bytes);
-        let region =
-            Self::add(call, &context, start..start + bytes, Some(host), Kind::Registered(flags));
-        watch::register(&region, host, flags & READ_ONLY == 0 || is_writable(host..end));
+        Self::add(call, &context, start..start + bytes, Some(host), Kind::Registered(flags));
+        watch::register(host..end, false, flags & READ_ONLY == 0 || is_writable(host..end));
         Ok(())
     }
 }
@@ -124,21 +123,33 @@ fn share(
     contents: &[u8],
     kind: Kind,
 ) -> Result<Arc<Region>> {
-    let (start, length) = (range.start as usize, (range.end - range.start) as usize);
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-    let protection = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: it replaces no mapping.
-    let pages =
-        unsafe { libc::mmap(ptr::without_provenance_mut(start), length, protection, flags, -1, 0) };
-    ensure(pages.expose_provenance() == start, Status::OUT_OF_MEMORY)?;
+    let (start, flags) = (range.start as usize, libc::MAP_PRIVATE | libc::MAP_FIXED_NOREPLACE);
+    map_pages(range.start, range.end - range.start, libc::PROT_READ | libc::PROT_WRITE, flags)?;
+    let pages = ptr::with_exposed_provenance_mut::<u8>(start);
     // SAFETY: the new pages have room for the contents, and stay mapped until `release`.
     unsafe {
-        pages.cast::<u8>().copy_from_nonoverlapping(contents.as_ptr(), contents.len());
+        pages.copy_from_nonoverlapping(contents.as_ptr(), contents.len());
         context.system.machine.with_memory(|memory| memory.map_host(range.start, start))??;
     }
     let region = Region::add(call, context, range, Some(start as u64), kind);
-    watch::register(&region, start as u64, true);
+    watch::register(region.range.clone(), true, true);
     Ok(region)
+}
+
+/// Makes new pages, at `start` unless that is 0.
+pub(super) fn map_pages(start: u64, bytes: u64, protection: i32, flags: i32) -> Result<u64> {
+    let (at, flags) = (ptr::without_provenance_mut(start as usize), flags | libc::MAP_ANONYMOUS);
+    // SAFETY: it replaces no mapping.
+    let pages = unsafe { libc::mmap(at, bytes as usize, protection, flags, -1, 0) };
+    ensure(pages != libc::MAP_FAILED && (start == 0 || pages == at), Status::OUT_OF_MEMORY)?;
+    Ok(pages.expose_provenance() as u64)
+}
+
+/// # Safety
+/// [`map_pages`] has made them, and the machine no longer uses them.
+pub(super) unsafe fn unmap_pages(Range { start, end }: &Range<u64>) {
+    // SAFETY: the caller has promised it.
+    unsafe { libc::munmap(ptr::without_provenance_mut(*start as usize), (end - start) as usize) };
 }
 
 /// Stops watching the host's accesses to `region`.
@@ -161,10 +172,9 @@ pub(super) fn release(region: &Region) -> Result<()> {
 /// Call it once the machine no longer has `region`.
 fn unmap(region: &Region) {
     unshare(region);
-    let (start, length) = (region.range.start, region.len() as usize);
-    if region.host == Some(start) {
-        // SAFETY: `share` has mapped them, and the machine no longer uses them.
-        unsafe { libc::munmap(ptr::without_provenance_mut(start as usize), length) };
+    if region.host == Some(region.range.start) {
+        // SAFETY: `share` has mapped them.
+        unsafe { unmap_pages(&region.range) };
     }
 }
 

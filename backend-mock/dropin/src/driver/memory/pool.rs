@@ -8,7 +8,7 @@ use twinhal_machine::MemoryPool;
 
 use super::{GraphMemory, Kind, Region};
 use crate::driver::{Capture, Stream, System, Work};
-use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure, unsupported};
+use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure};
 
 /// For each source that has been asked for, its default pool and its current one.
 static CHOSEN: Mutex<BTreeMap<Source, [Handle<Pool>; 2]>> = Mutex::new(BTreeMap::new());
@@ -137,10 +137,7 @@ impl Pool {
         }
         if Capture::position_of(stream)?.is_some() {
             let device = match self.source.place {
-                Place::Device(device) if !self.source.is_managed => device,
-                Place::Device(_) => {
-                    return Err(unsupported("a graph's allocation of managed memory"));
-                }
+                Place::Device(device) => device,
                 Place::Anywhere => return Err(Status::INVALID_VALUE),
                 Place::Host | Place::HostNode => return Err(Status::NOT_SUPPORTED),
             };

@@ -118,9 +118,10 @@ impl Region {
         self.range.end - self.range.start
     }
 
-    /// Whether copies take it to be the host's.
-    pub(crate) fn is_on_host(&self) -> bool {
+    /// Whether copies take it to be the host's at `address`.
+    pub(crate) fn is_on_host(&self, address: u64) -> bool {
         match &self.kind {
+            Kind::Reserved(_) => Reservation::physical_at(address).is_ok_and(|it| it.is_on_host()),
             Kind::Pooled(pool) => pool.source.is_pinned(),
             kind => matches!(kind, Kind::Pinned(_) | Kind::Registered(_)),
         }
@@ -132,7 +133,7 @@ impl Region {
     }
 
     pub(crate) fn is_managed(&self) -> bool {
-        self.host.is_some() && !self.is_on_host()
+        self.host.is_some() && !self.is_on_host(self.range.start)
     }
 
     pub(crate) fn device(&self) -> usize {

@@ -6,27 +6,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use twinhal_machine::Work;
 use twinhal_ptx::Patch;
 
-use super::region::{claim_for_host, release_later};
-use super::{Kind, Region};
-use crate::driver::{Device, System};
-use crate::ffi::{Call, Handle, Object, Registry, Result, Status, ensure};
+use super::physical::HostView;
+use super::region::claim_for_host;
+use super::{Kind, Physical, Place, Region};
+use crate::ffi::{Call, Result, Status, ensure};
 
 pub(crate) const GRANULARITY: u64 = 2 << 20;
-
-/// What `cuMemCreate` makes.
-#[derive(Debug)]
-pub(crate) struct Physical {
-    pub device: &'static Device,
-    /// Where its contents are while it is not mapped.
-    home: Range<u64>,
-    mappings: AtomicUsize,
-}
 
 /// By their starts.
 #[derive(Debug, Default)]
@@ -38,30 +29,7 @@ struct Mapping {
     physical: Arc<Physical>,
     /// The devices that may use it, and whether each may write.
     access: BTreeMap<usize, bool>,
-}
-
-/// A `CUmemGenericAllocationHandle`. Retaining one makes another.
-impl Object for Arc<Physical> {
-    const INVALID: Status = Status::INVALID_VALUE;
-
-    fn registry() -> &'static Registry<Self> {
-        static ALL: Registry<Arc<Physical>> = Registry::new();
-        &ALL
-    }
-}
-
-impl Physical {
-    pub(crate) fn create(device: &'static Device, bytes: u64) -> Result<Handle<Arc<Self>>> {
-        ensure(bytes > 0 && bytes.is_multiple_of(GRANULARITY), Status::INVALID_VALUE)?;
-        let (start, mappings) = (device.heap.allocate(bytes)?, AtomicUsize::new(0));
-        Ok(Handle::create(|_| Arc::new(Self { device, home: start..start + bytes, mappings })))
-    }
-}
-
-impl Drop for Physical {
-    fn drop(&mut self) {
-        _ = release_later(self.home.start).map(|()| self.device.heap.trim(0));
-    }
+    host_view: Option<HostView>,
 }
 
 impl Reservation {
@@ -101,15 +69,14 @@ impl Reservation {
     }
 
     pub(crate) fn map(&self, range: Range<u64>, physical: &Arc<Physical>) -> Result<()> {
-        let (home, bytes) = (&physical.home, range.end - range.start);
         ensure(range.start.is_multiple_of(GRANULARITY), Status::INVALID_VALUE)?;
-        ensure(bytes == home.end - home.start, Status::NOT_SUPPORTED)?;
+        ensure(range.end - range.start == physical.len(), Status::NOT_SUPPORTED)?;
         let before = self.0.lock().range(..range.end).next_back().map(|(_, it)| it.end);
         ensure(before.is_none_or(|end| end <= range.start), Status::INVALID_VALUE)?;
-        System::get()?.machine.map(range.clone(), home.start)?;
+        physical.map(range.clone())?;
         physical.mappings.fetch_add(1, Ordering::Relaxed);
-        let mapping =
-            Mapping { end: range.end, physical: physical.clone(), access: BTreeMap::new() };
+        let (physical, access) = (Arc::clone(physical), BTreeMap::new());
+        let mapping = Mapping { end: range.end, physical, access, host_view: None };
         self.0.lock().insert(range.start, mapping);
         Ok(())
     }
@@ -126,38 +93,51 @@ impl Reservation {
         Ok(())
     }
 
-    /// Lets `device` write, only read, or with `None` do neither.
+    /// Lets a device or the host write, only read, or with `None` do neither.
     pub(crate) fn set_access(
         &self,
         range: &Range<u64>,
-        device: usize,
+        user: Place,
         writes: Option<bool>,
     ) -> Result<()> {
         let starts = self.tiling(range)?;
         let mut mappings = self.0.lock();
-        for (_, mapping) in mappings.iter_mut().filter(|(start, _)| starts.contains(start)) {
-            mapping.access.remove(&device);
-            mapping.access.extend(writes.map(|writes| (device, writes)));
+        for (&start, mapping) in mappings.iter_mut().filter(|(start, _)| starts.contains(start)) {
+            if let Place::Device(device) = user {
+                mapping.access.remove(&device);
+                mapping.access.extend(writes.map(|writes| (device, writes)));
+            } else if mapping.host_view.as_ref().map(|it| it.is_writable) != writes {
+                mapping.host_view = None;
+                let view = writes.map(|writes| mapping.physical.view(start..mapping.end, writes));
+                mapping.host_view = view.transpose()?;
+            }
         }
         Ok(())
     }
 
-    /// What is mapped at `address`, and whether `device` may write or only read it.
+    /// What is mapped at `address`, and whether `user` may write or only read it.
     pub(crate) fn mapping_at(
         &self,
         address: u64,
-        device: usize,
+        user: Place,
     ) -> Result<(Arc<Physical>, Option<bool>)> {
         let mappings = self.0.lock();
         let mapping = mappings.range(..=address).next_back().filter(|(_, it)| address < it.end);
         let (_, mapping) = mapping.ok_or(Status::INVALID_VALUE)?;
-        Ok((Arc::clone(&mapping.physical), mapping.access.get(&device).copied()))
+        let writes = match user {
+            Place::Device(device) => mapping.access.get(&device).copied(),
+            _ => mapping.host_view.as_ref().map(|it| it.is_writable),
+        };
+        Ok((Arc::clone(&mapping.physical), writes))
+    }
+
+    pub(crate) fn physical_at(address: u64) -> Result<Arc<Physical>> {
+        Ok(Self::with(address, 1, |it, _| it.mapping_at(address, Place::Host))?.0)
     }
 
     /// Whether what is mapped at `address` is also mapped at another.
     pub(crate) fn is_aliased(address: u64) -> bool {
-        let mapping = Self::with(address, 1, |it, _| it.mapping_at(address, 0));
-        mapping.is_ok_and(|(physical, _)| physical.mappings.load(Ordering::Relaxed) > 1)
+        Self::physical_at(address).is_ok_and(|it| it.mappings.load(Ordering::Relaxed) > 1)
     }
 
     /// The starts of the mappings that make up exactly `range`.

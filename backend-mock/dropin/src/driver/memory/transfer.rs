@@ -136,7 +136,7 @@ impl End {
         Ok(Place {
             address: Address::Device(address),
             side,
-            is_on_host: region.is_on_host(),
+            is_on_host: region.is_on_host(address),
             pitches,
         })
     }

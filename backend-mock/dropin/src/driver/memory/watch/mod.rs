@@ -98,8 +98,9 @@ pub(super) fn while_open<R>(function: impl FnOnce() -> R) -> R {
     (function(), take_all_back()).0
 }
 
-pub(super) fn register(region: &Region, host: u64, is_writable: bool) {
-    let whole = Use::of_region(region, host);
+/// Takes note of an allocation. Unless it `has_its_pages` to itself, other things may be beside it.
+pub(super) fn register(bytes: Range<u64>, has_its_pages: bool, is_writable: bool) {
+    let (host, whole) = (bytes.start, Use::of_allocation(bytes, has_its_pages));
     if prepare(&whole.bytes, is_writable) {
         with_state(|state| state.allocations.insert(host, whole));
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{PAGE, pages_of, with_state};
-use crate::driver::memory::Region;
+use crate::driver::memory::{Kind, Region};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Effect {
@@ -40,10 +40,8 @@ pub(crate) struct Uses {
 }
 
 impl Use {
-    pub(super) fn of_region(region: &Region, host: u64) -> Self {
-        let bytes = host..host + region.len();
-        let is_mapped_by_us = host == region.range.start;
-        let own_pages = if is_mapped_by_us { pages_of(&bytes) } else { whole_pages(&bytes) };
+    pub(super) fn of_allocation(bytes: Range<u64>, has_its_pages: bool) -> Self {
+        let own_pages = if has_its_pages { pages_of(&bytes) } else { whole_pages(&bytes) };
         Self { allocation: Some(bytes.clone()), bytes, effect: Effect::Unknown, own_pages }
     }
 
@@ -86,11 +84,18 @@ impl Uses {
     /// Adds some of the devices' addresses, if they are the host's too.
     pub(crate) fn add(&mut self, range: Range<u64>, effect: Effect) {
         let Some(region) = Region::at(range.start) else { return };
-        let Some(host) = region.host else { return };
+        // Parts of a reservation may be the host's.
+        let reserved = matches!(region.kind, Kind::Reserved(_)).then_some(region.range.start);
+        let Some(host) = region.host.or(reserved) else { return };
         let [start, end] = [range.start, range.end.min(region.range.end)];
         let bytes = host + (start - region.range.start)..host + (end - region.range.start);
-        let whole = with_state(|state| state.allocations.get(&host).cloned()).flatten();
-        self.all.extend(whole.map(|whole| Use { bytes, effect, ..whole }));
+        with_state(|state| {
+            let before = state.allocations.range(..bytes.end).rev().map(|(_, whole)| whole);
+            for whole in before.take_while(|whole| whole.bytes.end > bytes.start) {
+                let bytes = bytes.start.max(whole.bytes.start)..bytes.end.min(whole.bytes.end);
+                self.all.push(Use { bytes, effect, ..whole.clone() });
+            }
+        });
     }
 
     /// Adds the allocations that these are in, of those that are pointers.
