@@ -84,13 +84,15 @@ fn translate_launch(kernel: &machine::Kernel, from: &KernelLaunch<'_>) -> machin
     launch.shared_bytes = shape.shared_bytes;
     launch.cooperative = shape.cooperative;
     launch.concurrent = from.operands.iter().any(|operand| operand.access == Access::Concurrent);
+    launch.site = from.site;
     launch.views = Some(from.operands.iter().map(view).collect());
     launch
 }
 
 fn view(operand: &Operand) -> View<'static> {
-    let Operand { range, access, name, .. } = *operand;
-    let view = View::new(name.unwrap_or(""), range.start, range.len, access != Access::Read);
+    let Operand { range, access, name, site, .. } = *operand;
+    let mut view = View::new(name.unwrap_or(""), range.start, range.len, access != Access::Read);
+    view.site = site;
     operand.argument_offset.map_or(view, |offset| view.at_parameter(offset as u32))
 }
 

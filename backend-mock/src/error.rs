@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use twinhal::{Error, ErrorKind, Fault};
-use twinhal_machine::Error as MachineError;
+use twinhal_machine::{Error as MachineError, Sources, Style};
 use twinhal_ptx::{Finding, FindingKind};
 
 /// An error of the machine or the engine, with the kind that CUDA gives for the same cause.
@@ -33,7 +33,12 @@ pub(crate) fn from_machine(error: impl Into<MachineError>) -> Error {
             "make the call before queueing the host function, or raise `Builder::patience`",
         ),
         MachineError::Finding(finding) => {
-            fault(fault_of(finding)).with_cause(Finding::clone(finding))
+            let report = Style::Plain.with_source(
+                &finding.to_string(),
+                &finding.lines(),
+                &Sources::default(),
+            );
+            Error::kernel_fault(fault_of(finding), report).with_cause(Finding::clone(finding))
         }
         MachineError::DumpRequested => fault(Fault::Trap),
         MachineError::UnwrittenFlag => fault(Fault::Other).with_help("fill the flag first"),

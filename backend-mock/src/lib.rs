@@ -19,7 +19,8 @@
 //! ```
 //!
 //! [`Simulator`] is the platform and [`Builder`] its settings. [`SimulatedDevice`] adds what a test
-//! needs: pausing, stepping, holding a stream, and a look at findings and memory. [`testing`] has
+//! needs: pausing, stepping, holding a stream, and a look at findings, memory, [`Coverage`] and [`Metrics`].
+//! [`testing`] has
 //! fault injection and tracing. A bug that no call has returned fails the test when the
 //! [simulator ends](Simulator#panics).
 
@@ -38,7 +39,8 @@ mod storage;
 mod stream;
 pub mod testing;
 
-pub use device::{Builder, Hold, Profile, SimulatedDevice, Simulator};
+pub use device::{Builder, Hold, Profile, SimulatedDevice, Simulator, Watch, Write};
 pub use kernel::twin;
 pub use storage::{Disk, DiskFault};
-pub use twinhal_ptx::{Allow, Checks, Finding, FindingKind};
+pub use twinhal_machine::{Coverage, LineCost, Metrics};
+pub use twinhal_ptx::{Allow, Checks, Cost, Finding, FindingKind};

@@ -12,6 +12,7 @@
 // Each module imports only those above it.
 mod exports;
 mod overlap;
+mod probes;
 mod settings;
 mod verdict;
 
@@ -25,5 +26,6 @@ mod api;
 mod library;
 
 pub use library::{install, support};
+pub use probes::{Measurement, Probes, WatchedElement, Writes};
 pub use settings::{CheckSet, Settings};
 pub use verdict::{Reason, Verdict};

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use twinhal_machine::{Config, DeviceProperties};
 use twinhal_ptx::{Allow, Checks};
 
+use crate::probes::Probes;
+
 /// How long kernels may all be blocked, or a load may wait for a host function, before that is a hang.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -27,6 +29,8 @@ pub struct Settings {
     pub allow: Vec<String>,
     /// Replaces the machine's own budget for a block.
     pub instruction_budget: Option<u64>,
+    /// What else observes kernels.
+    pub probes: Probes,
     /// The file in which the processes leave the run's [`Verdict`](crate::Verdict).
     pub verdict: Option<PathBuf>,
 }
@@ -46,7 +50,8 @@ impl Default for Settings {
     fn default() -> Self {
         let Config { devices, properties, seed, .. } = Config::default();
         let (checks, instruction_budget, verdict) = (CheckSet::All, None, None);
-        Self { devices, properties, seed, checks, allow: Vec::new(), instruction_budget, verdict }
+        let (allow, probes) = Default::default();
+        Self { devices, properties, seed, checks, allow, instruction_budget, probes, verdict }
     }
 }
 

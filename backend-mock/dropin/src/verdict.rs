@@ -7,6 +7,7 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use twinhal_machine::{Sources, Style};
 use twinhal_ptx::Location;
 
 use crate::settings::Settings;
@@ -79,7 +80,9 @@ pub(crate) fn pronounce(key: String, reason: impl FnOnce() -> Reason) {
         return;
     }
     // One write each, so that the reports of several processes do not mix.
-    _ = io::stderr().write_all(format!("error: {}\n", reason.message).as_bytes());
+    let style = Style::of_standard_error();
+    let report = style.with_source(&reason.message, &reason.lines, &Sources::default());
+    _ = io::stderr().write_all((style.diagnostic("error", &report) + "\n").as_bytes());
     let append = |path| {
         let line = serde_json::to_string(&reason)? + "\n";
         OpenOptions::new().append(true).open(path)?.write_all(line.as_bytes())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use twinhal_ptx::{Allow, Checks, Limits, Options};
+use twinhal_ptx::{Allow, Checks, Limits, Options, Probes};
 
 use crate::device::DeviceProperties;
 
@@ -23,6 +23,8 @@ pub struct Config {
     pub checks: Checks,
     /// The findings to keep quiet about.
     pub allow: Vec<Allow>,
+    /// What else observes kernels. Its watches come from [`Machine::watch`](crate::Machine::watch).
+    pub probes: Probes,
     /// Whether findings are [kept](crate::Machine::take_findings), where the first would lose the
     /// machine. Faults and hangs still lose it.
     pub collect_findings: bool,
@@ -60,6 +62,7 @@ impl Default for Config {
             hardware_queues: 8,
             checks,
             allow,
+            probes: Probes::default(),
             collect_findings: collect,
             checks_order: false,
             keep_output: false,

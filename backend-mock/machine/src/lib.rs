@@ -63,9 +63,11 @@ mod schedule;
 mod driver;
 
 mod dump;
+mod workbench;
 
 pub use command::{
-    Command, Emulation, Environment, HostFunction, Kernel, Launch, is_emulating, transfer_time,
+    Command, Emulation, Environment, HostFunction, Kernel, Launch, Watch, is_emulating,
+    transfer_time,
 };
 pub use config::Config;
 pub use device::DeviceProperties;
@@ -78,3 +80,4 @@ pub use limits::Limit;
 pub use memory::{Address, Borrow, Extent, Lender, Loan, Memcpy};
 pub use order::{Access, Conflict, Origin};
 pub use schedule::StreamId;
+pub use workbench::{Coverage, LineCost, Metrics, Sources, Style, root_causes};

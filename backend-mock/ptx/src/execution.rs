@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::exec::{ExecResult, Halt, PreparedLaunch};
 use crate::footprint::Footprint;
 use crate::memory::Memory;
+use crate::probe::{Prober, Probes, WriteLog};
 use crate::replay::Replay;
 use crate::report::Finding;
 use crate::schedule::{Grid, Status, Totals};
@@ -30,6 +31,8 @@ pub struct Execution {
     ending: Option<Result<()>>,
     /// How many of its blocks fit on one multiprocessor.
     occupancy: usize,
+    /// What its watches have seen, once it has ended.
+    writes: Vec<WriteLog>,
 }
 
 impl Execution {
@@ -41,7 +44,13 @@ impl Execution {
     ) -> Self {
         let multiprocessors = launch.options.limits.multiprocessors.max(1) as usize;
         let occupancy = (launch.resident_blocks / multiprocessors).max(1);
-        Self { launch, grid: Grid::new(checker), workspace, replay, ending: None, occupancy }
+        let (grid, writes) = (Grid::new(checker), Vec::new());
+        Self { launch, grid, workspace, replay, ending: None, occupancy, writes }
+    }
+
+    /// Has `probes` observe it. Call it before it runs.
+    pub fn attach(&mut self, probes: Probes) {
+        self.grid.totals.observer.probes = Prober::new(probes, &self.launch.kernel);
     }
 
     /// Lets its threads acquire what other work has released, and release to that. Call it before it runs.
@@ -129,7 +138,8 @@ impl Execution {
         let (instructions, log) = (self.instructions(), self.grid.totals.log.into_inner());
         let kernel = self.launch.options.footprint.then_some(self.launch.kernel);
         let footprint = Footprint { kernel, ..self.grid.totals.observer.into_footprint() };
-        Ok(Outcome { output: log.output, findings: log.findings.list, instructions, footprint })
+        let (output, findings, writes) = (log.output, log.findings.list, self.writes);
+        Ok(Outcome { output, findings, instructions, footprint, writes })
     }
 
     /// How many instructions its warps have run so far.
@@ -140,6 +150,9 @@ impl Execution {
     fn end(&mut self, memory: &mut Memory, result: ExecResult) -> Result<Status> {
         if self.launch.kernel.linked.uses_heap {
             memory.allocations.heap().trim(&mut memory.pages);
+        }
+        if let Some(probes) = self.grid.totals.observer.probes.take() {
+            self.writes = probes.end(&self.launch.kernel);
         }
         let result = match result {
             Ok(()) | Err(Halt::Finding) => Ok(()),
@@ -171,4 +184,6 @@ pub struct Outcome {
     pub instructions: u64,
     /// What it touched of global memory, if [that was asked for](crate::Options::footprint).
     pub footprint: Footprint,
+    /// What it wrote to each range that was [watched](Probes::watches).
+    pub writes: Vec<WriteLog>,
 }

@@ -1,6 +1,7 @@
 //! The description of a launch, and of how to run and check it.
 
 use std::num::NonZero;
+use std::panic::Location;
 
 use crate::isa::{Dim3, max_resident_threads};
 
@@ -20,12 +21,14 @@ pub struct View<'a> {
     /// then stay inside this view, even where another view would allow it. Other pointers, in structs or in
     /// memory, are held to the views that they point to.
     pub parameter: Option<u32>,
+    /// The Rust line that has allocated its buffer, for reports.
+    pub site: Option<&'static Location<'static>>,
 }
 
 impl<'a> View<'a> {
     /// A view that no parameter points to.
     pub fn new(name: &'a str, address: u64, length: u64, writable: bool) -> Self {
-        Self { address, length, writable, name, parameter: None }
+        Self { address, length, writable, name, parameter: None, site: None }
     }
 
     /// The same view, as the target of the parameter at `offset`.
@@ -56,6 +59,8 @@ pub struct Launch<'a> {
     pub views: &'a [View<'a>],
     /// Lets a pointer that belongs to no view touch any live allocation.
     pub any_allocation: bool,
+    /// The Rust line that has queued it, for reports.
+    pub site: Option<&'static Location<'static>>,
 }
 
 impl<'a> Launch<'a> {
@@ -75,6 +80,7 @@ impl<'a> Launch<'a> {
             arguments,
             views,
             any_allocation: false,
+            site: None,
         }
     }
 }

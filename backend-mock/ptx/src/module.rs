@@ -171,6 +171,11 @@ impl Kernel {
         function.signature.as_ref().expect("only kernels are linked")
     }
 
+    /// Whether `name` is its symbol or its C++ name. A template's name covers all its instances.
+    pub fn is_named(&self, name: &str) -> bool {
+        crate::report::is_named(&self.signature().name, name)
+    }
+
     /// The bytes of shared memory that it and its callees declare.
     pub fn static_shared_bytes(&self) -> u32 {
         self.linked.shared.static_bytes as u32

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use twinhal::Launch;
 use twinhal::signature::Signature;
-use twinhal_machine::Config;
-use twinhal_ptx::{Allow, Checks};
+use twinhal_machine::{Config, Sources};
+use twinhal_ptx::{Allow, Checks, Monitor};
 
 use super::end::Ownership;
+use super::probes::Wanted;
 use super::{Profile, Simulation, Simulator};
 use crate::kernel::twin::{Lend, Twin};
 
@@ -22,6 +23,7 @@ pub struct Builder {
     pub(super) memory: Option<u64>,
     pub(super) twins: Vec<Twin>,
     pub(super) missing_engines: Vec<Vec<String>>,
+    pub(super) recorders: Wanted,
 }
 
 impl Default for Builder {
@@ -32,6 +34,7 @@ impl Default for Builder {
             memory: None,
             twins: Vec::new(),
             missing_engines: Vec::new(),
+            recorders: Wanted::default(),
         }
     }
 }
@@ -83,6 +86,32 @@ impl Builder {
     /// never taken fail the test when the simulator ends.
     pub fn collect_findings(mut self) -> Self {
         self.config.collect_findings = true;
+        self
+    }
+
+    /// Makes it a [finding](crate::FindingKind::Nan) for a kernel to make a NaN from numbers, as in `0 / 0`.
+    pub fn trap_nan(mut self) -> Self {
+        self.config.probes.traps_nan = true;
+        self
+    }
+
+    /// Counts the lines and branches that run, for [`take_coverage`](crate::SimulatedDevice::take_coverage). To
+    /// cover a whole test suite, set `TWINHAL_COVERAGE` to the path of a tracefile instead.
+    pub fn record_coverage(mut self) -> Self {
+        self.recorders.coverage = true;
+        self
+    }
+
+    /// Counts what each line costs, for [`take_metrics`](crate::SimulatedDevice::take_metrics).
+    pub fn record_metrics(mut self) -> Self {
+        self.recorders.metrics = true;
+        self
+    }
+
+    /// For the `twinhal` command, which shows progress and knows where its kernels come from.
+    #[doc(hidden)]
+    pub fn for_command(mut self, monitor: Arc<dyn Monitor>, sources: Sources) -> Self {
+        (self.config.probes.monitor, self.recorders.sources) = (Some(monitor), sources);
         self
     }
 

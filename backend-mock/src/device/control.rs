@@ -142,6 +142,6 @@ impl SimulatedDevice {
     }
 }
 
-fn wrong_device(what: &str) -> Error {
+pub(super) fn wrong_device(what: &str) -> Error {
     Error::new(ErrorKind::WrongDevice, format!("{what} belongs to another device"))
 }

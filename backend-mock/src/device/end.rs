@@ -145,6 +145,9 @@ impl Simulation {
             let count = 1 + rest.len();
             problems.push(format!("`take_findings` would give {count}, starting with: {first}"));
         }
+        if self.process.is_current() {
+            problems.extend(self.recorders.write_file().err());
+        }
         (!problems.is_empty()).then(|| {
             let (origin, problems) = (self.origin, problems.join("\n"));
             format!("a simulator from {origin} ended with what no call reported:\n{problems}")

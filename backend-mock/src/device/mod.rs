@@ -4,6 +4,7 @@ mod backend;
 mod builder;
 mod control;
 mod end;
+mod probes;
 mod profile;
 mod simulation;
 
@@ -17,6 +18,7 @@ use crate::diagnostics;
 use crate::storage::Disk;
 pub use builder::Builder;
 pub use control::Hold;
+pub use probes::{Watch, Write};
 pub use profile::Profile;
 use simulation::Simulation;
 

@@ -10,6 +10,7 @@ use twinhal_machine::{Command, Config, Dumps, Machine, Observer, StreamId};
 use twinhal_ptx::Finding;
 
 use super::Builder;
+use super::probes::Recorders;
 use crate::error::{from_machine, to_machine};
 use crate::failures::Failures;
 use crate::foreign;
@@ -28,6 +29,7 @@ pub(crate) struct Simulation {
     pub(super) failures: Arc<Failures>,
     pub(super) dumps: Arc<Dumps>,
     pub(super) disk: Disk,
+    pub(super) recorders: Recorders,
     pub(super) process: Process,
     /// The call that built it.
     pub(super) origin: &'static Location<'static>,
@@ -39,7 +41,8 @@ pub(crate) struct Simulation {
 impl Simulation {
     #[track_caller]
     pub(super) fn new(builder: Builder) -> Self {
-        let Builder { mut config, profile, memory, twins, missing_engines } = builder;
+        let Builder { mut config, profile, memory, twins, missing_engines, recorders } = builder;
+        let recorders = Recorders::attach(recorders, &mut config);
         let mut info = profile.into_info();
         info.name = [&info.name, " (simulated)"].concat();
         info.runs_cubins = false;
@@ -58,6 +61,7 @@ impl Simulation {
             failures,
             dumps,
             disk: Disk::new(),
+            recorders,
             process: Process::current(),
             origin: Location::caller(),
             has_ended: false.into(),

@@ -15,6 +15,8 @@ mod graphs;
 mod kernels;
 mod memory;
 mod output;
+mod patterns;
+mod probes;
 mod profiles;
 mod room;
 mod schedule;

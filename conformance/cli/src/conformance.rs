@@ -8,9 +8,9 @@ use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
 
 use crate::backend::{BackendName, ProfileOption, Selection};
-use crate::doctor;
 use crate::exit::{Exit, print_line};
 use crate::file::Transaction;
+use crate::{doctor, progress};
 
 /// Runs the conformance suite, on every backend that this machine has unless one is named
 #[derive(Debug, clap::Args)]
@@ -52,6 +52,7 @@ impl Conformance {
         }
         let (backends, absence) = self.backends.resolve()?;
         let simulator = Simulator::builder().seed(self.seed).profile(self.profile.load()?).build();
+        let bar = progress::bar((cases.len() * backends.len()) as u64, "cases");
         for backend in backends {
             suite = suite.on(match backend {
                 BackendName::Mock => Backend::new(simulator.clone()),
@@ -60,8 +61,11 @@ impl Conformance {
         }
 
         // A failure to print shows again below.
-        let mut report =
-            suite.run(|backend, result| _ = print_line(format_args!("{backend}::{result}")));
+        let mut report = suite.run(|backend, result| {
+            _ = print_line(format_args!("{backend}::{result}"));
+            bar.inc(1);
+        });
+        drop(bar);
         for run in &mut report.runs {
             run.libraries.extend(doctor::library_versions(&run.backend));
         }

@@ -1,10 +1,13 @@
 //! A subcommand's exit status, and printing its results and diagnostics.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use twinhal::{Error, ErrorKind, Result};
+use twinhal_machine::Style;
+
+use crate::progress;
 
 /// The exit status of a subcommand that has printed its own diagnostics. One that returns an `Err`
 /// has that printed for it, and exits with [`Exit::Error`].
@@ -34,7 +37,7 @@ pub(crate) fn code(result: Result<Exit>) -> ExitCode {
 /// Prints a line of results. A closed pipe, as after `| head`, is not an error: the command still
 /// has to write its files and return its status.
 pub(crate) fn print_line(line: impl Display) -> Result<()> {
-    check_printed(writeln!(io::stdout(), "{line}"))
+    check_printed(progress::aside(|| writeln!(io::stdout(), "{line}")))
 }
 
 /// Fails unless all that a kernel has printed has been written.
@@ -67,8 +70,18 @@ fn check_printed(result: io::Result<()>) -> Result<()> {
 
 /// Prints an error or a warning.
 pub(crate) fn print_diagnostic(level: &str, text: impl Display) {
+    let text = Style::of_standard_error().diagnostic(level, &text.to_string());
     // There is nowhere left to report that this failed.
-    _ = writeln!(io::stderr(), "{level}: {text}");
+    _ = progress::aside(|| writeln!(io::stderr(), "{text}"));
+}
+
+/// Says where a kernel was when a signal came.
+pub(crate) fn print_interruption(progress: impl Display) {
+    // A terminal has echoed `^C`, and may still show the line of the launch.
+    if io::stderr().is_terminal() {
+        _ = write!(io::stderr(), "\r\x1b[K");
+    }
+    print_diagnostic("note", format_args!("interrupted: {progress}"));
 }
 
 /// Prints `error` without the name of the library call, which the command's user never made.

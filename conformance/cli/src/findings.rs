@@ -9,8 +9,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 use twinhal::Result;
+use twinhal_machine::{Sources, Style};
 
-use crate::exit::print_line;
+use crate::exit::{print_diagnostic, print_line};
 use crate::file::Transaction;
 
 /// That of `--format json`.
@@ -54,6 +55,22 @@ pub(crate) struct Finding {
 pub(crate) struct Location {
     file: PathBuf,
     line: u32,
+}
+
+impl Finding {
+    /// One that is printed at once, after a `prefix` and with the source of its `lines`.
+    pub(crate) fn print(
+        kind: &str,
+        prefix: &str,
+        message: String,
+        lines: &[(String, u32)],
+        sources: &Sources,
+    ) -> Self {
+        let report = Style::of_standard_error().with_source(&message, lines, sources);
+        print_diagnostic("error", format_args!("{prefix}{report}"));
+        let locations = lines.iter().map(|(file, line)| Location::new(file, *line)).collect();
+        Self { kind: kind.into(), message, locations }
+    }
 }
 
 impl Location {

@@ -12,7 +12,9 @@ mod exit;
 mod file;
 mod findings;
 mod fuzz;
+mod probes;
 mod program;
+mod progress;
 mod run;
 
 use std::process::ExitCode;
@@ -30,7 +32,7 @@ enum Command {
     Doctor(doctor::Doctor),
     Check(check::Check),
     Run(Box<run::Run>),
-    Exec(exec::Exec),
+    Exec(Box<exec::Exec>),
     Build(build::Build),
     Conformance(conformance::Conformance),
     Compare(compare::Compare),

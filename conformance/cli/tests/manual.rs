@@ -6,13 +6,13 @@
 #[path = "cli/shell.rs"]
 mod shell;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{env, fs};
 
-use shell::Shell;
-use twinhal::Platform;
+use shell::{Output, Shell};
 use twinhal::compiler::Compiler;
+use twinhal::{Error, ErrorKind, Platform};
 use twinhal_conformance::{Backend, Case, Outcome, Suite, cases, require};
 use twinhal_mock::Simulator;
 
@@ -52,8 +52,12 @@ fn run_commands(shell: &Shell, page: &str, source: &str) -> usize {
         }
         for command in text.split("$ ").filter_map(|command| command.strip_prefix("twinhal ")) {
             if language == "console" {
+                let command = command.replace(" \\\n", "");
                 let (line, expected) = command.split_once('\n').expect("a whole line");
-                let output = shell.twinhal(line);
+                let mut command = shell.command(&line.replace('\'', ""));
+                // The tutorial's counts are those of the compiler that it installs.
+                command.envs(env::var_os("TWINHAL_OLDEST_NVRTC").map(|it| ("LD_LIBRARY_PATH", it)));
+                let output = Output::of(&mut command);
                 assert_eq!(output.stdout + &output.stderr, expected, "twinhal {line}");
                 count += 1;
             }
@@ -95,10 +99,21 @@ fn each_example_of_a_check_has_the_verdict_in_its_comment(_: &impl Platform) -> 
     Ok(())
 }
 
-fn the_tutorial_shows_the_files_of_its_example(_: &impl Platform) -> Outcome {
+/// Each is about one kernel.
+fn halves_of_the_tutorial() -> Outcome<[String; 2]> {
     let page = read("docs/tutorial.md")?;
-    for (language, file) in [("rust", "src/lib.rs"), ("cuda", "kernels/reverse.cu")] {
-        let last = blocks(&page).filter(|(it, _)| *it == language).last();
+    Ok(<[&str; 2]>::from(page.split_once("## 7.").expect("it has ten steps")).map(String::from))
+}
+
+fn the_tutorial_shows_the_files_of_its_example(_: &impl Platform) -> Outcome {
+    let [first, second] = halves_of_the_tutorial()?;
+    for (page, language, file) in [
+        (&first, "rust", "src/lib.rs"),
+        (&first, "cuda", "kernels/reverse.cu"),
+        (&second, "rust", "tests/softmax.rs"),
+        (&second, "cuda", "kernels/softmax.cu"),
+    ] {
+        let last = blocks(page).filter(|(it, _)| *it == language).last();
         assert_eq!(last, Some((language, &*read(&format!("examples/tutorial/{file}"))?)));
     }
     Ok(())
@@ -108,7 +123,15 @@ fn the_tutorials_commands_print_what_it_shows(_: &impl Platform) -> Outcome {
     require("nvrtc", Compiler::nvrtc())?;
     let shell = Shell::new();
     shell.write("x", [0; 12]);
-    assert_eq!(run_commands(&shell, &read("docs/tutorial.md")?, "kernels/reverse.cu"), 4);
+    let [first, second] = halves_of_the_tutorial()?;
+    assert_eq!(run_commands(&shell, &first, "kernels/reverse.cu"), 4);
+
+    let absent = |_| Error::new(ErrorKind::NotFound, "`.ci/install` gives NVRTC 12.4");
+    require("nvrtc", env::var("TWINHAL_OLDEST_NVRTC").map_err(absent))?;
+    for array in ["x.npy", "full.npy", "causal.npy"] {
+        shell.write(array, fs::read(root().join("examples/tutorial/data").join(array))?);
+    }
+    assert_eq!(run_commands(&shell, &second, "kernels/softmax.cu"), 7);
     Ok(())
 }
 

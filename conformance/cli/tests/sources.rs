@@ -6,6 +6,11 @@ mod mistakes;
 mod resources;
 #[path = "cli/shell.rs"]
 mod shell;
+#[cfg(target_os = "linux")]
+#[path = "sources/terminal.rs"]
+mod terminal;
+#[path = "sources/workbench.rs"]
+mod workbench;
 
 use std::process::{Command, ExitCode};
 
@@ -34,9 +39,12 @@ const CASES: &[Case] = cases![
 ];
 
 fn main() -> ExitCode {
-    Suite::of(&[CASES, mistakes::CASES, resources::CASES].concat())
-        .on(Backend::new(Simulator::new()))
-        .main()
+    Suite::of(
+        &[CASES, mistakes::CASES, resources::CASES, workbench::CASES, workbench::ON_A_TERMINAL]
+            .concat(),
+    )
+    .on(Backend::new(Simulator::new()))
+    .main()
 }
 
 /// A directory with `files` in it.

@@ -150,12 +150,13 @@ impl Graph {
         arguments: &impl Arguments<S::Parameters>,
         extra: &[Operand<'_>],
     ) -> Result<()> {
+        let site = std::panic::Location::caller();
         self.change(operation, node, |patch| {
             let function = kernel.map(|kernel| &kernel.function).or(patch.function());
             let function = function.ok_or_else(|| Error::invalid("the node is not a launch"))?;
             let apply = |work: &Work<'_>| patch.apply(work);
             // SAFETY: the caller promises it, and `change` has seen that the node's kernel has `S`.
-            unsafe { launch_work::<S, _>(function, launch, arguments, extra, apply) }
+            unsafe { launch_work::<S, _>(function, launch, arguments, extra, site, apply) }
         })
     }
 

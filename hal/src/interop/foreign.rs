@@ -37,6 +37,7 @@ impl Stream {
                 access: operand.access,
                 argument_offset: None,
                 name: None,
+                site: None,
             });
             let command = ForeignCall::new(&device.core().drop_threads, &work, declared.collect());
             self.enqueue(call, &Work::new(Command::Foreign(command), &claims))

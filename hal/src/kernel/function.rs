@@ -50,6 +50,7 @@ impl Function {
                 launch,
                 arguments: Cow::Borrowed(bytes),
                 operands: Cow::Borrowed(operands),
+                site: None,
             };
             then(launch, claims)
         })

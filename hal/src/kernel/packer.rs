@@ -28,6 +28,7 @@ const BLANK: traits::Operand = traits::Operand {
     access: Access::Read,
     argument_offset: None,
     name: None,
+    site: None,
 };
 
 /// A slice of at least `$len` values of `$blank`, on the stack if one of the `$sizes` is enough. Filling
@@ -91,9 +92,9 @@ impl<'a> Packer<'a, '_> {
     #[inline(always)]
     fn add(&mut self, operand: Operand<'a>, offset: Option<usize>, name: Option<&'static str>) {
         let Operand { region, access, .. } = operand;
-        let range = region.range;
+        let (range, site) = (region.range, Some(region.resource.site()));
         self.operands[self.views] =
-            traits::Operand { range, access, argument_offset: offset, name };
+            traits::Operand { range, access, argument_offset: offset, name, site };
         self.views += 1;
         self.claims[self.views] = region.claim(access);
     }

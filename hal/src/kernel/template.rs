@@ -72,7 +72,7 @@ impl LaunchTemplate {
                     let range = ByteRange { start: address(), len: bytes };
                     target.copy_from_slice(&range.start.to_le_bytes());
                     let (argument_offset, name) = (Some(parameter.offset), Some(self.names[index]));
-                    operands.push(Operand { range, access, argument_offset, name });
+                    operands.push(Operand { range, access, argument_offset, name, site: None });
                     lengths[index] = len;
                 }
             }
@@ -86,6 +86,7 @@ impl LaunchTemplate {
             launch: self.launch,
             arguments: packed.into(),
             operands: operands.into(),
+            site: None,
         })
     }
 }

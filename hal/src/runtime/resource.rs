@@ -89,6 +89,12 @@ impl Resource {
         self.0.kind
     }
 
+    /// The call that has made it.
+    #[inline]
+    pub(crate) fn site(&self) -> &'static std::panic::Location<'static> {
+        self.0.origin.site
+    }
+
     pub(crate) fn extent(&self) -> ByteRange {
         self.0.extent
     }

@@ -1,6 +1,7 @@
 //! Kernel launches.
 
 use std::mem::ManuallyDrop;
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::{Node, Stream, Work};
@@ -25,7 +26,9 @@ impl Stream {
         self.device().call("Stream::launch", |call| {
             let enqueue = |work: &Work<'_>| self.enqueue(call, work);
             // SAFETY: the promise made at binding covers all arguments that meet the condition.
-            unsafe { launch_work::<S, _>(&kernel.function, launch, &arguments, &[], enqueue) }
+            unsafe {
+                launch_work::<S, _>(&kernel.function, launch, &arguments, &[], call.site, enqueue)
+            }
         })
     }
 
@@ -50,7 +53,9 @@ impl Stream {
         self.device().call("Stream::launch_unchecked", |call| {
             let enqueue = |work: &Work<'_>| self.enqueue(call, work);
             // SAFETY: the caller promises it.
-            unsafe { launch_work::<S, _>(&kernel.function, launch, &arguments, extra, enqueue) }
+            unsafe {
+                launch_work::<S, _>(&kernel.function, launch, &arguments, extra, call.site, enqueue)
+            }
         })
     }
 }
@@ -65,11 +70,13 @@ pub(crate) unsafe fn launch_work<S: Signature, R>(
     launch: Launch,
     arguments: &impl Arguments<S::Parameters>,
     extra: &[Operand<'_>],
+    site: &'static Location<'static>,
     then: impl FnOnce(&Work<'_>) -> Result<R>,
 ) -> Result<R> {
     // SAFETY: the conditions are the same.
     unsafe {
-        function.prepare::<S, _>(launch, arguments, extra, |launch, claims| {
+        function.prepare::<S, _>(launch, arguments, extra, |mut launch, claims| {
+            launch.site = Some(site);
             let command = Command::Launch(launch);
             // It owns nothing, but only a call could tell.
             then(&ManuallyDrop::new(Work { command, claims, function: Some(function) }))

@@ -1,6 +1,7 @@
 //! The one description of work, read by streams, graphs and backends alike.
 
 use std::borrow::Cow;
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::dnn::DnnRun;
@@ -53,6 +54,8 @@ pub struct Operand {
     pub argument_offset: Option<usize>,
     /// The parameter's name in the signature, for reports.
     pub name: Option<&'static str>,
+    /// The call that has allocated its buffer, for reports.
+    pub site: Option<&'static Location<'static>>,
 }
 
 /// One end of a copy. Host addresses have exposed provenance.
@@ -89,6 +92,8 @@ pub struct KernelLaunch<'a> {
     pub arguments: Cow<'a, [u8]>,
     /// All the memory that the kernel may touch, beside its module's variables. They may overlap.
     pub operands: Cow<'a, [Operand]>,
+    /// The call that has queued it, for reports.
+    pub site: Option<&'static Location<'static>>,
 }
 
 /// A unit of work. A backend answers `Unsupported` to a variant that it does not know.
@@ -170,6 +175,7 @@ impl Command<'_> {
                 launch: launch.launch,
                 arguments: owned(&launch.arguments),
                 operands: owned(&launch.operands),
+                site: launch.site,
             }),
             Self::Dnn(ref run) => Command::Dnn(DnnRun {
                 program: owned(&run.program),

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use twinhal_base::demangle;
 use twinhal_machine::{
     Access, Command, Config, Conflict, Dumps, Ending, Error, Observer, Origin, StreamId,
+    root_causes,
 };
 use twinhal_ptx::{Finding, FindingKind, Footprint, Kernel, Location, Space};
 
@@ -35,8 +36,11 @@ impl Observer for Reporter {
     fn ended(&self, ending: Ending<'_>) {
         let site = site_of(ending.origin);
         let is_excused = |it: &&Finding| !it.kind.ends_launch() && is_allowed(site, "", None);
-        let findings = Vec::from_iter(ending.findings.iter().filter(|it| !is_excused(it)));
-        for &found in &findings {
+        let fault =
+            if let Err(Error::Finding(fault)) = ending.outcome { Some(&**fault) } else { None };
+        let findings =
+            Vec::from_iter(ending.findings.iter().filter(|it| !is_excused(it)).chain(fault));
+        for found in root_causes(&findings) {
             // An undefined value is told with the kernel that made it, where later work uses it.
             let is_own = ending.outcome.map_or(true, |footprint| match &footprint.kernel {
                 Some(kernel) => demangle::name(&kernel.signature().name) == found.kernel,
@@ -47,12 +51,7 @@ impl Observer for Reporter {
         ending.conflicts.iter().for_each(conflict);
         match ending.outcome {
             Ok(footprint) => check_footprint(footprint, site, ending.kernel_on),
-            Err(Error::Finding(fault)) => {
-                let is_cause = |it: &&Finding| it.place == fault.place && it.event == fault.event;
-                if fault.kind != FindingKind::IllegalAddress || !findings.iter().any(is_cause) {
-                    finding(fault, "launched", site);
-                }
-            }
+            Err(Error::Finding(_)) => {}
             Err(error) => pronounce(error.to_string(), || {
                 let message = format!("{error}\n  queued by {site}");
                 match status_after(error) {
@@ -74,6 +73,7 @@ impl Observer for Reporter {
 
     fn lost(&self, config: &Config, device: usize, cause: Error) -> Error {
         fault(status_after(&cause));
+        crate::probes::flush();
         let finding = if let Error::Finding(finding) = &cause { Some(&**finding) } else { None };
         if status_after(&cause) != Status::NOT_SUPPORTED
             && let Some(dump) = self.0.write(config, device, &cause.to_string(), finding)

@@ -17,6 +17,7 @@ use crate::ffi::{
     Api, Call, Hook, IS_FORKED, Result, Status, Trace, ensure, find_scanners, preludes,
     redirect_imports, signals, unsupported,
 };
+use crate::probes;
 use crate::settings::{CheckSet, Settings};
 
 /// How long a call that a GPU would not block in waits for a host function.
@@ -66,7 +67,9 @@ impl System {
         let queues = env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|it| it.parse().ok());
         config.hardware_queues = queues.map_or(config.hardware_queues, |it: usize| it.clamp(1, 32));
         let dumps = Arc::<Dumps>::default();
-        let machine = Machine::with_observer(config, Arc::new(Reporter(Arc::clone(&dumps))));
+        let reporter = Arc::new(Reporter(Arc::clone(&dumps)));
+        let machine =
+            Settings::get().probes.attach(config, |it| Machine::with_observer(it, reporter));
         let devices = (0..machine.config().devices).map(|it| Device::new(&machine, it)).collect();
         Self { machine, devices, dumps, fault: OnceLock::new(), process: process::id() }
     }
@@ -158,7 +161,9 @@ fn visible_devices(installed: usize) -> usize {
 
 /// Runs and checks what is queued as the process ends.
 extern "C" fn finish() {
-    around_call(|| _ = System::get().map(|system| system.drain(Work::All)));
+    around_call(|| {
+        _ = System::get().map(|system| system.drain(Work::All)).map(|()| probes::flush())
+    });
 }
 
 /// The same where no handlers run.

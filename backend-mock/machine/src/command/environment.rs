@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use twinhal_ptx::{Finding, FindingKind, Footprint, Memory, Patch, Peers, Usage};
 
+use super::Watch;
 use crate::config::Config;
 use crate::error::{Error, Result};
 
@@ -18,6 +19,7 @@ const MAX_FINDINGS: usize = 10_000;
 pub(crate) struct Reports {
     pub(crate) findings: Vec<Finding>,
     pub(crate) output: Vec<u8>,
+    pub(crate) watches: Vec<Weak<dyn Watch>>,
 }
 
 /// What a running command can reach.

@@ -1,6 +1,8 @@
 //! Running a kernel on the engine.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -8,7 +10,7 @@ use twinhal_ptx::{
     Clock, Dim3, Execution, FindingKind, Footprint, Instance, Outcome, Status, View,
 };
 
-use super::{Completion, Environment, Progress};
+use super::{Completion, Environment, Progress, Watch};
 use crate::config::Config;
 use crate::error::Result;
 use crate::limits::DeviceLimits;
@@ -86,6 +88,8 @@ pub struct Launch {
     /// All that the kernel may touch, beside its module's variables. With `None` it may touch any
     /// live allocation.
     pub views: Option<Vec<View<'static>>>,
+    /// The Rust line that has queued it, for reports.
+    pub site: Option<&'static Location<'static>>,
 }
 
 impl Launch {
@@ -105,6 +109,7 @@ impl Launch {
             concurrent: false,
             arguments: arguments.into(),
             views: None,
+            site: None,
         }
     }
 
@@ -132,6 +137,7 @@ impl Launch {
         let mut launch = twinhal_ptx::Launch::new(self.grid, self.block, &self.arguments, views);
         launch.shared_bytes = self.shared_bytes;
         launch.cooperative = self.cooperative;
+        launch.site = self.site;
         launch.any_allocation = self.views.is_none();
         let (kernel, config) = (&self.kernel, environment.config);
         let limits = kernel.limits().lock().for_launch(kernel.code())?;
@@ -139,6 +145,14 @@ impl Launch {
         options.footprint = self.is_checked(config);
         let mut execution =
             kernel.instance().start(environment.memory, kernel.code(), &launch, &options)?;
+        let watch =
+            |watch: Arc<dyn Watch>| Some((watch.range(kernel.code(), &self.arguments)?, watch));
+        let watches = Vec::from_iter(
+            environment.reports.lock().watches.iter().filter_map(Weak::upgrade).filter_map(watch),
+        );
+        let mut probes = config.probes.clone();
+        probes.watches = watches.iter().map(|(range, _)| range.clone()).collect();
+        execution.attach(probes);
         let peers = environment.peers.take();
         let is_connected = peers.map(|peers| execution.connect(peers)).is_some();
         // Its blocks may be waiting for those that have no room yet.
@@ -146,9 +160,9 @@ impl Launch {
         let is_suspended = self.concurrent || is_crowded && kernel.code().may_wait();
         if !is_suspended && !is_connected {
             let outcome = execution.finish(environment.memory)?;
-            return report(environment, outcome, Vec::new());
+            return report(environment, outcome, Vec::new(), watches);
         }
-        let launch = SuspendedLaunch { execution, is_connected, status: Status::Running };
+        let launch = SuspendedLaunch { execution, is_connected, watches, status: Status::Running };
         if is_suspended {
             Box::new(launch).resume(environment)
         } else {
@@ -157,11 +171,15 @@ impl Launch {
     }
 }
 
+/// Those of one launch, each with its memory.
+type Watches = Vec<(Range<u64>, Arc<dyn Watch>)>;
+
 /// A launch that has started, and lets other work run.
 #[derive(Debug)]
 pub(crate) struct SuspendedLaunch {
     execution: Execution,
     is_connected: bool,
+    watches: Watches,
     /// How its last slice ended, or `Running` if memory may have changed since.
     pub(crate) status: Status,
 }
@@ -203,7 +221,7 @@ impl SuspendedLaunch {
         let mut outcome = self.execution.finish(environment.memory)?;
         let deadlocks = outcome.findings.iter_mut().filter(|it| it.kind == FindingKind::Deadlock);
         deadlocks.for_each(|finding| finding.detail += note);
-        report(environment, outcome, accesses)
+        report(environment, outcome, accesses, self.watches)
     }
 }
 
@@ -212,7 +230,11 @@ fn report(
     environment: &Environment<'_>,
     outcome: Outcome,
     accesses: Vec<(Clock, Footprint)>,
+    watches: Watches,
 ) -> Result<Progress> {
+    for ((range, watch), writes) in watches.into_iter().zip(outcome.writes) {
+        watch.record(range, writes);
+    }
     let printed = environment.print(&outcome.output);
     let mut reported = Ok(());
     for finding in outcome.findings {

@@ -3,6 +3,7 @@
 mod emulation;
 mod environment;
 mod launch;
+mod watch;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,6 +18,7 @@ pub(crate) use environment::Reports;
 pub(crate) use launch::SuspendedLaunch;
 pub use launch::{Kernel, Launch};
 use twinhal_ptx::{Clock, Footprint, Usage};
+pub use watch::Watch;
 
 use crate::error::{Error, Result};
 use crate::event::Event;

@@ -240,6 +240,13 @@ impl Machine {
         mem::take(&mut self.reports.lock().findings)
     }
 
+    /// Tells `watch` of the launches that start from now on, for as long as it lives.
+    pub fn watch(&self, watch: std::sync::Weak<dyn crate::command::Watch>) {
+        let watches = &mut self.reports.lock().watches;
+        watches.retain(|earlier| earlier.strong_count() > 0);
+        watches.push(watch);
+    }
+
     /// Takes what kernels have printed, if that is [kept](Config::keep_output).
     pub fn take_output(&self) -> Vec<u8> {
         mem::take(&mut self.reports.lock().output)

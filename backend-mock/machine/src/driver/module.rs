@@ -40,6 +40,7 @@ impl Module {
         let code = twinhal_ptx::Module::parse_with_resources(ptx, || {
             find(ptx, config.properties.architecture).map_err(|it| (it.line, it.message))
         })?;
+        config.probes.recorders.iter().for_each(|recorder| recorder.include(&code));
         let instance = Arc::new(Instance::new(&code, &mut machine.lock()?.memory)?);
         Ok(Self { machine: Arc::clone(machine), code, instance, limits, device })
     }

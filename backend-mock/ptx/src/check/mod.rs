@@ -8,6 +8,7 @@ mod doubts;
 mod footprint;
 mod races;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use barriers::BarrierChecker;
@@ -19,16 +20,19 @@ use races::{ChunkHistory, RaceChecker};
 pub use races::{Clock, FIRST_WORK_KEY, Peers, Trace, seen_key};
 
 use crate::cores::Cores;
-use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, ExecResult};
+use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
 use crate::footprint::Footprint;
 use crate::isa::Space;
+use crate::lanes::LaneMask;
 use crate::launch::{Launch, Options};
 use crate::module::Kernel;
 use crate::passes::{Burst, Linked};
+use crate::probe::{Prober, Readings};
+use crate::report::RawEvent;
 use crate::schedule::{ParallelObserver, Unchanged};
 
-/// The checks that are on, as one observer, so that the interpreter is compiled once.
+/// The checks and the probes that are on, as one observer, so that the interpreter is compiled once.
 #[derive(Debug)]
 pub(crate) struct Checker {
     bounds: Option<BoundsChecker>,
@@ -36,6 +40,7 @@ pub(crate) struct Checker {
     races: Option<RaceChecker>,
     definedness: Option<DefinednessChecker>,
     footprint: Option<FootprintRecorder>,
+    pub probes: Option<Prober>,
 }
 
 /// Evaluates an expression for each check that is on, in the order of their findings.
@@ -61,6 +66,7 @@ impl Checker {
             races: checks.races.then(|| RaceChecker::new(checks, launch)),
             definedness: (checks.unwritten || checks.synchronization).then(Default::default),
             footprint: options.footprint.then(Default::default),
+            probes: None,
         }
     }
 
@@ -97,6 +103,9 @@ impl Checker {
         if let Some((own, other)) = self.races.as_mut().zip(other.races.as_mut()) {
             own.swap_block(slot, other);
         }
+        if let Some((own, other)) = self.probes.as_mut().zip(other.probes.as_mut()) {
+            own.swap_block(slot, other);
+        }
     }
 
     pub(crate) fn into_footprint(self) -> Footprint {
@@ -107,7 +116,7 @@ impl Checker {
 impl Observer for Checker {
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
-        let Self { bounds, barriers, races, definedness, footprint, .. } = self;
+        let Self { bounds, barriers, races, definedness, footprint, probes } = self;
         // An access does not come after what it acquires itself, so the race check goes later.
         if let Some(footprint) = footprint.as_mut().filter(|_| access.space == Space::Global) {
             let access = &{ *access };
@@ -119,12 +128,15 @@ impl Observer for Checker {
             }
         }
         each_check!(@ check => check.access(active, access)?; bounds barriers races definedness);
+        if let Some(probes) = probes.as_mut().filter(|probes| probes.needs_accesses()) {
+            probes.access(active, &{ *access })?;
+        }
         Ok(())
     }
 
     #[inline(always)]
     fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
-        let mut tells = false;
+        let mut tells = self.probes.as_ref().is_some_and(|probes| probes.tells_lanes_apart(read));
         each_check!(self, check => tells |= check.tells_lanes_apart(read));
         tells
     }
@@ -144,6 +156,9 @@ impl Observer for Checker {
     #[inline(always)]
     fn block_event(&mut self, threads: BlockThreads<'_>, event: &BlockEvent<'_>) -> ExecResult {
         each_check!(self, check => check.block_event(threads, event)?);
+        if let (BlockEvent::Started, Some(probes)) = (event, &mut self.probes) {
+            probes.start_block(threads.block.slot);
+        }
         Ok(())
     }
 
@@ -152,11 +167,46 @@ impl Observer for Checker {
         each_check!(self, check => bytes += check.host_bytes());
         bytes
     }
+
+    #[inline(always)]
+    fn detail(&self) -> Detail {
+        self.probes.as_ref().map_or(Detail::Accesses, Prober::detail)
+    }
+
+    #[inline(always)]
+    fn ran(&mut self, pcs: Range<usize>, lanes: LaneMask, taken: LaneMask) {
+        if let Some(probes) = &mut self.probes {
+            probes.ran(pcs, lanes, taken);
+        }
+    }
+
+    fn instruction(&mut self, active: &ActiveLanes<'_>, lanes: LaneMask) -> ExecResult {
+        self.probes.as_mut().map_or(Ok(()), |probes| probes.instruction(active, lanes))
+    }
+
+    fn retired(&mut self, active: &ActiveLanes<'_>, lanes: LaneMask) {
+        self.probes.iter_mut().for_each(|probes| probes.retired(active, lanes));
+    }
+
+    fn retried(&mut self, active: &ActiveLanes<'_>) {
+        self.probes.iter_mut().for_each(|probes| probes.retried(active));
+    }
+
+    #[inline(always)]
+    fn is_due_for_a_sample(&mut self, instructions: u64) -> bool {
+        self.probes.as_mut().is_some_and(|probes| probes.is_due_for_a_sample(instructions))
+    }
+
+    fn sample(&mut self, context: &Context<'_>, thread: RawEvent) {
+        if let Some(probes) = &mut self.probes {
+            probes.sample(context, thread);
+        }
+    }
 }
 
-/// Only the race check and the footprint relate one block to another.
+/// Only the race check and the footprint relate one block to another. What the probes have seen only adds up.
 impl ParallelObserver for Checker {
-    type Summary = (Option<ChunkHistory>, Option<FootprintRecorder>, Vec<Doubt>);
+    type Summary = (Option<ChunkHistory>, Option<FootprintRecorder>, Vec<Doubt>, Option<Readings>);
 
     fn fork(&self) -> Self {
         Self {
@@ -165,6 +215,7 @@ impl ParallelObserver for Checker {
             races: self.races.as_ref().map(RaceChecker::fork),
             definedness: self.definedness.as_ref().map(|_| DefinednessChecker),
             footprint: self.footprint.as_ref().map(|_| FootprintRecorder::default()),
+            probes: self.probes.as_ref().map(Prober::fork),
         }
     }
 
@@ -173,6 +224,7 @@ impl ParallelObserver for Checker {
             self.races.as_mut().map(RaceChecker::take_history),
             self.footprint.as_mut().map(std::mem::take),
             self.take_doubts(),
+            self.probes.as_mut().map(Prober::take_readings),
         )
     }
 
@@ -193,8 +245,11 @@ impl ParallelObserver for Checker {
     fn merge(
         &mut self,
         context: &Context<'_>,
-        (history, footprint, doubts): Self::Summary,
+        (history, footprint, doubts, readings): Self::Summary,
     ) -> ExecResult {
+        if let Some((probes, readings)) = self.probes.as_mut().zip(readings) {
+            probes.merge(readings);
+        }
         if let Some((own, later)) = self.footprint.as_mut().zip(footprint) {
             own.merge(later);
         }
@@ -228,7 +283,8 @@ impl ParallelObserver for Checker {
     ) -> ExecResult {
         self.swap_block(slot, &mut copy);
         let doubts = copy.take_doubts();
-        self.merge(context, (None, copy.footprint, doubts))?;
+        let readings = copy.probes.as_mut().map(Prober::take_readings);
+        self.merge(context, (None, copy.footprint, doubts, readings))?;
         let Some((own, copy)) = self.races.as_mut().zip(copy.races) else { return Ok(()) };
         if !had_started {
             own.continue_block(context, false);

@@ -183,7 +183,12 @@ impl Decoder<'_, '_> {
                 Err(mismatch(Class::of_literal(literal)))
             }
             Value::Literal(literal) => match literal.encode(bits) {
-                Some(encoded) => Ok(self.literal(encoded, bits)),
+                Some(encoded) => {
+                    if literal.is_nan() {
+                        self.module.program.nan_literals.insert(self.origin.ptx_line);
+                    }
+                    Ok(self.literal(encoded, bits))
+                }
                 None => Err(Rejection::invalid("a floating-point constant does not fit here")),
             },
             Value::Constant(uniform) => Ok(self.constant(uniform, words_for(bits))),

@@ -70,7 +70,7 @@ impl<'a> ActiveLanes<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn read(&self, slot: Slot) -> &VectorRegister {
+    pub(crate) fn read(&self, slot: Slot) -> &VectorRegister {
         self.warp.registers.read(self.path.activation.base, self.constants, slot)
     }
 

@@ -50,6 +50,8 @@ pub(crate) struct Block {
     shared: Scratchpad,
     barriers: Barriers,
     mbarriers: Mbarriers,
+    /// The instructions of its last round, which the observer has yet to hear of.
+    unsampled: u64,
 }
 
 impl Block {
@@ -115,6 +117,11 @@ impl Block {
         let (options, count) = (&worker.context.launch.options, self.warps.len());
         let first = arbitrary(options.seed, self.id.index.into()) as u32 as usize % count;
         loop {
+            if self.live_warps > 0
+                && worker.observer.is_due_for_a_sample(std::mem::take(&mut self.unsampled))
+            {
+                worker.observer.sample(&worker.context, self.running_thread(&worker.context));
+            }
             let (mut polling, mut ran, before) = (None, false, worker.counters.instructions);
             for warp in
                 (first..first + count).map(|turn| if turn < count { turn } else { turn - count })
@@ -130,6 +137,7 @@ impl Block {
                     }
                 }
             }
+            self.unsampled = worker.counters.instructions - before;
             let context = &worker.context;
             if self.live_warps == 0 {
                 worker.observer.block_event(self.threads(context), &BlockEvent::Finished)?;
@@ -201,6 +209,21 @@ impl Block {
             (self.paths().min_by_key(|(_, path)| (!path.state.can_run(), path.outermost_pc())))
                 .expect("a resident block has a thread");
         self.threads(context).event(warp, path, "loop")
+    }
+
+    /// A finding at its [running thread](Self::running_thread), with the memory that this polls, if any.
+    pub(crate) fn hang(
+        &self,
+        context: &Context<'_>,
+        kind: FindingKind,
+        detail: String,
+    ) -> RawFinding {
+        let event = self.running_thread(context);
+        let polled = self.warps[event.thread / WARP].spin.polled();
+        let regions = &context.launch.regions;
+        let place = polled
+            .map(|(space, at)| regions.place(Default::default(), space, at, context.allocations));
+        RawFinding { place, ..RawFinding::new(kind, event, detail) }
     }
 
     /// Explains why no thread can run.

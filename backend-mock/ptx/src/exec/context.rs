@@ -12,7 +12,8 @@ use crate::launch::{Launch, Options};
 use crate::memory::{Allocations, GRANULE, LaunchRecord, Scratchpad};
 use crate::module::Kernel;
 use crate::passes::Linked;
-use crate::report::{FindingKind, Findings, Place, RawEvent, RawFinding, Reporter};
+use crate::report::{Event, FindingKind, Findings, HostLines, Place};
+use crate::report::{RawEvent, RawFinding, Reporter, readable};
 use crate::rules::Listing;
 use crate::shadow::{AccessibleRange, Choices, Regions, Tracking};
 
@@ -63,6 +64,7 @@ pub(crate) struct PreparedLaunch {
     pub communicates: bool,
     pub regions: Regions,
     pub choices: Choices,
+    pub host_lines: HostLines,
 }
 
 impl PreparedLaunch {
@@ -146,6 +148,7 @@ impl PreparedLaunch {
             communicates,
             regions,
             choices: Choices::default(),
+            host_lines: HostLines::of(launch),
         }
     }
 
@@ -162,6 +165,7 @@ impl PreparedLaunch {
             symbol: self.kernel.signature().name.clone(),
             code: Some((self.kernel.clone(), self.grid, self.block)),
             regions: regions.collect(),
+            host_lines: self.host_lines.clone(),
         }
     }
 }
@@ -211,7 +215,13 @@ impl<'a> Context<'a> {
             grid: self.launch.grid,
             block: self.launch.block,
             options: &self.launch.options,
+            host_lines: &self.launch.host_lines,
         }
+    }
+
+    /// The kernel's name, and `event` as users see it.
+    pub(crate) fn describe(&self, event: &RawEvent) -> (String, Event) {
+        (readable(self.reporter().kernel), self.reporter().event(event))
     }
 
     /// Fails unless the launch may go on after `finding`.

@@ -4,7 +4,7 @@ use super::active::Next;
 use super::lsu::LoadStoreUnit;
 use super::mbarrier::Mbarriers;
 use super::warp::State;
-use super::{ActiveLanes, ExecResult, Observer, Polling, WarpEvent};
+use super::{ActiveLanes, Detail, ExecResult, Observer, Polling, WarpEvent};
 use super::{async_copy, atomic, barrier, call, collective, matrix, special};
 use super::{pointers, reorder, stale, transfer, undefined};
 use crate::ir::{Guard, Instruction, Op, Operands, Pc};
@@ -60,6 +60,7 @@ impl<O: Observer> Interpreter<'_, O> {
             let mut next = None;
             if let Some(wide) = wide
                 && self.active.has_step()
+                && self.observer.detail() < Detail::Instructions
             {
                 next = self.run_steps(wide)?;
             }
@@ -87,21 +88,42 @@ impl<O: Observer> Interpreter<'_, O> {
         }
         let instruction = &self.active.context.kernel.code[self.active.path.pc as usize];
         if self.active.is_tainted() {
-            self.active.counters.surcharge += TAINT_COST;
+            // An observer that keeps the lanes out of the inner loop must not use up their budget.
+            if self.observer.detail() < Detail::Instructions {
+                self.active.counters.surcharge += TAINT_COST;
+            }
             undefined::before_instruction(&mut self.active, self.observer, instruction)?;
         }
-        self.execute(wide, instruction)
+        let all = self.active.path.lanes;
+        let lanes = passing(wide, instruction.guard, &self.active.file(), all);
+        if self.observer.detail() == Detail::Accesses {
+            return self.execute(instruction, lanes);
+        }
+        self.execute_observed(instruction, lanes)
+    }
+
+    #[inline(never)]
+    fn execute_observed(&mut self, instruction: &Instruction, lanes: LaneMask) -> ExecResult<Next> {
+        let pc = self.active.path.pc;
+        self.observer.instruction(&self.active, lanes)?;
+        let next = self.execute(instruction, lanes)?;
+        let is_back = self.active.path.pc == pc && instruction.op.targets().is_empty();
+        if next == Next::Advance {
+            self.observer.retired(&self.active, lanes);
+        } else if is_back && self.active.path.state == State::Yielded {
+            self.observer.retried(&self.active);
+        }
+        Ok(next)
     }
 
     #[inline(always)]
     fn execute(
         &mut self,
-        wide: Option<Wide>,
         Instruction { guard, op, .. }: &Instruction,
+        lanes: LaneMask,
     ) -> ExecResult<Next> {
         let (active, observer) = (&mut self.active, &mut *self.observer);
-        let (all, steps) = (active.path.lanes, active.context.kernel.handlers.steps());
-        let lanes = passing(wide, *guard, &active.file(), all);
+        let steps = active.context.kernel.handlers.steps();
         active.count(steps[active.path.pc as usize].tally);
         if active.action_at(active.path.pc).is_some() {
             pointers::follow(active, active.path.pc, lanes);

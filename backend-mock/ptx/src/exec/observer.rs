@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use super::{ActiveLanes, BarrierState, BlockThreads, ExecResult, Participants, Path};
+use super::{ActiveLanes, BarrierState, BlockThreads, Context, ExecResult, Participants, Path};
 use crate::analysis::Referent;
 use crate::ir::{Access, Fence, Pc, Proxy};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::{Contents, Payload, Source, Span};
 use crate::passes::Burst;
+use crate::report::RawEvent;
 use crate::shadow::{AccessibleRange, Request};
 
 /// Watches blocks run.
@@ -46,6 +47,44 @@ pub(crate) trait Observer {
     fn host_bytes(&self) -> u64 {
         0
     }
+
+    /// Which of the next four it has to be told.
+    fn detail(&self) -> Detail {
+        Detail::Accesses
+    }
+
+    /// The inner loop has run some lanes straight through some instructions. `taken` have branched at the last.
+    fn ran(&mut self, _: Range<usize>, _: LaneMask, _taken: LaneMask) {}
+
+    /// The active lanes are about to run an instruction outside the inner loop, whose guard lets these through.
+    fn instruction(&mut self, _: &ActiveLanes<'_>, _: LaneMask) -> ExecResult {
+        Ok(())
+    }
+
+    /// They have, and are about to go on to the next.
+    fn retired(&mut self, _: &ActiveLanes<'_>, _: LaneMask) {}
+
+    /// They have yielded instead, and will come to it again.
+    fn retried(&mut self, _: &ActiveLanes<'_>) {}
+
+    /// A block has run so many instructions more. Says whether it wants a [`sample`](Self::sample).
+    fn is_due_for_a_sample(&mut self, _instructions: u64) -> bool {
+        false
+    }
+
+    /// Gives it one of the threads that are running.
+    fn sample(&mut self, _: &Context<'_>, _: RawEvent) {}
+}
+
+/// How closely an observer follows the lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Detail {
+    /// It needs only accesses and events.
+    Accesses,
+    /// It has to know of every instruction that runs, but not of its operands.
+    Branches,
+    /// It has to see each, so the inner loop runs none.
+    Instructions,
 }
 
 /// What an access does to memory.

@@ -24,6 +24,8 @@ pub(super) struct SpinDetector {
     previous: u64,
     /// The widest memory that has been polled in this turn, or before it in this iteration.
     pub polling: Option<Polling>,
+    /// Where the first lane has last read.
+    latest: Option<(Space, u64)>,
     /// The address of the flag or counter that the warp last read or set.
     watched: Option<u64>,
     /// The lanes that have yielded before they change it.
@@ -46,6 +48,12 @@ impl SpinDetector {
         let memory = if span.space == Space::Global { Polling::Global } else { Polling::Shared };
         self.polling = self.polling.max(Some(memory));
         self.watch(span);
+        self.latest = self.watched.map(|address| (span.space, address));
+    }
+
+    /// The word that it is polling, if it is.
+    pub(super) fn polled(&self) -> Option<(Space, u64)> {
+        self.latest.filter(|&(space, _)| self.polling.is_some() && space != Space::Local)
     }
 
     /// Whether nothing has been read since the last back edge, so that the next need not ask.

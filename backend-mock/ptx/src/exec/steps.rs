@@ -5,7 +5,7 @@
 use super::active::Next;
 use super::interpreter::{Interpreter, passing};
 use super::plain::{Load, Store};
-use super::{ActiveLanes, ExecResult, Observer, barrier, pointers, special};
+use super::{ActiveLanes, Detail, ExecResult, Observer, barrier, pointers, special};
 use crate::alu::Handler;
 use crate::analysis::Action;
 use crate::ir::{Operands, Pc};
@@ -18,6 +18,8 @@ struct Cursor<'a> {
     /// Those before the place where the lanes reconverge with others.
     steps: &'a [Step],
     pc: usize,
+    /// Where they have last branched to, if the observer [follows](Observer::ran) them.
+    start: usize,
     lanes: LaneMask,
     /// What they have run.
     tally: Tally,
@@ -36,6 +38,7 @@ impl<'a> Cursor<'a> {
         Self {
             steps: &steps[..steps.len().min(active.reconvergence as usize)],
             pc: path.pc as usize,
+            start: path.pc as usize,
             lanes: path.lanes,
             tally: Tally::default(),
             time: active.time_to_loop(),
@@ -49,6 +52,12 @@ impl<'a> Cursor<'a> {
         (self.pc, self.tally) = (pc, self.tally + from.tally);
     }
 
+    /// Tells the observer of the steps from the last branch up to `end`.
+    #[inline(always)]
+    fn tell(&mut self, observer: &mut impl Observer, end: usize, taken: LaneMask, next: usize) {
+        observer.ran(std::mem::replace(&mut self.start, next)..end, self.lanes, taken);
+    }
+
     #[inline(always)]
     fn has_action(&self, actions: &[Option<Action>]) -> bool {
         matches!(actions.get(self.pc), Some(Some(_)))
@@ -57,8 +66,9 @@ impl<'a> Cursor<'a> {
     /// Runs the steps that concern nothing but registers, and have no action on pointers. Gives the next step
     /// and the lanes that its guard lets through, unless that is the end or names a register that is watched.
     #[inline(always)]
-    fn run_registers(
+    fn run_registers<const FOLLOWS: bool>(
         &mut self,
+        observer: &mut impl Observer,
         wide: Wide,
         file: &mut RegisterFile<'_>,
         places: &[VectorRegister],
@@ -97,6 +107,9 @@ impl<'a> Cursor<'a> {
             match step.work {
                 Work::Branch(_) if lanes.is_empty() => self.go_to(pc + 1, step),
                 Work::Branch(to) if lanes == all && (to as usize > pc || may_loop) => {
+                    if FOLLOWS {
+                        self.tell(observer, pc + 1, all, to as usize);
+                    }
                     self.go_to(to as usize, step)
                 }
                 _ => return Some((step, lanes)),
@@ -117,14 +130,18 @@ impl<O: Observer> Interpreter<'_, O> {
                 wide: Wide,
             ) -> ExecResult<Option<Next>> {
                 let (mut cursor, actions) = (Cursor::new(&this.active), this.active.actions);
-                let next = this.step(wide, &mut cursor, if FOLLOWS { actions } else { &[] });
+                let next = this.step::<FOLLOWS>(wide, &mut cursor, if FOLLOWS { actions } else { &[] });
+                if FOLLOWS {
+                    let end = cursor.pc + usize::from(!matches!(next, Ok(None)));
+                    cursor.tell(this.observer, end, LaneMask::NONE, end);
+                }
                 this.active.count(cursor.tally);
                 next
             }
         }
         // SAFETY: `wide` proves that the processor has the features.
         unsafe {
-            if self.active.follows_pointers() {
+            if self.active.follows_pointers() || self.observer.detail() == Detail::Branches {
                 run::<true>(self, wide)
             } else {
                 run::<false>(self, wide)
@@ -133,14 +150,15 @@ impl<O: Observer> Interpreter<'_, O> {
     }
 
     #[inline(always)]
-    fn step(
+    fn step<const FOLLOWS: bool>(
         &mut self,
         wide: Wide,
         cursor: &mut Cursor<'_>,
         actions: &[Option<Action>],
     ) -> ExecResult<Option<Next>> {
         loop {
-            let next = cursor.run_registers(
+            let next = cursor.run_registers::<FOLLOWS>(
+                self.observer,
                 wide,
                 &mut self.active.file(),
                 &self.lsu.buffers.fetched,
@@ -167,6 +185,9 @@ impl<O: Observer> Interpreter<'_, O> {
                     true
                 }
                 &Work::Branch(target) => {
+                    if FOLLOWS {
+                        cursor.tell(self.observer, cursor.pc + 1, lanes, cursor.pc + 1);
+                    }
                     self.active.count(std::mem::take(&mut cursor.tally) + step.tally);
                     return Ok(Some(self.active.branch(target, lanes)));
                 }

@@ -53,6 +53,12 @@ pub struct SourceLine {
     pub line: u32,
 }
 
+impl From<&std::panic::Location<'_>> for SourceLine {
+    fn from(location: &std::panic::Location<'_>) -> Self {
+        Self { file: location.file().to_owned(), line: location.line() }
+    }
+}
+
 impl fmt::Display for SourceLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)

@@ -20,7 +20,7 @@ mod video;
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use twinhal_base::early_exits::EarlyExits;
 
 pub(crate) use body::*;
@@ -62,6 +62,8 @@ pub(crate) struct Program {
     pub lines: LineTable,
     /// What is known of the returns in the source of each kernel, by its name.
     pub early_exits: FxHashMap<String, EarlyExits>,
+    /// The lines of the PTX that have a NaN for a literal, which the IR cannot tell from an integer.
+    pub nan_literals: FxHashSet<u32>,
 }
 
 /// Something with an address, by its index in the [`Program`].

@@ -64,12 +64,8 @@ impl LineTable {
         let mut origins = origins.into_iter().peekable();
         let ptx_line = origins.peek().map_or(0, |origin| origin.ptx_line);
         let mut callees: Vec<SourceLine> = origins
-            .flat_map(|origin| self.inlining(origin))
-            .map(|entry| entry.position)
-            .filter(|at| at.line != 0)
-            .filter_map(|at| {
-                Some(SourceLine { file: self.files.get(&at.file)?.clone(), line: at.line })
-            })
+            .flat_map(|origin| self.positions(origin))
+            .map(|(file, line)| SourceLine { file: file.to_owned(), line })
             .take(MAX_INLINING_DEPTH)
             .collect();
         callees.dedup();
@@ -81,6 +77,13 @@ impl LineTable {
         let callers = callees.split_off(own + 1);
         let SourceLine { file, line } = callees.remove(own);
         Location { file: Some(file), line, ptx_line, callees, callers }
+    }
+
+    /// The file and the line of the code at `origin`, and then those of the calls that it is inlined into.
+    pub(crate) fn positions(&self, origin: Origin) -> impl Iterator<Item = (&str, u32)> {
+        let positions = self.inlining(origin).map(|entry| entry.position);
+        let known = positions.filter_map(|at| Some((&**self.files.get(&at.file)?, at.line)));
+        known.filter(|&(_, line)| line != 0).take(MAX_INLINING_DEPTH)
     }
 
     /// Says that the code at `origin` is not simulated.

@@ -9,7 +9,7 @@ use super::tags::Tags;
 use crate::ir::Pc;
 use crate::isa::{Dim3, Space};
 use crate::module::Kernel;
-use crate::report::{Event, Place};
+use crate::report::{Event, HostLines, Place};
 
 /// The fewest records that are worth a search for those that no tag refers to.
 const MIN_RECORDS_TO_SWEEP: usize = 256;
@@ -22,6 +22,7 @@ pub(crate) struct LaunchRecord {
     pub code: Option<(Kernel, Dim3, Dim3)>,
     /// Its views and variables, with their names.
     pub regions: Vec<(Space, Range<u64>, String)>,
+    pub host_lines: HostLines,
 }
 
 impl LaunchRecord {

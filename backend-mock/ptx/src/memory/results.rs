@@ -81,7 +81,8 @@ impl Memory {
         self.keep_launch(launch, |memory| {
             let holder = memory.allocations.at_or_before(input);
             let region = holder.map(|it| (Space::Global, it.range.clone(), it.label.to_string()));
-            LaunchRecord { symbol: symbol.into(), code: None, regions: Vec::from_iter(region) }
+            let (regions, host_lines) = (Vec::from_iter(region), Default::default());
+            LaunchRecord { symbol: symbol.into(), code: None, regions, host_lines }
         });
         Ok(())
     }
@@ -103,6 +104,7 @@ impl Memory {
         if let Some(event) = launch.and_then(|launch| launch.event(source)) {
             finding.event = event;
         }
+        launch.iter().for_each(|launch| launch.host_lines.add_to(&mut finding));
         finding
     }
 

@@ -39,7 +39,7 @@ pub(crate) fn simplify(program: &mut Program) {
     inline::inline_wrappers(program);
 }
 
-fn optimize(program: &Program, mut body: Body) -> Body {
+pub(crate) fn optimize(program: &Program, mut body: Body) -> Body {
     layout::order_blocks(&mut body.code);
     body.unassigned = unassigned_registers(&body);
     copies::propagate_constants(&mut body);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::symbol::variable_name;
-use crate::ir::Location;
+use crate::ir::{Location, SourceLine};
 use crate::isa::{Dim3, Space};
 
 /// What sort of thing a kernel did wrong.
@@ -47,6 +47,8 @@ pub enum FindingKind {
     /// A branch, an address, printed text or a result that reaches the host depends on an integer
     /// division by zero.
     DivisionByZero,
+    /// Arithmetic has made a NaN from numbers, while those are [trapped](crate::Probes::traps_nan).
+    Nan,
 }
 
 impl FindingKind {
@@ -70,6 +72,7 @@ impl FindingKind {
             Self::BarrierDivergence => "barrier_divergence",
             Self::WarpMask => "warp_mask",
             Self::DivisionByZero => "division_by_zero",
+            Self::Nan => "nan",
         }
     }
 
@@ -106,6 +109,7 @@ impl fmt::Display for FindingKind {
             Self::BarrierDivergence => "barrier divergence",
             Self::WarpMask => "wrong warp mask",
             Self::DivisionByZero => "division by zero",
+            Self::Nan => "invalid arithmetic",
         })
     }
 }
@@ -168,7 +172,9 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} address {:#x}", self.space, self.address)?;
         let Some(buffer) = &self.buffer else { return Ok(()) };
-        write!(f, ": byte {} of buffer \"{buffer}\" ({} bytes)", self.offset, self.buffer_length)
+        let name =
+            if buffer.is_empty() { "a buffer".into() } else { format!("buffer \"{buffer}\"") };
+        write!(f, ": byte {} of {name} ({} bytes)", self.offset, self.buffer_length)
     }
 }
 
@@ -192,6 +198,10 @@ pub struct Finding {
     /// If one thread's instruction ended the launch: that thread's live scalar registers, in the
     /// function that it was running.
     pub registers: Vec<Register>,
+    /// The Rust line that has queued the launch.
+    pub launched_at: Option<SourceLine>,
+    /// The Rust line that has allocated the buffer of its `place`.
+    pub allocated_at: Option<SourceLine>,
 }
 
 /// A register of one thread.
@@ -211,7 +221,21 @@ impl Finding {
         let location = Location { file: None, line: 0, ptx_line: 0, callees, callers };
         let origin = Dim3 { x: 0, y: 0, z: 0 };
         let event = Event { action: "read", block: origin, thread: origin, location };
-        Self { kind, kernel, detail, place: None, event, related: None, registers: Vec::new() }
+        let (place, related, registers, launched_at, allocated_at) = Default::default();
+        Self { kind, kernel, detail, place, event, related, registers, launched_at, allocated_at }
+    }
+
+    /// The files and lines that it names, with the one where it was found first.
+    pub fn lines(&self) -> Vec<(String, u32)> {
+        let own =
+            self.events().filter_map(|it| Some((it.location.file.clone()?, it.location.line)));
+        let host = self.launched_at.iter().chain(&self.allocated_at);
+        own.chain(host.map(|it| (it.file.clone(), it.line))).collect()
+    }
+
+    /// Its event, and then the related one.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        [&self.event].into_iter().chain(&self.related)
     }
 }
 
@@ -219,12 +243,15 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in kernel \"{}\": {}", self.kind, self.kernel, self.detail)?;
         if let Some(place) = &self.place {
-            write!(f, "\n  {place}")?;
+            let hangs = matches!(self.kind, FindingKind::Deadlock | FindingKind::BudgetExceeded);
+            write!(f, "\n  {}{place}", if hangs { "waiting on " } else { "" })?;
         }
         let events = self.related.iter().chain([&self.event]);
         events
             .filter(|event| event.location.ptx_line > 0)
-            .try_for_each(|event| write!(f, "\n  {event}"))
+            .try_for_each(|event| write!(f, "\n  {event}"))?;
+        self.launched_at.iter().try_for_each(|line| write!(f, "\n  launched at {line}"))?;
+        self.allocated_at.iter().try_for_each(|line| write!(f, "\n  allocated at {line}"))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use super::symbol::{is_named, readable};
-use super::{Event, Finding, FindingKind, Place};
+use super::{Event, Finding, FindingKind, HostLines, Place};
 use crate::ir::{Instruction, LineTable, Location, Pc};
 use crate::isa::Dim3;
 use crate::launch::{Allow, Options};
@@ -66,6 +66,7 @@ pub(crate) struct Reporter<'a> {
     pub grid: Dim3,
     pub block: Dim3,
     pub options: &'a Options,
+    pub host_lines: &'a HostLines,
 }
 
 impl Reporter<'_> {
@@ -82,15 +83,9 @@ impl Reporter<'_> {
         }
         let (event, related) =
             (self.event(&event), related.map(|other| self.event(&other)).or(earlier));
-        let finding = Finding {
-            kind,
-            kernel: readable(self.kernel),
-            detail,
-            place: place.map(Place::demangled),
-            event,
-            related,
-            registers: Vec::new(),
-        };
+        let bare = Finding::without_code(kind, readable(self.kernel), detail);
+        let mut finding = Finding { place: place.map(Place::demangled), event, related, ..bare };
+        self.host_lines.add_to(&mut finding);
         !kind.ends_launch() && is_allowed(&self.options.allow, self.kernel, &finding)
             || self.add(findings, finding)
     }
@@ -101,7 +96,7 @@ impl Reporter<'_> {
         fn lines(
             finding: &Finding,
         ) -> impl Iterator<Item = (&Option<String>, u32, &[crate::ir::SourceLine])> {
-            events(finding).map(|Event { location, .. }| {
+            finding.events().map(|Event { location, .. }| {
                 (&location.file, location.line, &location.callees[..])
             })
         }
@@ -116,7 +111,7 @@ impl Reporter<'_> {
         self.options.collect && !ends
     }
 
-    fn event(&self, raw: &RawEvent) -> Event {
+    pub(crate) fn event(&self, raw: &RawEvent) -> Event {
         let stack = [&raw.pc].into_iter().chain(raw.calls.iter().rev());
         Event {
             action: raw.action,
@@ -127,13 +122,9 @@ impl Reporter<'_> {
     }
 }
 
-fn events(finding: &Finding) -> impl Iterator<Item = &Event> {
-    [&finding.event].into_iter().chain(&finding.related)
-}
-
 /// Whether the list covers `finding`, which is in the kernel that has `symbol`.
 pub(crate) fn is_allowed(list: &[Allow], symbol: &str, finding: &Finding) -> bool {
-    list.iter().any(|allow| events(finding).any(|event| allow.covers(symbol, &event.location)))
+    list.iter().any(|allow| finding.events().any(|event| allow.covers(symbol, &event.location)))
 }
 
 impl Allow {

@@ -12,7 +12,7 @@ pub(super) fn variable_name(symbol: &str) -> String {
 
 /// Whether `name` is `symbol` or its C++ name, with or without its parameters. Without template
 /// arguments it stands for every instance. Spaces do not count.
-pub(super) fn is_named(symbol: &str, name: &str) -> bool {
+pub(crate) fn is_named(symbol: &str, name: &str) -> bool {
     let (short, full) = (readable(symbol), demangle::signature(symbol));
     let template = short.split('<').next().unwrap_or_default();
     [symbol, &short, &full, template]

@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use super::ParallelObserver;
 use crate::exec::{Block, Context, Counters, ExecResult, Halt, Log, Polling, Worker};
 use crate::memory::{Global, WriteBuffer};
-use crate::report::{FindingKind, RawFinding};
+use crate::report::FindingKind;
 
 /// Blocks are overdue after this share of the budget, and no sooner than at the default one.
 const PATIENCE_DIVISOR: u64 = 32;
@@ -65,8 +65,7 @@ impl Budget {
                 return Ok(next_look(worker));
             }
             let stop = |detail: String| {
-                let event = block.running_thread(context);
-                context.report(RawFinding::new(FindingKind::BudgetExceeded, event, detail))
+                context.report(block.hang(context, FindingKind::BudgetExceeded, detail))
             };
             if spent > budget {
                 stop(format!("no block has ended within the budget of {budget} instructions{}", waiting_blocks(context, next)))?;

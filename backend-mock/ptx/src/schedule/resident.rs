@@ -7,7 +7,7 @@ use super::head_start::HeadStarts;
 use super::watchdog::Watchdog;
 use super::{ParallelObserver, Status};
 use crate::exec::{Block, Context, ExecResult, Polling, Worker};
-use crate::report::{FindingKind, RawFinding};
+use crate::report::FindingKind;
 
 /// How many neighbouring blocks may start out of order, and be made to overlap.
 const GROUP: usize = 8;
@@ -114,6 +114,7 @@ impl ResidentBlocks {
                 }
                 false => continue,
             };
+            worker.observer.sample(context, self.resident[0].running_thread(context));
             return Ok(if has_changed { Status::Running } else { status });
         }
         Ok(Status::Finished)
@@ -185,8 +186,7 @@ impl ResidentBlocks {
             "every thread that can run is waiting in a loop for memory that no thread changes{}",
             waiting_blocks(context, self.unstarted.start)
         );
-        let event = self.resident[0].running_thread(context);
-        context.report(RawFinding::new(FindingKind::Deadlock, event, detail))
+        context.report(self.resident[0].hang(context, FindingKind::Deadlock, detail))
     }
 }
 

@@ -182,6 +182,14 @@ pub(crate) enum Literal {
 }
 
 impl Literal {
+    pub(crate) fn is_nan(self) -> bool {
+        match self {
+            Self::Single(bits) => f32::from_bits(bits).is_nan(),
+            Self::Double(value) => value.is_nan(),
+            Self::Signed(_) | Self::Unsigned(_) => false,
+        }
+    }
+
     pub(crate) fn integer(self) -> Option<u64> {
         match self {
             Self::Signed(value) => Some(value as u64),

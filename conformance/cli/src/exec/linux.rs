@@ -10,11 +10,12 @@ use std::{env, fs, io, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use twinhal::{Error, ErrorKind, Result};
-use twinhal_dropin::{CheckSet, Reason, Settings};
+use twinhal_dropin::{CheckSet, Probes, Reason, Settings};
 use twinhal_mock::Checks;
 
 use super::Exec;
-use crate::exit::{print_diagnostic, print_line};
+use super::probes::report_running;
+use crate::exit::{Exit, print_diagnostic, print_line};
 use crate::findings::{Finding, Location};
 
 const CORE: &[u8] = twinhal_embed::shared_library!(twinhal_dropin);
@@ -34,16 +35,36 @@ impl Exec {
         let directory = tempfile::Builder::new().prefix("twinhal-exec-").tempdir();
         let directory = directory.map_err(failed("make a temporary directory"))?;
         let verdict = settings.verdict.insert(directory.path().join("verdict")).clone();
-        let installed =
-            twinhal_dropin::install(directory.path(), CORE).and(fs::write(&verdict, ""));
-        let mut command = (installed.and_then(|()| self.command(directory.path(), &settings)))
-            .map_err(failed("set up the simulator's libraries"))?;
-        let status = wait_for(&mut command).map_err(|cause| {
-            Error::new(ErrorKind::Io, format!("cannot run {}: {cause}", self.command[0].display()))
-        })?;
-        let own = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
-        let reasons = Reason::read_all(&verdict).map_err(failed("read the verdict"))?;
-        self.reporting.write(&Vec::from_iter(reasons.iter().map(finding)))?;
+        settings.probes.directory = Some(directory.path().into());
+        let unready = failed("set up the simulator's libraries");
+        twinhal_dropin::install(directory.path(), CORE)
+            .and(fs::write(&verdict, ""))
+            .map_err(unready)?;
+        let (mut own, mut reasons, first_seed) = (0, Vec::new(), settings.seed);
+        for seed in (0..self.seeds).map(|count| first_seed.wrapping_add(count)) {
+            settings.seed = seed;
+            let mut command = self.command(directory.path(), &settings).map_err(unready)?;
+            let (status, is_interrupted) =
+                wait_for(&mut command, &settings.probes).map_err(|cause| {
+                    Error::new(
+                        ErrorKind::Io,
+                        format!("cannot run {}: {cause}", self.command[0].display()),
+                    )
+                })?;
+            own = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+            reasons = Reason::read_all(&verdict).map_err(failed("read the verdict"))?;
+            if own != 0 || !reasons.is_empty() || is_interrupted {
+                if self.seeds > 1 {
+                    print_diagnostic("help", format_args!("`--seed {seed}` runs that schedule"));
+                }
+                break;
+            }
+        }
+        let excesses = self.report_measurements(&settings.probes)?;
+        if own == 0 && !excesses.is_empty() {
+            own = Exit::Finding as i32;
+        }
+        self.reporting.write(&Vec::from_iter(reasons.iter().map(finding).chain(excesses)))?;
         let Some(verdict) = reasons.iter().map(|reason| reason.verdict).max() else {
             return Ok(ExitCode::from(own as u8));
         };
@@ -73,6 +94,7 @@ impl Exec {
             },
             allow: simulation.allow.clone(),
             instruction_budget: simulation.instruction_budget,
+            probes: self.probes(),
             verdict: None,
         })
     }
@@ -122,13 +144,17 @@ fn join(parts: [Option<OsString>; 2], separator: &str) -> OsString {
 }
 
 /// Outlives the command, so that the libraries do. A terminal signals both processes, and any other
-/// request to stop is passed on.
-fn wait_for(command: &mut Command) -> io::Result<ExitStatus> {
+/// request to stop is passed on. Also says whether there was one.
+fn wait_for(command: &mut Command, probes: &Probes) -> io::Result<(ExitStatus, bool)> {
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut child = command.spawn()?;
     let id = child.id().cast_signed();
-    thread::spawn(move || {
+    let (handle, own_probes) = (signals.handle(), probes.clone());
+    let forwarder = thread::spawn(move || {
+        let mut has_come = false;
         for signal in signals.forever() {
+            has_come = true;
+            report_running(&own_probes);
             // SAFETY: they have no preconditions.
             unsafe {
                 if matches!(signal, SIGHUP | SIGTERM) || libc::tcgetpgrp(2) != libc::getpgrp() {
@@ -136,6 +162,13 @@ fn wait_for(command: &mut Command) -> io::Result<ExitStatus> {
                 }
             }
         }
+        has_come
     });
-    child.wait()
+    let status = child.wait()?;
+    handle.close();
+    let is_interrupted = forwarder.join().unwrap_or(true);
+    if status.signal().is_some() && !is_interrupted {
+        report_running(probes);
+    }
+    Ok((status, is_interrupted))
 }

@@ -1,4 +1,5 @@
-//! Ending on Ctrl-C without leaving temporary files, or some outputs written and others not.
+//! Ending on Ctrl-C without leaving temporary files, or some outputs written and others not. It says where each
+//! slow launch was.
 
 use std::io;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 static TEMPORARY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Delays such a signal until the guard is dropped. Add directories to remove through the guard.
-pub(super) fn defer() -> MutexGuard<'static, Vec<PathBuf>> {
+pub(crate) fn defer() -> MutexGuard<'static, Vec<PathBuf>> {
     TEMPORARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -23,9 +24,15 @@ pub(crate) fn ignore_file_size_signal() {
 
 /// Takes over the signals that end a process, for as long as it runs.
 #[cfg(unix)]
-pub(super) fn handle_signals() -> io::Result<()> {
+pub(crate) fn handle_signals() -> io::Result<()> {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
     use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if IS_DONE.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     // As under `nohup`, a signal that is ignored stays so.
     let is_ignored = |signal| {
         // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only reads.
@@ -40,6 +47,7 @@ pub(super) fn handle_signals() -> io::Result<()> {
     std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().next() {
             let directories = defer();
+            crate::progress::stop().into_iter().for_each(crate::exit::print_interruption);
             directories.iter().for_each(|directory| _ = std::fs::remove_dir_all(directory));
             _ = signal_hook::low_level::emulate_default_handler(signal);
         }
@@ -48,6 +56,6 @@ pub(super) fn handle_signals() -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-pub(super) fn handle_signals() -> io::Result<()> {
+pub(crate) fn handle_signals() -> io::Result<()> {
     Ok(())
 }

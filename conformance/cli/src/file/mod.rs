@@ -11,7 +11,7 @@ use std::path::Path;
 use twinhal::{Error, ErrorKind, Result};
 
 pub(crate) use identity::{Identity, is_stream};
-pub(crate) use interrupt::ignore_file_size_signal;
+pub(crate) use interrupt::{defer as defer_signals, handle_signals, ignore_file_size_signal};
 pub(crate) use transaction::Transaction;
 
 /// The limit for programs and reports, far above any real one.

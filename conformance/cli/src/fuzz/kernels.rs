@@ -13,7 +13,7 @@ use twinhal_mock::Simulator;
 
 use super::in_parallel;
 use crate::exit::{Exit, print_diagnostic, print_error, print_line};
-use crate::file;
+use crate::{file, progress};
 
 /// The most kernels that a job compiles together.
 const MAX_BATCH: u64 = 64;
@@ -64,6 +64,8 @@ impl Options {
         let batch = count.div_ceil(jobs as u64).min(MAX_BATCH);
         let (started, tally) = (AtomicU64::new(0), Mutex::new(Tally::default()));
         let next = |start: u64| (start < count).then(|| start.saturating_add(batch).min(count));
+        let bar = progress::bar(count, "kernels");
+        bar.tick();
         in_parallel(jobs, || {
             while let Ok(start) = started.fetch_update(Relaxed, Relaxed, next) {
                 let kernels: Vec<_> = (start..count).take(batch as usize).map(kernel).collect();
@@ -71,6 +73,7 @@ impl Options {
                     let mut tally = tally.lock().expect("no job panics");
                     let is_fatal = matches!(verdict, Verdict::Failed(Failure::LostGpu(_)));
                     tally.add(kernel, verdict);
+                    bar.inc(1);
                     if is_fatal {
                         // The other jobs may be waiting for the GPU.
                         self.report(&tally, has_gpu).unwrap_or_else(|error| print_error(&error));
@@ -85,6 +88,7 @@ impl Options {
             }
             Ok(())
         })?;
+        drop(bar);
 
         let mut tally = tally.into_inner().expect("no job panics");
         if let Some((seed, (kernel, failure))) = tally.failures.pop_first() {

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{panic, thread};
 
+use indicatif::ProgressBar;
 use twinhal::{Platform, Result};
 use twinhal_conformance::fuzz::programs::{Divergence, Fixture, StepCounts, try_program};
 use twinhal_cuda::Cuda;
@@ -13,6 +14,7 @@ use twinhal_mock::Simulator;
 
 use crate::backend::{BackendName, Selection};
 use crate::exit::{Exit, print_diagnostic, print_line};
+use crate::progress;
 
 /// Compares backends with a model on random programs or kernels, and shrinks one that diverges
 #[derive(Debug, clap::Args)]
@@ -46,8 +48,9 @@ impl Fuzz {
             for missing in fixture(backend, 0)?.missing_features() {
                 print_line(format_args!("{backend}: {missing}"))?;
             }
-            let started = AtomicU64::new(0);
-            let jobs = in_parallel(self.jobs(), || self.job(backend, &started))?;
+            let (started, bar) = (AtomicU64::new(0), progress::bar(self.programs, "programs"));
+            let jobs = in_parallel(self.jobs(), || self.job(backend, &started, &bar))?;
+            drop(bar);
             let (total, findings): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
             if let Some((seed, found)) = findings.into_iter().flatten().min_by_key(|it| it.0) {
                 let again = format!("twinhal fuzz --backend {backend} --seed {seed} --programs 1");
@@ -77,12 +80,14 @@ impl Fuzz {
         &self,
         backend: BackendName,
         started: &AtomicU64,
+        bar: &ProgressBar,
     ) -> Result<(StepCounts, Option<Finding>)> {
         let gpu = (backend == BackendName::Cuda).then(|| fixture(backend, 0));
         let (gpu, mut total) = (gpu.transpose()?, StepCounts::default());
         while let Ok(index) =
             started.fetch_update(Relaxed, Relaxed, |n| (n < self.programs).then(|| n + 1))
         {
+            bar.inc(1);
             let seed = self.seed.wrapping_add(index);
             // Each program gets a simulator with its own schedule.
             let fixture = if let Some(gpu) = &gpu { gpu } else { &fixture(backend, seed)? };

@@ -2,11 +2,11 @@
 
 use twinhal::{Buffer, Error, ErrorKind, Result};
 use twinhal_conformance::{Number, Tolerance};
+use twinhal_mock::SimulatedDevice;
 
 use super::array::{Element, Layout, Place};
 use super::operand::{Operands, Storage};
 use crate::exit::{print_diagnostic, print_line};
-use crate::findings::Finding;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Checking the answer")]
@@ -35,6 +35,17 @@ pub(super) struct Reference {
     /// How the output is read, and then how `bytes` are.
     layouts: [Layout; 2],
     bytes: Vec<u8>,
+}
+
+/// An output that differs from its reference.
+#[derive(Debug)]
+pub(super) struct WrongAnswer {
+    pub message: String,
+    /// Its position among the others.
+    pub output: usize,
+    pub layout: Layout,
+    /// The index of the element that differs most.
+    pub worst: usize,
 }
 
 fn expectation(text: &str) -> Result<[Place; 2], &'static str> {
@@ -101,7 +112,27 @@ impl Answers {
         Ok(())
     }
 
-    /// Prints and returns a finding for each output that differs from its reference.
+    /// One for each output that has a reference and an undefined element, whose garbage may be close enough by chance.
+    pub(super) fn find_garbage(
+        device: &SimulatedDevice,
+        operands: &Operands<'_>,
+        references: &[Reference],
+    ) -> Result<Vec<WrongAnswer>> {
+        let (outputs, mut wrong) = (Vec::from_iter(operands.outputs()), Vec::new());
+        for Reference { output, name, layouts: [layout, _], .. } in references {
+            let (place, _, buffer) = outputs[*output];
+            if let Some(worst) =
+                device.first_unwritten(buffer)?.map(|byte| byte / layout.element.size)
+            {
+                let message =
+                    format!("{place} is not {name}: {:?} is undefined", layout.position(worst));
+                wrong.push(WrongAnswer { message, output: *output, layout: layout.clone(), worst });
+            }
+        }
+        Ok(wrong)
+    }
+
+    /// One for each output that differs from its reference.
     /// `is_garbage` excuses the bytes of an element, and `context` follows the output's name.
     pub(super) fn compare(
         &self,
@@ -109,8 +140,8 @@ impl Answers {
         references: &[Reference],
         context: &str,
         is_garbage: impl Fn(&Buffer<u8>, std::ops::Range<usize>) -> bool,
-    ) -> Result<Vec<Finding>> {
-        let (outputs, mut findings) = (Vec::from_iter(operands.outputs()), Vec::new());
+    ) -> Result<Vec<WrongAnswer>> {
+        let (outputs, mut wrong) = (Vec::from_iter(operands.outputs()), Vec::new());
         for Reference { output, name, layouts: [own, other], bytes } in references {
             let (place, _, buffer) = outputs[*output];
             let (found, size) = (operands.stream.download(buffer)?, own.element.size);
@@ -123,15 +154,15 @@ impl Answers {
             if let Some(mismatch) = Tolerance::new(self.rtol, self.atol).compare(pairs) {
                 let text = mismatch.describe(format_args!("{:?}", own.position(mismatch.worst)));
                 let message = format!("{place}{context} is not {name}: {text}");
-                print_diagnostic("error", &message);
-                findings.push(Finding {
-                    kind: "wrong_answer".into(),
+                wrong.push(WrongAnswer {
                     message,
-                    locations: Vec::new(),
+                    output: *output,
+                    layout: own.clone(),
+                    worst: mismatch.worst,
                 });
             }
         }
-        Ok(findings)
+        Ok(wrong)
     }
 }
 

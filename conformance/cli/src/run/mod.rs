@@ -4,22 +4,25 @@ mod answers;
 mod array;
 mod operand;
 mod rounding;
+mod schedules;
 mod simulation;
 mod spec;
+mod watch;
 
 use std::path::PathBuf;
 use std::time::Instant;
 
-use twinhal::{Buffer, Device, Dim3, Launch, Limit, Platform, Result};
+use twinhal::{Device, Dim3, Error, ErrorKind, Launch, Limit, Platform, Result};
 use twinhal_cuda::Cuda;
-use twinhal_mock::SimulatedDevice;
 
 use crate::backend::BackendName;
 use crate::compilation::Compilation;
 use crate::exit::{Exit, flush_standard_output, print_diagnostic, print_error, print_line};
 use crate::findings::{Finding, Reporting};
+use crate::probes::Probes;
 use crate::program::Program;
 use answers::{Answers, Reference};
+pub(crate) use array::Element;
 use operand::{Operands, Storage, Uploaded};
 pub(crate) use simulation::Simulation;
 use spec::Spec;
@@ -75,8 +78,13 @@ pub(crate) struct Run {
     /// Prints the time from submission to completion
     #[arg(long)]
     time: bool,
+    /// Lists the threads that write an element of an output, with their values and lines
+    #[arg(long = "watch", value_name = "OUTPUT[INDEX]", value_parser = watch::watched)]
+    watches: Vec<watch::Watched>,
     #[command(flatten)]
     answers: Answers,
+    #[command(flatten)]
+    probes: Probes,
     #[command(flatten)]
     reporting: Reporting,
     #[command(flatten)]
@@ -101,74 +109,26 @@ impl Run {
         self.reporting.write(&findings).map(|()| Exit::finding_if(!findings.is_empty()))
     }
 
-    /// The first seed's outputs are the ones that are shown and kept.
-    fn run_on_simulator(&self) -> Result<Vec<Finding>> {
-        let first_seed = self.simulation.seed.unwrap_or(0);
-        let device = self.simulation.open(&self.file, first_seed)?;
-        let (inputs, uploaded) = self.read(&device)?;
-        let operands = Operands::new(uploaded, &inputs.storage);
-        let findings = self.simulate(&device, &inputs, &operands, "")?;
-        if !findings.is_empty() {
-            return Ok(findings);
-        }
-        let mut firsts = Vec::new();
-        if self.seeds > 1 {
-            firsts = Reference::of_outputs(&operands, &format!("as with seed {first_seed}"))?;
-        }
-        for seed in (1..self.seeds).map(|count| first_seed.wrapping_add(count)) {
-            let (device, context) =
-                (self.simulation.open(&self.file, seed)?, format!(" with seed {seed}"));
-            let others = Operands::new(Uploaded::new(&device, &inputs.storage)?, &inputs.storage);
-            let is_garbage = |buffer: &Buffer<u8>, bytes| {
-                matches!(buffer.slice(bytes).and_then(|it| device.first_unwritten(it)), Ok(Some(_)))
-            };
-            let mut findings = self.simulate(&device, &inputs, &others, &context)?;
-            if findings.is_empty() {
-                findings = self.answers.compare(&others, &firsts, &context, is_garbage)?;
-            }
-            if !findings.is_empty() {
-                print_diagnostic("help", format_args!("`--seed {seed}` runs that schedule"));
-                return Ok(findings);
-            }
-        }
-        operands.save().map(|()| findings)
-    }
-
-    /// Gives the checks' findings, or if there are none, the wrong answers. `context` is empty for the
-    /// first seed.
-    fn simulate(
-        &self,
-        device: &SimulatedDevice,
-        inputs: &Inputs<'_>,
-        operands: &Operands<'_>,
-        context: &str,
-    ) -> Result<Vec<Finding>> {
-        let launched = self.launch(&inputs.program, operands);
-        // A finding that lost the device is among them, so its error has nothing to add.
-        let mut findings = simulation::report_findings(device, &self.file);
-        if findings.is_empty() {
-            launched?;
-            operands.outputs().try_for_each(|(.., buffer)| device.check_download(buffer))?;
-            findings = simulation::report_findings(device, &self.file);
-        }
-        if !findings.is_empty() {
-            return Ok(findings);
-        }
-        if context.is_empty() {
-            self.simulation.warn_of_unwritten_bytes(device, operands)?;
-            self.answers.show(operands, &inputs.references)?;
-        }
-        self.answers.compare(operands, &inputs.references, context, |_, _| false)
+    fn wrong_answer(&self, message: String, lines: &[(String, u32)]) -> Finding {
+        Finding::print("wrong_answer", "", message, lines, &simulation::sources(&self.file))
     }
 
     fn run_on_gpu(&self) -> Result<Vec<Finding>> {
+        if self.probes.needs_coverage()
+            || self.probes.needs_metrics()
+            || self.probes.trap_nan
+            || !self.watches.is_empty()
+        {
+            let message = "only the simulator has coverage, metrics, watches and `--trap-nan`";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let device = Cuda::new().open(0)?;
         if self.simulation.is_asked_for() || self.seeds > 1 {
             print_diagnostic("warning", "the simulator's options have no effect on a GPU");
         }
         let (Inputs { program, storage, references }, uploaded) = self.read(&device)?;
         let operands = Operands::new(uploaded, &storage);
-        match self.launch(&program, &operands) {
+        match self.launch(&program, &operands, self.time) {
             Err(error) if error.fault().is_some() => {
                 let error = error.about(self.file.display());
                 let (kind, message) = ("gpu_fault".into(), error.message().into());
@@ -177,7 +137,9 @@ impl Run {
             }
             launched => launched.and_then(|()| self.answers.show(&operands, &references))?,
         }
-        let findings = self.answers.compare(&operands, &references, "", |_, _| false)?;
+        let wrong = self.answers.compare(&operands, &references, "", |_, _| false)?;
+        let findings =
+            Vec::from_iter(wrong.into_iter().map(|it| self.wrong_answer(it.message, &[])));
         if findings.is_empty() { operands.save().map(|()| findings) } else { Ok(findings) }
     }
 
@@ -188,14 +150,14 @@ impl Run {
         let mut storage = Storage::of(specs, device.info().total_memory)?;
         let references = self.answers.references(&storage, device.info().total_memory)?;
         let uploaded = Uploaded::new(device, &storage)?;
-        if self.seeds == 1 {
+        if self.seeds == 1 && references.is_empty() {
             storage.iter_mut().for_each(Storage::forget_contents);
         }
         Ok((Inputs { program, storage, references }, uploaded))
     }
 
     /// Runs the kernel to its end.
-    fn launch(&self, program: &Program<'_>, operands: &Operands<'_>) -> Result<()> {
+    fn launch(&self, program: &Program<'_>, operands: &Operands<'_>, is_timed: bool) -> Result<()> {
         let (stream, mut extra) = (&operands.stream, Vec::new());
         for (limit, bytes) in [
             (Limit::StackSize, self.stack_size),
@@ -219,7 +181,7 @@ impl Run {
         stream.synchronize()?;
         let seconds = start.elapsed().as_secs_f64();
         flush_standard_output()?;
-        if self.time {
+        if is_timed {
             print_line(format_args!("launch: {seconds:.6} s"))?;
         }
         Ok(())

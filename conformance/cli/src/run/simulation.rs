@@ -1,17 +1,19 @@
 //! The options and reports that only the simulator has.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use clap::ValueEnum;
-use twinhal::{Platform, Result};
-use twinhal_mock::{Allow, Checks, SimulatedDevice, Simulator};
+use twinhal::Result;
+use twinhal_machine::{Sources, root_causes};
+use twinhal_mock::{Allow, Builder, Checks, SimulatedDevice, Simulator};
 
 use super::operand::Operands;
 use crate::backend::ProfileOption;
 use crate::exit::print_diagnostic;
 use crate::file::Identity;
-use crate::findings::{Finding, Location};
-use crate::program;
+use crate::findings::Finding;
+use crate::{program, progress};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Simulator options")]
@@ -52,12 +54,13 @@ impl Simulation {
             || profile.profile.is_some()
     }
 
-    /// A device for the program in `path`.
-    pub(super) fn open(&self, path: &Path, seed: u64) -> Result<SimulatedDevice> {
+    /// The settings for the program in `path`.
+    pub(super) fn builder(&self, path: &Path, seed: u64) -> Result<Builder> {
         let mut builder = Simulator::builder()
             .profile(self.profile.load()?)
             .seed(seed)
             .checks(self.checks())
+            .for_command(Arc::new(progress::Launches), sources(path))
             .collect_findings();
         if let Some(budget) = self.instruction_budget {
             builder = builder.instruction_budget(budget);
@@ -70,7 +73,7 @@ impl Simulation {
                 other => other,
             });
         }
-        builder.build().open(0)
+        Ok(builder)
     }
 
     pub(crate) fn checks(&self) -> Checks {
@@ -107,18 +110,28 @@ fn names_ptx(file: &str, path: &Path) -> bool {
             .is_ok_and(|file| Identity::of(name.as_ref()).is_ok_and(|name| name == file))
 }
 
-/// Prints and returns what the checks have found in the program from `path`.
+pub(super) fn sources(path: &Path) -> Sources {
+    Sources { program: Some(path.into()) }
+}
+
+/// Names the PTX of the program from `path`, if `event` has no other file.
+pub(super) fn locate(event: &mut twinhal_ptx::Event, path: &Path) {
+    event.location.file.get_or_insert_with(|| program::ptx_name(path));
+}
+
+/// Prints and returns the mistakes that the checks have found in the program from `path`.
 pub(super) fn report_findings(device: &SimulatedDevice, path: &Path) -> Vec<Finding> {
-    let report = |mut finding: twinhal_ptx::Finding| {
-        let mut locations = Vec::new();
-        for event in [&mut finding.event].into_iter().chain(&mut finding.related) {
-            let file = event.location.file.get_or_insert_with(|| program::ptx_name(path));
-            locations.push(Location::new(file, event.location.line));
-        }
-        let location = &finding.event.location;
-        let file = location.file.as_deref().unwrap_or_default();
-        print_diagnostic("error", format_args!("{file}:{}: {finding}", location.line));
-        Finding { kind: finding.kind.id().into(), message: finding.to_string(), locations }
+    let report = |finding: &twinhal_ptx::Finding| {
+        let mut finding = finding.clone();
+        // Those lines are this command's own.
+        (finding.launched_at, finding.allocated_at) = (None, None);
+        [&mut finding.event]
+            .into_iter()
+            .chain(&mut finding.related)
+            .for_each(|it| locate(it, path));
+        let lines = finding.lines();
+        let prefix = format!("{}:{}: ", lines[0].0, lines[0].1);
+        Finding::print(finding.kind.id(), &prefix, finding.to_string(), &lines, &sources(path))
     };
-    device.take_findings().into_iter().map(report).collect()
+    root_causes(&Vec::from_iter(&device.take_findings())).into_iter().map(report).collect()
 }

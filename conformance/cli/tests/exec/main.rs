@@ -3,6 +3,10 @@
 mod foreign;
 #[path = "../cli/shell.rs"]
 mod shell;
+#[cfg(target_os = "linux")]
+#[path = "../sources/terminal.rs"]
+mod terminal;
+mod workbench;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -14,6 +18,7 @@ use twinhal::Platform;
 use twinhal::compiler::Compiler;
 use twinhal_conformance::{Backend, Case, Outcome, Suite, cases, require};
 use twinhal_mock::Simulator;
+use workbench::kernels_are_measured_and_traced_in_every_process;
 
 const CASES: &[Case] = cases![
     the_status_is_the_commands_own,
@@ -33,6 +38,7 @@ const CASES: &[Case] = cases![
     separately_compiled_device_code_is_linked,
     foreign_work_with_no_twin_runs_on_the_libraries,
     the_cuda_backend_passes_the_suite.time_limit(Duration::from_secs(600)),
+    kernels_are_measured_and_traced_in_every_process,
     the_manual_lists_what_is_implemented,
 ];
 

@@ -93,6 +93,7 @@ impl Program {
             access,
             argument_offset: None,
             name: None,
+            site: None,
         };
         let operands = claims.iter().map(operand).collect();
         claims.push(Claim::sharing(&self.resource));

@@ -7,13 +7,13 @@ use twinhal::{Operand, Pod, Result, View, bf16, f16};
 use twinhal_conformance::Number;
 
 #[derive(Debug)]
-pub(in crate::run) struct Element {
+pub(crate) struct Element {
     pub name: &'static str,
     pub size: usize,
     /// Its kind and size, without a byte order.
     pub(super) numpy: Option<&'static str>,
     pub(super) safetensors: Dtype,
-    pub(super) decode: fn(&[u8]) -> Number,
+    pub decode: fn(&[u8]) -> Number,
     /// Appends the element that is nearest a number. An integer wraps around.
     pub(super) encode: fn(f64, &mut Vec<u8>),
     /// Some bytes as elements that are read or else written, so that a launch checks their type.
@@ -59,7 +59,7 @@ fn operand<T: Pod>(bytes: View<'_, u8>, is_written: bool) -> Result<Operand<'_>>
 impl Element {
     pub(in crate::run) const BYTE: &Self = &ELEMENTS[0];
 
-    pub(in crate::run) fn named(name: &str) -> Option<&'static Self> {
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
         ELEMENTS.iter().find(|element| element.name == name)
     }
 

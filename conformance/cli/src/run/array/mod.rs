@@ -7,7 +7,7 @@ mod tensors;
 
 use std::fmt;
 
-pub(super) use element::Element;
+pub(crate) use element::Element;
 pub(super) use place::{Place, save};
 use twinhal::{Error, ErrorKind, Result};
 use twinhal_conformance::Number;
