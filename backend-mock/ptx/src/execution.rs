@@ -147,6 +147,11 @@ impl Execution {
         self.grid.totals.counters.instructions
     }
 
+    /// Whether it has run, and ended, [in lockstep](crate::Options::lockstep).
+    pub fn has_run_in_lockstep(&self) -> bool {
+        self.grid.has_run_in_lockstep()
+    }
+
     fn end(&mut self, memory: &mut Memory, result: ExecResult) -> Result<Status> {
         if self.launch.kernel.linked.uses_heap {
             memory.allocations.heap().trim(&mut memory.pages);

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use crate::ir::{Location, Pc};
-use crate::lanes::LaneMask;
-use crate::memory::{LINE, PAGE, byte_mask, pieces, within_line};
+use crate::lanes::{LaneMask, VectorRegister};
+use crate::memory::{LINE, PAGE, Span, byte_mask, pieces, within_line};
 use crate::module::Kernel;
 use crate::rules::Atomicity;
 
@@ -75,7 +77,7 @@ impl Usage {
     }
 }
 
-/// Which bytes of one page are touched, and the first instruction to touch each line.
+/// Which bytes of one page are touched, and of the instructions that touch each line the first in the code.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PageMap {
     /// A bit for each byte, in the two halves of each line.
@@ -115,8 +117,9 @@ impl PageMap {
 
     #[inline(always)]
     fn touch(&mut self, lines: u32, pc: Pc) {
-        for line in LaneMask(lines & !self.lines) {
-            self.instructions[line] = pc;
+        for line in LaneMask(lines) {
+            let known = if self.lines >> line & 1 != 0 { self.instructions[line] } else { pc };
+            self.instructions[line] = known.min(pc);
         }
         self.lines |= lines;
     }
@@ -136,6 +139,90 @@ impl PageMap {
             self.set_line(line, self.line(line) | later.line(line));
             self.touch(1 << line, later.instructions[line]);
         }
+    }
+}
+
+/// A footprint that is being recorded, by a [key](Self::page) made of each page's address and usage.
+#[derive(Debug, Default)]
+pub(crate) struct PageMaps(FxHashMap<u64, (Usage, Box<PageMap>)>);
+
+impl PageMaps {
+    pub(crate) fn host_bytes(&self) -> u64 {
+        (self.0.len() * size_of::<PageMap>()) as u64
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_range(&mut self, range: Range<u64>, usage: Usage, pc: Pc) {
+        for piece in pieces(range, PAGE) {
+            self.page(usage, piece.start).add(piece, pc);
+        }
+    }
+
+    /// Adds some `lanes` of `span`, of which some may be `silent` stores.
+    #[inline(always)]
+    pub(crate) fn add_lanes(
+        &mut self,
+        span: &Span,
+        [lanes, silent]: [LaneMask; 2],
+        usage: Usage,
+        pc: Pc,
+    ) {
+        if silent.is_empty() && lanes == span.lanes {
+            return self.add_span(span, 0, usage, pc);
+        }
+        for (lanes, is_silent) in [(lanes - silent, false), (silent, true)] {
+            if let Some(span) = span.only(lanes) {
+                self.add_span(&span, 0, Usage { is_silent, ..usage }, pc);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_span(&mut self, span: &Span, displacement: u32, usage: Usage, pc: Pc) {
+        let (extent, more) = (span.extent(), u64::from(displacement));
+        let extent = extent.start + more..extent.end + more;
+        if span.is_uniform() {
+            return self.page(usage, extent.start).add(extent, pc);
+        } else if let Some(ranges) = span.ranges() {
+            for (first, count) in ranges {
+                let start = span.address(first) + more;
+                self.add_range(start..start + count as u64 * u64::from(span.bytes), usage, pc);
+            }
+            return;
+        }
+        let offsets = VectorRegister::from_fn(|lane| span.offsets.0[lane] + displacement);
+        if extent.start / PAGE == (extent.end - 1) / PAGE {
+            return self.page(usage, extent.start).add_elements(&offsets.0, span.bytes, pc);
+        }
+        for in_page in offsets.0.chunk_by(|a, b| (a ^ b) < PAGE as u32) {
+            self.page(usage, span.base | u64::from(in_page[0]))
+                .add_elements(in_page, span.bytes, pc);
+        }
+    }
+
+    /// The map of the page that holds `address`.
+    #[inline(always)]
+    fn page(&mut self, usage: Usage, address: u64) -> &mut PageMap {
+        let key = address - address % PAGE + u64::from(usage.number());
+        &mut self.0.entry(key).or_insert_with(|| (usage, Box::default())).1
+    }
+
+    pub(crate) fn merge(&mut self, later: Self) {
+        if self.0.is_empty() {
+            *self = later;
+            return;
+        }
+        for (key, page) in later.0 {
+            self.0.entry(key).and_modify(|(_, own)| own.merge(&page.1)).or_insert(page);
+        }
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        let pages = self.0.iter().map(|(key, (usage, map))| ((*usage, key - key % PAGE), map));
+        let (mut pages, mut footprint) = (Vec::from_iter(pages), Footprint::default());
+        pages.sort_unstable_by_key(|(key, _)| *key);
+        pages.into_iter().for_each(|((usage, start), map)| footprint.add_page(start, usage, map));
+        footprint
     }
 }
 
@@ -200,7 +287,7 @@ impl Coverage {
         }
     }
 
-    /// Where `kernel`, whose coverage this is, touched the 128 bytes around `address` first.
+    /// The first place in `kernel`, whose coverage this is, that touched the 128 bytes around `address`.
     pub fn location(&self, kernel: &Kernel, address: u64) -> Location {
         let pc = match &self.0 {
             Bytes::All(pc) => *pc,

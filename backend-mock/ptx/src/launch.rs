@@ -209,6 +209,9 @@ pub struct Options {
     /// How many of the host's threads may run its blocks, which changes no result or finding. The default is
     /// one for each core.
     pub host_threads: Option<NonZero<usize>>,
+    /// Whether it is first tried with each block's warps in lockstep, which is several times as fast and changes no
+    /// result or finding. The default is to.
+    pub lockstep: bool,
 }
 
 impl Default for Options {
@@ -223,6 +226,7 @@ impl Default for Options {
             footprint: false,
             tolerates_equal_stores: false,
             host_threads: None,
+            lockstep: true,
         }
     }
 }

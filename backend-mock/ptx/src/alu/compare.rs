@@ -100,7 +100,7 @@ fn set(comparison: Comparison, from: Type, to: Type) -> LaneLoop {
 /// Compares both halves of registers, and gives `result` the outcomes.
 fn on_halves<H: Half>(
     Comparison { relation, flush, .. }: Comparison,
-    result: impl Fn([bool; 2]) -> u32 + Send + Sync + 'static,
+    result: impl Fn([bool; 2]) -> u32 + Clone + Send + Sync + 'static,
 ) -> LaneLoop {
     vector!(|a: u32, b: u32| {
         let lower = holds_of_floats(relation, H::new(a as u16), H::new(b as u16), flush);

@@ -24,7 +24,7 @@ pub(crate) use atomic::{AtomicUpdate, atomic_update, has_atomic};
 use lane_loop::LaneLoop;
 
 use crate::ir::{IntegerOp, Lineage, Opcode, Operands, Operation, Propagation};
-use crate::lanes::{LaneMask, RegisterFile, ValueType};
+use crate::lanes::{BlockFile, LaneMask, RegisterFile, ValueType, Writers};
 
 /// An [`Operation`] in the form that the interpreter runs, with its rows of the IR's tables.
 #[derive(Debug)]
@@ -69,5 +69,15 @@ impl Handler {
     #[inline(always)]
     pub(crate) fn run(&self, file: &mut RegisterFile<'_>, operands: &Operands, lanes: LaneMask) {
         self.lane_loop.run(file, operands, lanes);
+    }
+
+    #[inline(always)]
+    pub(crate) fn run_block(
+        &self,
+        file: &mut BlockFile,
+        operands: &Operands,
+        writers: Writers<'_>,
+    ) {
+        self.lane_loop.run_block(file, operands, writers);
     }
 }

@@ -4,48 +4,42 @@ use rustc_hash::FxHashMap;
 
 use super::Clock;
 use crate::exec::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer};
-use crate::footprint::{Footprint, PageMap, Sharing, Usage};
-use crate::ir::{Access, Pc, Scope, Strength};
+use crate::footprint::{Footprint, PageMaps};
 use crate::isa::Space;
-use crate::lanes::{LaneMask, VectorRegister, widest};
-use crate::memory::{HEAP, PAGE, Span, pieces};
+use crate::lanes::{LaneMask, widest};
+use crate::memory::HEAP;
 use crate::passes::Burst;
-use crate::rules::Atomicity;
 
 #[derive(Debug, Default)]
 pub(crate) struct FootprintRecorder {
     /// The accesses since the last slice by threads that have acquired nothing from other work.
-    recent: Pages,
+    recent: PageMaps,
     /// Those of the other threads, by what they have acquired.
-    acquiring: Vec<(Clock, Pages)>,
+    acquiring: Vec<(Clock, PageMaps)>,
     /// The places in that list, by the ids of the clocks.
     places: FxHashMap<usize, usize>,
     /// All that the slices so far have had.
-    taken: Pages,
+    taken: PageMaps,
 }
-
-/// By a [key](Pages::page) made of their address and their usage.
-#[derive(Debug, Default)]
-struct Pages(FxHashMap<u64, (Usage, Box<PageMap>)>);
 
 impl Observer for FootprintRecorder {
     #[inline(never)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
-        widest!({ self.recent.add(active, access, access.span.lanes) });
+        widest!({ add(&mut self.recent, active, access, access.span.lanes) });
         Ok(())
     }
 
     #[inline(always)]
     fn burst(&mut self, active: &ActiveLanes<'_>, first: &MemoryAccess<'_>, burst: &Burst) -> bool {
         if first.space == Space::Global {
-            self.recent.add_burst(active, *first, burst);
+            add_burst(&mut self.recent, active, *first, burst);
         }
         true
     }
 
     fn host_bytes(&self) -> u64 {
-        let acquiring: usize = self.acquiring.iter().map(|(_, pages)| pages.0.len()).sum();
-        ((self.recent.0.len() + self.taken.0.len() + acquiring) * size_of::<PageMap>()) as u64
+        let acquiring: u64 = self.acquiring.iter().map(|(_, pages)| pages.host_bytes()).sum();
+        self.recent.host_bytes() + self.taken.host_bytes() + acquiring
     }
 }
 
@@ -59,10 +53,15 @@ impl FootprintRecorder {
     ) {
         let mut others = access.span.lanes;
         for (lanes, clock) in acquired {
-            self.after(clock).add(active, access, lanes);
+            add(self.after(clock), active, access, lanes);
             others -= lanes;
         }
-        self.recent.add(active, access, others);
+        add(&mut self.recent, active, access, others);
+    }
+
+    /// Adds accesses that it has not seen, by threads that have acquired nothing.
+    pub(super) fn add(&mut self, accesses: PageMaps) {
+        self.recent.merge(accesses);
     }
 
     pub(super) fn merge(&mut self, later: Self) {
@@ -71,9 +70,9 @@ impl FootprintRecorder {
     }
 
     /// The accesses of the threads that have acquired `clock`.
-    fn after(&mut self, clock: Clock) -> &mut Pages {
+    fn after(&mut self, clock: Clock) -> &mut PageMaps {
         let place = *self.places.entry(clock.id()).or_insert_with(|| {
-            self.acquiring.push((clock, Pages::default()));
+            self.acquiring.push((clock, PageMaps::default()));
             self.acquiring.len() - 1
         });
         &mut self.acquiring[place].1
@@ -84,7 +83,7 @@ impl FootprintRecorder {
         self.places.clear();
         let recent = (Clock::EMPTY, std::mem::take(&mut self.recent));
         let parts = [recent].into_iter().chain(self.acquiring.drain(..));
-        let take = |(clock, pages): (Clock, Pages)| {
+        let take = |(clock, pages): (Clock, PageMaps)| {
             let footprint = pages.footprint();
             self.taken.merge(pages);
             (clock, footprint)
@@ -100,114 +99,35 @@ impl FootprintRecorder {
     }
 }
 
-impl Pages {
-    #[inline(always)]
-    fn add(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>, lanes: LaneMask) {
-        // The heap reuses its addresses, in an order that no stream decides.
-        if HEAP.contains(&access.span.extent().start) {
-            return;
-        }
-        let (usage, context) = (usage(active, access), active.context);
-        let mut silent = LaneMask::NONE;
-        if let (Effect::Write, Some(stored)) = (access.effect, access.stored)
-            && context.launch.options.tolerates_equal_stores
-            && context.kernel.sites[access.access.site as usize].annotations.is_idempotent
-        {
-            silent = stored.unchanged(access.span) & lanes;
-        }
-        let (span, pc) = (access.span, active.path.pc);
-        if silent.is_empty() && lanes == span.lanes {
-            return self.add_span(span, 0, usage, pc);
-        }
-        for (lanes, is_silent) in [(lanes - silent, false), (silent, true)] {
-            if let Some(span) = span.only(lanes) {
-                self.add_span(&span, 0, Usage { is_silent, ..usage }, pc);
-            }
-        }
+#[inline(always)]
+fn add(maps: &mut PageMaps, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>, lanes: LaneMask) {
+    // The heap reuses its addresses, in an order that no stream decides.
+    if HEAP.contains(&access.span.extent().start) {
+        return;
     }
-
-    fn add_burst(&mut self, active: &ActiveLanes<'_>, first: MemoryAccess<'_>, burst: &Burst) {
-        widest!({
-            for load in &burst.loads {
-                let access = &Access { site: load.site, ..*first.access };
-                let (usage, site) =
-                    (usage(active, &MemoryAccess { access, ..first }), load.site as usize);
-                self.add_span(
-                    first.span,
-                    load.displacement,
-                    usage,
-                    active.context.kernel.sites[site].pc,
-                );
-            }
-        });
+    let (context, mut silent) = (active.context, LaneMask::NONE);
+    let site = &context.kernel.sites[access.access.site as usize];
+    if let (Effect::Write, Some(stored)) = (access.effect, access.stored)
+        && context.launch.options.tolerates_equal_stores
+        && site.annotations.is_idempotent
+    {
+        silent = stored.unchanged(access.span) & lanes;
     }
-
-    #[inline(always)]
-    fn add_span(&mut self, span: &Span, displacement: u32, usage: Usage, pc: Pc) {
-        let (extent, more) = (span.extent(), u64::from(displacement));
-        let extent = extent.start + more..extent.end + more;
-        if span.is_uniform() {
-            return self.page(usage, extent.start).add(extent, pc);
-        } else if let Some(ranges) = span.ranges() {
-            for (first, count) in ranges {
-                let start = span.address(first) + more;
-                for piece in pieces(start..start + count as u64 * u64::from(span.bytes), PAGE) {
-                    self.page(usage, piece.start).add(piece, pc);
-                }
-            }
-            return;
-        }
-        let offsets = VectorRegister::from_fn(|lane| span.offsets.0[lane] + displacement);
-        if extent.start / PAGE == (extent.end - 1) / PAGE {
-            return self.page(usage, extent.start).add_elements(&offsets.0, span.bytes, pc);
-        }
-        for in_page in offsets.0.chunk_by(|a, b| (a ^ b) < PAGE as u32) {
-            self.page(usage, span.base | u64::from(in_page[0]))
-                .add_elements(in_page, span.bytes, pc);
-        }
-    }
-
-    /// The map of the page that holds `address`.
-    #[inline(always)]
-    fn page(&mut self, usage: Usage, address: u64) -> &mut PageMap {
-        let key = address - address % PAGE + u64::from(usage.number());
-        &mut self.0.entry(key).or_insert_with(|| (usage, Box::default())).1
-    }
-
-    fn merge(&mut self, later: Self) {
-        if self.0.is_empty() {
-            *self = later;
-            return;
-        }
-        for (key, page) in later.0 {
-            self.0.entry(key).and_modify(|(_, own)| own.merge(&page.1)).or_insert(page);
-        }
-    }
-
-    fn footprint(&self) -> Footprint {
-        let pages = self.0.iter().map(|(key, (usage, map))| ((*usage, key - key % PAGE), map));
-        let (mut pages, mut footprint) = (Vec::from_iter(pages), Footprint::default());
-        pages.sort_unstable_by_key(|(key, _)| *key);
-        pages.into_iter().for_each(|((usage, start), map)| footprint.add_page(start, usage, map));
-        footprint
-    }
+    let usage = access.effect.usage(access.access, access.is_strong, site);
+    maps.add_lanes(access.span, [lanes, silent], usage, active.path.pc);
 }
 
-#[inline(always)]
-fn usage(active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> Usage {
-    let ruled = active.context.kernel.sites[access.access.site as usize].annotations.atomicity;
-    let (sharing, atomicity) = match access.access.ordering.strength {
-        _ if !access.is_strong => (Sharing::Exclusive, ruled),
-        Strength::Volatile | Strength::Atomic(Scope::System) => (Sharing::System, ruled),
-        Strength::Atomic(Scope::Gpu) => (Sharing::Device, ruled),
-        _ => (Sharing::Exclusive, Atomicity::Weak),
-    };
-    Usage {
-        reads: matches!(access.effect, Effect::Read | Effect::Modify { returns: true }),
-        writes: access.effect.writes(),
-        sharing,
-        atomicity,
-        modifies: matches!(access.effect, Effect::Modify { .. }),
-        is_silent: false,
-    }
+fn add_burst(
+    maps: &mut PageMaps,
+    active: &ActiveLanes<'_>,
+    first: MemoryAccess<'_>,
+    burst: &Burst,
+) {
+    widest!({
+        for load in &burst.loads {
+            let site = &active.context.kernel.sites[load.site as usize];
+            let usage = first.effect.usage(first.access, first.is_strong, site);
+            maps.add_span(first.span, load.displacement, usage, site.pc);
+        }
+    });
 }

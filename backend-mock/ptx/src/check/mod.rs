@@ -22,7 +22,7 @@ pub use races::{Clock, FIRST_WORK_KEY, Peers, Trace, seen_key};
 use crate::cores::Cores;
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, PageMaps};
 use crate::isa::Space;
 use crate::lanes::LaneMask;
 use crate::launch::{Launch, Options};
@@ -261,6 +261,16 @@ impl ParallelObserver for Checker {
 
     fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores) {
         self.races.iter_mut().for_each(|races| races.end_waves(kernel, has_ended, cores));
+    }
+
+    fn needs_only_footprint(&self) -> bool {
+        true
+    }
+
+    fn add_footprint(&mut self, footprint: PageMaps) {
+        if let Some(recorder) = &mut self.footprint {
+            recorder.add(footprint);
+        }
     }
 
     fn lend(&mut self, context: &Context<'_>, slot: usize, has_started: bool) -> Self {

@@ -28,6 +28,9 @@ mod pointers;
 mod steps;
 mod undefined;
 
+// The short way for a whole launch.
+mod lockstep;
+
 // Instructions.
 mod async_copy;
 mod atomic;
@@ -51,6 +54,7 @@ pub(crate) use block::{Block, BlockId, BlockThreads};
 pub(crate) use context::{Context, Log, Placement, PreparedLaunch};
 pub(crate) use exchange::Participants;
 pub(crate) use leash::Leash;
+pub(crate) use lockstep::{Attempt, Lockstep, Trail, Written};
 pub(crate) use observer::*;
 pub(crate) use spin::Polling;
 pub(crate) use stale::{MAX_MISSED, StaleValues};

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use super::{ActiveLanes, BarrierState, BlockThreads, Context, ExecResult, Participants, Path};
 use crate::analysis::Referent;
-use crate::ir::{Access, Fence, Pc, Proxy};
+use crate::footprint::{Sharing, Usage};
+use crate::ir::{Access, Fence, Pc, Proxy, Scope, Strength};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::{Contents, Payload, Source, Span};
-use crate::passes::Burst;
+use crate::passes::{Burst, Site};
 use crate::report::RawEvent;
+use crate::rules::Atomicity;
 use crate::shadow::{AccessibleRange, Request};
 
 /// Watches blocks run.
@@ -102,6 +104,26 @@ impl Effect {
     #[inline(always)]
     pub(crate) fn writes(self) -> bool {
         self != Self::Read
+    }
+
+    /// What a footprint makes of `access`, which has this effect and is at `site`.
+    #[inline(always)]
+    pub(crate) fn usage(self, access: &Access, is_strong: bool, site: &Site) -> Usage {
+        let ruled = site.annotations.atomicity;
+        let (sharing, atomicity) = match access.ordering.strength {
+            _ if !is_strong => (Sharing::Exclusive, ruled),
+            Strength::Volatile | Strength::Atomic(Scope::System) => (Sharing::System, ruled),
+            Strength::Atomic(Scope::Gpu) => (Sharing::Device, ruled),
+            _ => (Sharing::Exclusive, Atomicity::Weak),
+        };
+        Usage {
+            reads: matches!(self, Self::Read | Self::Modify { returns: true }),
+            writes: self.writes(),
+            sharing,
+            atomicity,
+            modifies: matches!(self, Self::Modify { .. }),
+            is_silent: false,
+        }
     }
 
     pub(crate) fn action(self) -> &'static str {

@@ -24,6 +24,12 @@ pub(super) fn skew(frame: &FrameLayout, gpu_address: u32) -> u32 {
     (gpu_address % 16) & !(frame.alignment.max(4) - 1)
 }
 
+/// Where the kernel's own `frame` starts.
+#[inline(always)]
+pub(super) fn kernel_frame(frame: &FrameLayout) -> u32 {
+    skew(frame, frame.gpu_bytes.wrapping_neg())
+}
+
 /// What a call takes of a GPU's stack, of which so many bytes are `used`: its frame, and what aligns that.
 #[inline(always)]
 pub(super) fn bytes_taken(frame: &FrameLayout, used: u32) -> u32 {

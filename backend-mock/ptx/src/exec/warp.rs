@@ -153,7 +153,7 @@ impl Warp {
         self.paths.push(Path { lanes: self.live, ..Path::default() });
         self.registers.values.resize(kernel.registers, VectorRegister::ZERO);
         widest!({ self.registers.values.fill(VectorRegister::ZERO) });
-        let frame = stack::skew(&kernel.frame, kernel.frame.gpu_bytes.wrapping_neg());
+        let frame = stack::kernel_frame(&kernel.frame);
         self.registers.values[FRAME.index()] = VectorRegister::splat(frame);
         self.registers.values[STACK.index()] = VectorRegister::splat(frame + kernel.frame.bytes);
         self.registers.taints.start(context.launch.serial, block, number * WARP);

@@ -4,11 +4,13 @@
 //! word for each lane. A 64-bit value takes two, low word first; a predicate, an 8-bit or a 16-bit
 //! value sits in the low bits of one.
 
+mod block_file;
 mod mask;
 mod register_file;
 pub(crate) mod simd;
 mod value;
 
+pub(crate) use block_file::{BlockFile, Destination, MAX_WARPS, Row, ThreadMask, Writers};
 pub(crate) use mask::LaneMask;
 pub(crate) use register_file::{RegisterFile, RegisterFilter, Slot};
 pub(crate) use simd::{Wide, with_widest as widest};

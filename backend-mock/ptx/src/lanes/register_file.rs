@@ -71,6 +71,7 @@ impl RegisterFilter {
     /// Registers that are a multiple of this apart share a bit.
     pub(crate) const PERIOD: usize = u64::BITS as usize;
 
+    #[inline(always)]
     pub(crate) fn insert(&mut self, register: usize) {
         self.0 |= 1 << (register % Self::PERIOD);
     }
@@ -89,6 +90,13 @@ impl RegisterFilter {
     #[inline(always)]
     pub(crate) fn may_overlap(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+}
+
+impl std::ops::BitOrAssign for RegisterFilter {
+    #[inline(always)]
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
     }
 }
 
@@ -115,8 +123,7 @@ impl RegisterFile<'_> {
                 (&pair[0], &pair[1])
             }
         };
-        #[inline(always)]
-        move |lane| T::from_register(u64::from(low.0[lane]) | u64::from(high.0[lane]) << 32)
+        T::reader(low, high)
     }
 
     /// Writes the words of `lanes` to a register.

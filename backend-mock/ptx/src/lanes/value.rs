@@ -1,5 +1,7 @@
 //! The Rust types that stand for one lane of an operand.
 
+use super::VectorRegister;
+
 /// What an operand looks like to the register file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ValueType {
@@ -38,6 +40,13 @@ pub(crate) trait LaneValue: Copy + 'static {
     fn from_register(bits: u64) -> Self;
 
     fn to_register(self) -> u64;
+
+    /// A function from a lane's number to its value. One of a single word ignores `high`.
+    #[inline(always)]
+    fn reader(low: &VectorRegister, high: &VectorRegister) -> impl Fn(usize) -> Self + Copy {
+        #[inline(always)]
+        move |lane| Self::from_register(u64::from(low.0[lane]) | u64::from(high.0[lane]) << 32)
+    }
 }
 
 /// The carry flag. As an argument or a result of an operation it matches no operand in the text.

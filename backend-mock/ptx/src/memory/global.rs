@@ -8,7 +8,7 @@ use super::span::{Contents, Payload, Span, sized};
 use super::tags::{StoredPointer, Tag};
 use super::write_buffer::WriteBuffer;
 use crate::error::Result;
-use crate::ir::Atomic;
+use crate::ir::{Atomic, MAX_ACCESS_WORDS};
 use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, simd, widest};
 
 /// Global memory as one host thread has it.
@@ -298,13 +298,7 @@ impl Global<'_> {
         span: &Span,
         from: &Payload,
     ) -> Result<()> {
-        let mut elements = [[0; N]; WARP];
-        for (lane, element) in elements.iter_mut().enumerate() {
-            for word in 0..N.div_ceil(4) {
-                let bytes = from.words[word].0[lane].to_le_bytes();
-                element[4 * word..][..N.min(4)].copy_from_slice(&bytes[..N.min(4)]);
-            }
-        }
+        let elements = pack::<N>(from.words.each_ref());
         let start = span.address(0);
         let is_row = span.contiguous && span.lanes == LaneMask::ALL && !from.tainted;
         if N >= 4 && is_row && start.is_multiple_of(LINE as u64) {
@@ -392,8 +386,21 @@ fn gather<const N: usize>(flat: &[[u8; N]], span: &Span, elements: &mut [[u8; N]
     }
 }
 
+/// Each lane's bytes of some `words`.
 #[inline(always)]
-fn unpack<const N: usize>(elements: &[[u8; N]; WARP], into: &mut [VectorRegister]) {
+pub(crate) fn pack<const N: usize>(words: [&VectorRegister; MAX_ACCESS_WORDS]) -> [[u8; N]; WARP] {
+    let mut elements = [[0; N]; WARP];
+    for (lane, element) in elements.iter_mut().enumerate() {
+        for word in 0..N.div_ceil(4) {
+            let bytes = words[word].0[lane].to_le_bytes();
+            element[4 * word..][..N.min(4)].copy_from_slice(&bytes[..N.min(4)]);
+        }
+    }
+    elements
+}
+
+#[inline(always)]
+pub(crate) fn unpack<const N: usize>(elements: &[[u8; N]; WARP], into: &mut [VectorRegister]) {
     for (word, register) in into[..N.div_ceil(4)].iter_mut().enumerate() {
         *register = VectorRegister::from_fn(|lane| {
             let mut bytes = [0; 4];

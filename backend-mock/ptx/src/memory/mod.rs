@@ -10,12 +10,16 @@
 //! | [`scratchpad`], [`places`] | shared, local and parameter memory |
 //! | [`span`], [`global`] | a warp's access |
 //! | [`write_buffer`], [`updates`], [`shard`] | the writes of blocks that run in parallel |
+//! | [`draft`], [`byte_set`], [`owners`] | which threads have which bytes to themselves |
 
 mod backing;
+mod byte_set;
+mod draft;
 mod global;
 mod heap;
 mod launches;
 mod line;
+mod owners;
 mod page;
 mod pages;
 mod places;
@@ -36,11 +40,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use backing::HostPage;
 pub(crate) use backing::PAGE;
-pub(crate) use global::Global;
+pub(crate) use byte_set::ByteSet;
+pub(crate) use draft::{Claims, Draft, ThreadRun};
+pub(crate) use global::{Global, pack, unpack};
 pub(crate) use heap::{HEAP, Heap};
 pub(crate) use launches::LaunchRecord;
 use launches::Launches;
 pub(crate) use line::{LINE, SECTOR, byte_mask, pieces, within_line};
+pub(crate) use owners::Owners;
 use page::Pattern;
 use pages::TABLE_SPAN;
 pub(crate) use pages::{Pages, UndoLog};

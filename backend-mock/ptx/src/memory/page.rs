@@ -54,6 +54,12 @@ pub(super) enum Page {
     Resident(Resident),
 }
 
+impl Default for Page {
+    fn default() -> Self {
+        Self::Pattern(Pattern::Unwritten)
+    }
+}
+
 impl Page {
     /// If it is only a pattern, `make` gives it bytes.
     #[inline(always)]

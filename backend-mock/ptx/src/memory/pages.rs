@@ -60,10 +60,10 @@ pub(crate) struct UndoLog {
 #[derive(Debug)]
 pub(crate) struct Pages {
     tables: FxHashMap<u64, PageTable>,
-    backings: Backings,
+    pub(super) backings: Backings,
     /// The shadow of every line of a page that has none.
     defined: u128,
-    seed: u64,
+    pub(super) seed: u64,
     pub(super) tags: Tags,
     /// Present while a launch that may be replayed runs.
     pub(crate) undo_log: Option<Box<UndoLog>>,
@@ -180,9 +180,23 @@ impl Pages {
         Ok((page, &mut self.defined))
     }
 
+    /// The table's entry for the page that holds `address`.
+    pub(super) fn entry(&mut self, address: u64) -> &mut Page {
+        self.tables.entry(address / TABLE_SPAN).or_default().page_mut(address)
+    }
+
+    pub(super) fn is_resident(&self, address: u64) -> bool {
+        self.page(address).is_ok()
+    }
+
+    /// Whether there is one on host memory.
+    pub(crate) fn has_limit(&self) -> bool {
+        self.host_limit != u64::MAX
+    }
+
     /// Whether it can be [written in shards](Self::write_shards), which keep no log and heed no limit.
     pub(super) fn can_shard(&self) -> bool {
-        self.undo_log.is_none() && self.host_limit == u64::MAX
+        self.undo_log.is_none() && !self.has_limit()
     }
 
     /// Has `write` work on each shard. It goes no further into any page table than one of `furthest`.
@@ -282,8 +296,60 @@ impl Pages {
         }
     }
 
+    /// Reads `bytes`, which stay inside one page, if they are defined, and says so.
+    #[inline(always)]
+    pub(super) fn read_defined(&self, address: u64, bytes: &mut [u8]) -> bool {
+        match self.page(address) {
+            Ok(page) => {
+                bytes.copy_from_slice(&page.bytes[(address % PAGE) as usize..][..bytes.len()]);
+                page.is_defined(address..address + bytes.len() as u64)
+            }
+            Err(Pattern::Filled(word)) => {
+                let word = word.rotate_right(8 * (address % 4) as u32).to_le_bytes();
+                let (words, rest) = bytes.as_chunks_mut();
+                words.fill(word);
+                rest.copy_from_slice(&word[..rest.len()]);
+                true
+            }
+            Err(Pattern::Unwritten) => false,
+        }
+    }
+
+    /// The longest range around `address`, and within `limits`, that is all resident and defined.
+    pub(crate) fn defined_around(&self, address: u64, limits: Range<u64>) -> Range<u64> {
+        // How many bytes are so from one end of `piece`, which stays inside a page.
+        let count = |piece: Range<u64>, backward: bool| {
+            let Ok(page) = self.page(piece.start) else { return 0 };
+            if page.is_defined(piece.clone()) {
+                return piece.end - piece.start;
+            }
+            let is_defined =
+                |byte: &u64| page.line(*byte).undefined >> (byte % LINE as u64) & 1 == 0;
+            (if backward {
+                piece.rev().take_while(is_defined).count()
+            } else {
+                piece.take_while(is_defined).count()
+            }) as u64
+        };
+        let mut range = address..address;
+        for piece in pieces(address..limits.end, PAGE) {
+            range.end += count(piece.clone(), false);
+            if range.end < piece.end {
+                break;
+            }
+        }
+        while !range.is_empty() && range.start > limits.start {
+            let first = limits.start.max((range.start - 1) / PAGE * PAGE);
+            range.start -= count(first..range.start, true);
+            if range.start > first {
+                break;
+            }
+        }
+        range
+    }
+
     /// The bytes of `range`, if they are all resident and defined.
-    pub(super) fn borrow(&self, range: Range<u64>) -> Option<&[u8]> {
+    pub(crate) fn borrow(&self, range: Range<u64>) -> Option<&[u8]> {
         let mut run = HostRun::new(&self.page(range.start).ok()?.bytes);
         for in_table in pieces(range.clone(), TABLE_SPAN) {
             let table = self.tables.get(&(in_table.start / TABLE_SPAN))?;

@@ -8,7 +8,7 @@ use super::handlers::Handlers;
 use super::reachability::{Reachable, reachable};
 use super::shared_layout::SharedLayout;
 use super::stack_layout::StackLayout;
-use super::{Synchronization, optimize, register_allocation};
+use super::{LockstepPlan, Synchronization, optimize, register_allocation};
 use crate::analysis::{Analyses, Cfg, KernelAnalyses, Provenance, passes_in_flight};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{
@@ -28,6 +28,7 @@ pub(crate) struct Linked {
     pub code: Vec<Instruction>,
     pub constants: Vec<Constant>,
     pub handlers: Handlers,
+    lockstep_plan: OnceLock<LockstepPlan>,
     /// The kernel is the first.
     pub routines: Vec<Routine>,
     /// How many routines there are before the clones.
@@ -151,6 +152,12 @@ impl Linked {
             let &Routine { entry, end, .. } = self.routine_at(pc);
             passes_in_flight(&self.code, entry..end, pc)
         })
+    }
+
+    pub(crate) fn lockstep_plan(&self) -> &LockstepPlan {
+        let kernel = &self.routines[0];
+        self.lockstep_plan
+            .get_or_init(|| LockstepPlan::new(kernel.code(&self.code), kernel.registers))
     }
 
     /// What the checks ask the rules through.

@@ -15,6 +15,7 @@ mod handlers;
 mod inline;
 mod layout;
 mod link;
+mod lockstep;
 mod mem2reg;
 mod reachability;
 mod register_allocation;
@@ -26,6 +27,7 @@ pub(crate) use bursts::{Burst, BurstLoad};
 pub(crate) use cost::Tally;
 pub(crate) use handlers::{Step, Transfer, Work};
 pub(crate) use link::{Linked, Site};
+pub(crate) use lockstep::{Ahead, LockstepPlan};
 pub(crate) use synchronization::Synchronization;
 
 use crate::analysis::unassigned_registers;

@@ -1,12 +1,13 @@
 //! Decides which of a grid's blocks run when, and on which host thread.
 //!
-//! Blocks that can learn of one another run on one host thread, as a set of [`resident`] blocks, after
+//! A grid is first tried as a whole, by [`speculation`]. Failing that, blocks that can learn of one another run on one host thread, as a set of [`resident`] blocks, after
 //! a [`head_start`] on all. The others run on all cores, in [`waves`]. Every decision depends on the program and the seed alone:
 //! not on timing, the number of cores, the observer, or where the launch is suspended.
 
 mod budget;
 mod head_start;
 mod resident;
+mod speculation;
 mod watchdog;
 mod waves;
 
@@ -20,6 +21,7 @@ use crate::cores::Cores;
 use crate::exec::{
     Context, Counters, ExecResult, Log, Observer, PreparedLaunch, StaleValues, Worker,
 };
+use crate::footprint::PageMaps;
 use crate::memory::{Global, Memory};
 use crate::passes::Linked;
 
@@ -65,6 +67,11 @@ pub(crate) trait ParallelObserver: Observer + Send + Sized {
 
     /// No more chunks will come. Unless the grid `has_ended`, its other blocks run here.
     fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores);
+
+    /// Whether it can do without seeing a launch in which nothing is wrong, if it is told that launch's footprint.
+    fn needs_only_footprint(&self) -> bool;
+
+    fn add_footprint(&mut self, footprint: PageMaps);
 
     /// A copy that has in its slot 0 what this has in `slot`, for a block that will do only what is private. That
     /// block `has_started` here, or will start there.
@@ -115,6 +122,8 @@ enum Stage<O> {
     Unstarted,
     Parallel(Waves<O>),
     Serial,
+    /// It has run in lockstep, and has ended.
+    Speculated,
 }
 
 impl<O: ParallelObserver> Grid<O> {
@@ -133,6 +142,13 @@ impl<O: ParallelObserver> Grid<O> {
         let Self { totals, resident, stage } = self;
         let (deadline, blocks) =
             (totals.counters.instructions.saturating_add(instructions), launch.blocks());
+        if matches!(stage, Stage::Unstarted)
+            && totals.observer.needs_only_footprint()
+            && let Some((instructions, footprint)) = speculation::run(launch, memory)
+        {
+            (*stage, totals.counters.instructions) = (Stage::Speculated, instructions);
+            totals.observer.add_footprint(footprint);
+        }
         if let Stage::Unstarted = stage {
             *stage = Stage::Serial;
             if launch.communicates || blocks < Waves::<O>::MIN_BLOCKS {
@@ -164,7 +180,11 @@ impl<O: ParallelObserver> Grid<O> {
 
     /// How many blocks have not ended, if they are running one by one.
     pub(crate) fn unfinished_blocks(&self) -> Option<u64> {
-        matches!(self.stage, Stage::Serial).then(|| self.resident.unfinished())
+        matches!(self.stage, Stage::Serial | Stage::Speculated).then(|| self.resident.unfinished())
+    }
+
+    pub(crate) fn has_run_in_lockstep(&self) -> bool {
+        matches!(self.stage, Stage::Speculated)
     }
 
     /// Reports that a grid which is [`Status::Blocked`] will stay so.

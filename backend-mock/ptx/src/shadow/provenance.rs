@@ -274,13 +274,19 @@ impl Regions {
         Some(self.bound(self.derivations.bases[site as usize]?))
     }
 
+    /// Which of the kernel's roots the address at `site` is derived from, if that is always the same.
+    #[inline(always)]
+    pub(crate) fn root_of(&self, site: u32) -> Option<usize> {
+        match self.derivations.bases[site as usize]?.object() {
+            Object::Root(root) => Some(root as usize),
+            _ => None,
+        }
+    }
+
     /// The region that the access at `site` is meant for, if that is always one and the same.
     #[inline(always)]
     pub(crate) fn home_of(&self, site: u32) -> Option<&AccessibleRange> {
-        let Object::Root(root) = self.derivations.bases[site as usize]?.object() else {
-            return None;
-        };
-        let index = self.homes[root as usize] as usize;
+        let index = self.homes[self.root_of(site)?] as usize;
         match index.checked_sub(self.regions.len()) {
             None => Some(&self.regions[index]),
             Some(index) => self.wholes.get(index),

@@ -254,7 +254,7 @@ fn footprint(outcome: &Outcome, start: u64, writes: bool) -> BTreeSet<usize> {
 fn random_accesses_have_the_values_races_and_footprints_of_the_model() {
     const PROGRAMS: u64 = 900;
     let mut racy = 0;
-    for seed in 0..PROGRAMS {
+    for (seed, lockstep) in (0..PROGRAMS).flat_map(|seed| [(seed, false), (seed, true)]) {
         let memory =
             [Memory::Shared, Memory::Global, Memory::Shared, Memory::ReadOnly][seed as usize % 4];
         let program = random_program(&mut Rng::with_seed(seed), memory);
@@ -263,6 +263,7 @@ fn random_accesses_have_the_values_races_and_footprints_of_the_model() {
         let start = if memory == Memory::ReadOnly { bench.input } else { bench.zeros };
         bench.memory.write(start, &Model::run(&[]).bytes).unwrap();
         (bench.options.seed, bench.options.footprint) = (seed, true);
+        bench.options.lockstep = lockstep;
         let outcome = bench.launch("test", 1, THREADS as u32);
 
         if let Some(finding @ Finding { event, related, place, .. }) = outcome.findings.first() {
@@ -272,7 +273,7 @@ fn random_accesses_have_the_values_races_and_footprints_of_the_model() {
                 sides.map(|side| (side.location.ptx_line as usize - 11, side.thread.x as usize));
             let mut races = model.races_at(place.as_ref().unwrap().offset as usize, &program);
             assert!(races.any(|[a, b]| sides == [a, b] || sides == [b, a]), "{finding}\n{text}");
-            racy += 1;
+            racy += u64::from(lockstep);
             continue;
         }
         assert_eq!(

@@ -107,7 +107,7 @@ impl Bench {
         &mut self,
         kernel: &str,
         grid: u32,
-        block: u32,
+        block: impl Into<twinhal_ptx::Dim3>,
     ) -> twinhal_ptx::Result<Execution> {
         let parameters = [self.input, self.zeros, self.out].map(u64::to_le_bytes);
         let views = [

@@ -16,28 +16,31 @@ const PROLOGUE: &str = "mov.u32 %r0, %ctaid.x; mov.u32 %r1, %ntid.x; mad.lo.u32 
                         WORK: sub.u32 %r7, %r7, 1; setp.ne.u32 %p3, %r7, 0; @%p3 bra WORK;";
 
 /// The outcome of `body`, and what it leaves in `zeros` and `out`, which have a word for each thread. Both are the
-/// same on any number of the host's threads.
+/// same on any number of the host's threads, and in lockstep.
 fn on_any_threads(body: &str, collect: bool) -> (Outcome, [Vec<i32>; 2]) {
     let body = PROLOGUE.to_owned() + body;
-    let [one, others @ ..] = [1, 2, 5].map(|threads| {
-        let Bench { module, mut memory, instance, mut options, .. } =
-            Bench::new(&module_around(".shared .align 4 .b32 words[64];", &body));
-        (options.host_threads, options.collect) = (NonZero::new(threads), collect);
-        let bytes = 4 * u64::from(WORDS);
-        let [zeros, out] = ["zeros", "out"].map(|name| memory.allocate(bytes, name).unwrap());
-        memory.fill(zeros, bytes, &[0]).unwrap();
-        let views = [View::new("zeros", zeros, bytes, true), View::new("out", out, bytes, true)];
-        let parameters = [zeros, zeros, out].map(u64::to_le_bytes);
-        let launch = Launch::new(BLOCKS, THREADS, parameters.as_flattened(), &views);
-        let kernel = module.kernel("test").unwrap();
-        let outcome = instance.launch(&mut memory, &kernel, &launch, &options).unwrap();
-        let words = [zeros, out].map(|address| {
-            let mut words = vec![0; WORDS as usize];
-            memory.read(address, bytemuck::cast_slice_mut(&mut words)).unwrap();
-            words
+    let [one, others @ ..] =
+        [(1, false), (2, false), (5, false), (5, true)].map(|(threads, lockstep)| {
+            let Bench { module, mut memory, instance, mut options, .. } =
+                Bench::new(&module_around(".shared .align 4 .b32 words[64];", &body));
+            (options.host_threads, options.collect) = (NonZero::new(threads), collect);
+            options.lockstep = lockstep;
+            let bytes = 4 * u64::from(WORDS);
+            let [zeros, out] = ["zeros", "out"].map(|name| memory.allocate(bytes, name).unwrap());
+            memory.fill(zeros, bytes, &[0]).unwrap();
+            let views =
+                [View::new("zeros", zeros, bytes, true), View::new("out", out, bytes, true)];
+            let parameters = [zeros, zeros, out].map(u64::to_le_bytes);
+            let launch = Launch::new(BLOCKS, THREADS, parameters.as_flattened(), &views);
+            let kernel = module.kernel("test").unwrap();
+            let outcome = instance.launch(&mut memory, &kernel, &launch, &options).unwrap();
+            let words = [zeros, out].map(|address| {
+                let mut words = vec![0; WORDS as usize];
+                memory.read(address, bytemuck::cast_slice_mut(&mut words)).unwrap();
+                words
+            });
+            (outcome, words)
         });
-        (outcome, words)
-    });
     assert!(others.iter().all(|other| *other == one));
     one
 }

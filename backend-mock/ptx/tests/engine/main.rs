@@ -10,6 +10,7 @@ mod guide;
 mod independence;
 mod language;
 mod litmus;
+mod lockstep;
 mod memory;
 mod memory_model;
 mod parser;

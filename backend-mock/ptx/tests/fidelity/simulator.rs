@@ -32,6 +32,20 @@ impl Simulation {
         inputs: &[u64],
         unwritten: &[usize],
     ) -> Result<Outputs, Box<dyn Error>> {
+        let outputs = self.run_once(inputs, unwritten, false)?;
+        // Each instruction is compiled once more for a block in lockstep.
+        if unwritten.is_empty() && self.run_once(inputs, unwritten, true)?.words != outputs.words {
+            return Err("the results differ in lockstep".into());
+        }
+        Ok(outputs)
+    }
+
+    fn run_once(
+        &self,
+        inputs: &[u64],
+        unwritten: &[usize],
+        lockstep: bool,
+    ) -> Result<Outputs, Box<dyn Error>> {
         let mut memory = Memory::new(0);
         let inputs: &[u8] = bytemuck::cast_slice(inputs);
         let mut words = vec![0_u64; self.columns * self.cases];
@@ -59,7 +73,9 @@ impl Simulation {
         let grid = (self.cases / BLOCK) as u32;
         let launch = Launch::new(grid, BLOCK as u32, bytemuck::cast_slice(&addresses), &views);
         let instance = Instance::new(&self.module, &mut memory)?;
-        let outcome = instance.launch(&mut memory, &self.kernel, &launch, &Options::default())?;
+        let mut options = Options::default();
+        options.lockstep = lockstep;
+        let outcome = instance.launch(&mut memory, &self.kernel, &launch, &options)?;
         if let Some(finding) = outcome.findings.first() {
             return Err(format!("false alarm: {finding}").into());
         }

@@ -38,7 +38,13 @@ unsafe impl GlobalAlloc for Counting {
 const TOUCHED: usize = 512 << 10;
 
 /// The most bytes that a launch takes, as a multiple of what it touches. It must give them back.
-fn cost_of(module: &Module, name: &str, threads: u32, bytes_per_thread: usize, seed: u64) -> f64 {
+fn cost_of(
+    module: &Module,
+    name: &str,
+    threads: u32,
+    bytes_per_thread: usize,
+    (seed, lockstep): (u64, bool),
+) -> f64 {
     let mut memory = Memory::new(0);
     let instance = Instance::new(module, &mut memory).unwrap();
     let data = memory.allocate(TOUCHED as u64, "data").unwrap();
@@ -52,6 +58,7 @@ fn cost_of(module: &Module, name: &str, threads: u32, bytes_per_thread: usize, s
     let mut options = Options::default();
     // What each thread of the host keeps is a constant of the process's, or of the launch's.
     (options.seed, options.host_threads) = (seed, NonZero::new(2));
+    options.lockstep = lockstep;
     let before = IN_USE.load(Relaxed);
     PEAK.store(before, Relaxed);
     let outcome = instance.launch(&mut memory, &kernel, &launch, &options).unwrap();
@@ -100,9 +107,18 @@ fn a_checked_launch_takes_eight_times_what_it_touches_and_a_constant_for_each_th
         .filter(|row| ["two_locks_in_turn", "four_locks_at_random"].contains(&row.0));
     let by_seed =
         FLAGS.map(|row| (&flags, row, 0)).into_iter().chain(again.map(|row| (&flags, row, 1)));
-    for (module, (name, threads, bytes, constant), seed) in by_element.chain(by_seed) {
-        let cost = cost_of(module, name, threads, bytes, seed);
-        println!("{name}, seed {seed}: {cost:.1}×, or {:.0} bytes a thread", cost * bytes as f64);
+    let ways = by_element
+        .flat_map(|run| [(run, false), (run, true)])
+        .chain(by_seed.map(|run| (run, false)));
+    for ((module, (name, threads, bytes, constant), seed), lockstep) in ways {
+        let (cost, way) = (
+            cost_of(module, name, threads, bytes, (seed, lockstep)),
+            if lockstep { ", in lockstep" } else { "" },
+        );
+        println!(
+            "{name}, seed {seed}{way}: {cost:.1}×, or {:.0} bytes a thread",
+            cost * bytes as f64
+        );
         excesses
             .extend((cost > 8.0 + constant as f64 / bytes as f64).then_some((name, seed, cost)));
     }

@@ -8,11 +8,10 @@
 //! bytes.
 
 use super::clock::Time;
-use super::owners::Owners;
 use super::record::Kind;
 use crate::isa::Space;
 use crate::lanes::{LaneMask, RUN, VectorRegister, WARP, widest};
-use crate::memory::{Span, zone_shift};
+use crate::memory::{Owners, Span, zone_shift};
 use crate::passes::{Burst, BurstLoad};
 
 /// The most accesses that are listed, and the most that have an address for each lane: under 2 MiB in all.

@@ -33,7 +33,7 @@
 //! | [`flags`], [`release_table`], [`archive`], [`encoding`] | what has been released through each flag |
 //! | [`sealed`], [`journal`], [`search`] | what has come by way of many locks |
 //! | [`record`], [`rows`], [`sector`], [`packed`], [`history`] | the epochs in memory |
-//! | [`deferred`], [`owners`] | keep out of those the accesses to shared memory that plainly do not race |
+//! | [`deferred`] | keeps out of those the accesses to shared memory that plainly do not race |
 //! | [`retention`], [`overflow`], [`prefix_tree`] | which of many unordered epochs are kept, and where |
 //! | [`warp_access`], [`detector`], [`relation`], [`race`] | compare one access with those |
 //! | [`merge`] | compares the histories of blocks that have run on different host threads |
@@ -53,7 +53,6 @@ mod history;
 mod journal;
 mod merge;
 mod overflow;
-mod owners;
 mod packed;
 mod peers;
 mod prefix_tree;

@@ -12,7 +12,7 @@ const WRITTEN: u32 = 1 << 11;
 const GENERATION: u32 = 1 << 12;
 
 #[derive(Debug, Default)]
-pub(super) struct Owners {
+pub(crate) struct Owners {
     cells: Vec<u32>,
     /// How many times the cells have been halved, from the size of the widest access.
     halvings: u32,
@@ -22,7 +22,7 @@ pub(super) struct Owners {
 }
 
 impl Owners {
-    pub(super) fn start(&mut self, shared_bytes: usize) {
+    pub(crate) fn start(&mut self, shared_bytes: usize) {
         self.shared_bytes = shared_bytes;
     }
 
@@ -33,7 +33,7 @@ impl Owners {
 
     /// Forgets all accesses.
     #[inline(always)]
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.generation = self.generation.checked_add(GENERATION).unwrap_or_else(|| {
             self.cells.clear();
             GENERATION
@@ -42,7 +42,7 @@ impl Owners {
 
     /// Makes the cells no larger than `bytes`, and says whether it has forgotten all accesses to do so.
     #[inline(always)]
-    pub(super) fn fit(&mut self, bytes: u32) -> bool {
+    pub(crate) fn fit(&mut self, bytes: u32) -> bool {
         let excess = self.cell_shift().saturating_sub(bytes.trailing_zeros());
         if excess > 0 {
             self.halvings += excess;
@@ -53,7 +53,7 @@ impl Owners {
 
     /// Starts to add an access by `warp`, of so many bytes for each lane.
     #[inline(always)]
-    pub(super) fn claim(&mut self, warp: usize, bytes: u32, writes: bool) -> Claim<'_> {
+    pub(crate) fn claim(&mut self, warp: usize, bytes: u32, writes: bool) -> Claim<'_> {
         let (shift, generation) = (self.cell_shift(), self.generation);
         if self.cells.len() < self.shared_bytes >> shift {
             self.cells.resize(self.shared_bytes >> shift, 0);
@@ -88,7 +88,7 @@ impl Mark {
 }
 
 /// An access that is being added. Each method says whether every written cell still has one owner.
-pub(super) struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     cells: &'a mut [u32],
     shift: u32,
     bytes: u32,
@@ -98,7 +98,7 @@ pub(super) struct Claim<'a> {
 impl Claim<'_> {
     /// For neighbouring `lanes` whose accesses lie side by side from `start` on.
     #[inline(always)]
-    pub(super) fn range(self, start: u32, lanes: LaneMask) -> bool {
+    pub(crate) fn range(self, start: u32, lanes: LaneMask) -> bool {
         let (Self { cells, shift, bytes, mark }, lowest) = (self, lanes.lowest() as u32);
         let mut contested = 0;
         let row =
@@ -124,7 +124,7 @@ impl Claim<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn each(self, offsets: &VectorRegister, lanes: LaneMask) -> bool {
+    pub(crate) fn each(self, offsets: &VectorRegister, lanes: LaneMask) -> bool {
         let (Self { cells, shift, bytes, mark }, mut contested) = (self, 0);
         for part in 0..(bytes >> shift).max(1) as usize {
             let cells = &mut cells[part..];

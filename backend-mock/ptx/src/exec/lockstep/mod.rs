@@ -1,0 +1,362 @@
+//! Runs all the warps of a block in *lockstep*, for as long as it is plain that nothing is wrong.
+//!
+//! The threads that are furthest behind in the code run together, whichever warps they are in. So an instruction is
+//! dispatched once for the block, an access takes one bounds test, and a warp that has nothing to do costs nothing.
+//!
+//! This finds no bugs. It *gives up*, with `None`, at anything that could be one, that could make the order of the
+//! threads matter, or that it has no code for. The whole launch then starts again in the [interpreter](super::interpreter),
+//! which has the last word. A launch that ends here has left what it would have there, and has run as many instructions.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`paths`] | which threads are where |
+//! | [`layout`] | the addresses of one access, and moving words by them |
+//! | [`access`] | loads, stores and atomic updates |
+//! | [`shared`], [`global`] | each memory, and the proof that nothing in it races or is undefined |
+//! | [`collective`] | shuffles and votes |
+
+mod access;
+mod collective;
+mod global;
+mod layout;
+mod paths;
+mod shared;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use access::Memories;
+pub(crate) use global::{Trail, Written};
+use paths::Paths;
+
+use super::{PreparedLaunch, stack};
+use crate::alu::{Handler, ZeroDivisor};
+use crate::analysis::Action;
+use crate::ir::{
+    Barrier, BarrierKind, CARRY, FRAME, Guard, Instruction, Op, Operands, STACK, Special, Use,
+};
+use crate::lanes::{
+    BlockFile, LaneMask, RegisterFilter, Slot, ThreadMask, VectorRegister, Wide, Writers,
+};
+use crate::memory::{Draft, Pages};
+use crate::passes::{Linked, Tally, Work};
+
+/// The most that a block may cost, so that one which never ends soon comes to the interpreter.
+const MAX_COST: u64 = 1 << 27;
+/// The most that an instruction costs against the budget beyond its tally: a turn of its own.
+const TURN_COST: u64 = 2;
+
+/// What all the host threads of a launch in lockstep have in common.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt<'a> {
+    pub wide: Wide,
+    pub launch: &'a PreparedLaunch,
+    pub pages: &'a Pages,
+    pub written: &'a Written<'a>,
+    pub draft: &'a Draft,
+    pub has_failed: &'a AtomicBool,
+}
+
+/// What one host thread runs blocks with.
+#[derive(Debug)]
+pub(crate) struct Lockstep<'a> {
+    attempt: Attempt<'a>,
+    kernel: &'a Linked,
+    file: BlockFile,
+    paths: Paths<'a>,
+    memories: Memories<'a>,
+    /// The registers that some threads have not assigned, with those threads.
+    unassigned: Vec<(usize, ThreadMask)>,
+    /// How many its warps have run.
+    pub instructions: u64,
+    /// No less than the running block would have cost in the interpreter.
+    cost: u64,
+}
+
+impl<'a> Lockstep<'a> {
+    pub(crate) fn new(attempt: Attempt<'a>) -> Self {
+        let (launch, kernel) = (attempt.launch, &*attempt.launch.kernel.linked);
+        Self {
+            attempt,
+            kernel,
+            file: BlockFile::new(
+                kernel.routines[0].registers,
+                launch.thread_ids.len(),
+                &launch.constants,
+            ),
+            paths: Paths::new(launch.threads, &kernel.lockstep_plan().live),
+            memories: Memories::new(attempt),
+            unassigned: Vec::new(),
+            instructions: 0,
+            cost: 0,
+        }
+    }
+
+    /// Runs the blocks with these indices.
+    pub(crate) fn run(&mut self, mut blocks: std::ops::Range<u32>) -> Option<()> {
+        let outcome = self.attempt.wide.run(
+            #[inline(always)]
+            || loop {
+                let Some(index) = blocks.next() else { return Some(()) };
+                self.run_block(index)?;
+            },
+        );
+        if outcome.is_none() {
+            self.attempt.has_failed.store(true, Relaxed);
+        }
+        outcome
+    }
+
+    pub(crate) fn into_trail(self) -> Trail {
+        self.memories.global.into_trail()
+    }
+
+    /// Gives the registers that an instruction cannot name without a look at who has assigned them.
+    #[inline(always)]
+    fn start_block(&mut self) -> RegisterFilter {
+        let routine = &self.kernel.routines[0];
+        self.paths.start();
+        self.memories.start_block();
+        self.cost = 0;
+        let frame = stack::kernel_frame(&routine.frame);
+        for (slot, value) in [(FRAME, frame), (STACK, frame + routine.frame.bytes), (CARRY, 0)] {
+            self.file.write(slot, false, self.paths.writers(), |_| VectorRegister::splat(value));
+        }
+        self.unassigned.clear();
+        let mut watched = RegisterFilter::EMPTY;
+        for slot in &routine.unassigned {
+            self.unassigned.push((slot.index(), self.paths.active.clone()));
+            watched.insert(slot.index());
+        }
+        watched
+    }
+
+    #[inline(always)]
+    fn run_block(&mut self, index: u32) -> Option<()> {
+        let Attempt { wide, launch, has_failed, .. } = self.attempt;
+        let (steps, code) = (self.kernel.handlers.steps(), &self.kernel.code[..]);
+        let (position, actions) = (launch.grid.position(index).axes(), launch.regions.actions());
+        let budget = launch.options.instruction_budget.min(MAX_COST);
+        let (mut watched, mut passing) = (self.start_block(), ThreadMask::default());
+        let (mut pc, mut tally) = (0, Tally::default());
+        loop {
+            if pc >= self.paths.reconvergence {
+                self.count(&mut tally);
+                pc = self.paths.reconverge(pc);
+                self.memories.forget_layouts();
+            }
+            let step = &steps[pc];
+            tally = tally + step.tally;
+            let share = match step.guard {
+                None => Share::All,
+                Some(guard) => share(wide, &self.file, guard, &self.paths.active, &mut passing),
+            };
+            if step.registers.may_overlap(watched) {
+                watched = self.note_assignments(&code[pc], share, &passing)?;
+            }
+            let writers = match share {
+                Share::All => self.paths.writers(),
+                Share::Some => Writers { threads: &passing, kept: RegisterFilter::ALL },
+                Share::None => {
+                    pc += 1;
+                    continue;
+                }
+            };
+            let (file, memories) = (&mut self.file, &mut self.memories);
+            let is_guarded = share == Share::Some;
+            match &step.work {
+                Work::Arithmetic(handler, operands) => handler.run_block(file, operands, writers),
+                Work::Conditional(handler, operands) => {
+                    (!divides_by_zero(handler, operands, file, writers.threads)).then_some(())?;
+                    handler.run_block(file, operands, writers);
+                }
+                Work::Load(load) | Work::BurstLoad(load, ..) => {
+                    memories.load(file, load, pc, writers, is_guarded)?
+                }
+                // Memory may have to be told what a pointer is meant for.
+                Work::Store(_) if matches!(actions.get(pc), Some(Some(Action::Store(_)))) => {
+                    return None;
+                }
+                Work::Store(store) => {
+                    memories.store(file, store, pc, writers.threads, is_guarded)?
+                }
+                &Work::Special(result, register) => {
+                    special(file, launch, position, (result, register), writers)?
+                }
+                &Work::Branch(target) => {
+                    let target = target as usize;
+                    if target <= pc || is_guarded {
+                        self.count(&mut tally);
+                        (self.cost <= budget && !has_failed.load(Relaxed)).then_some(())?;
+                    }
+                    if is_guarded {
+                        self.memories.forget_layouts();
+                        pc = self.paths.split(pc + 1, target, &passing);
+                    } else {
+                        pc = target;
+                    }
+                    continue;
+                }
+                _ => match &code[pc].op {
+                    Op::Barrier(barrier) => {
+                        let Barrier { kind: BarrierKind::Sync, number, threads: None, .. } =
+                            **barrier
+                        else {
+                            return None;
+                        };
+                        (file.uniform(number)? < 16 && writers.threads == &self.paths.all)
+                            .then_some(())?;
+                        memories.shared.pass_barrier();
+                    }
+                    Op::Exit => {
+                        self.count(&mut tally);
+                        self.memories.forget_layouts();
+                        if is_guarded {
+                            self.paths.active.remove(&passing);
+                        } else if let Some(next) = self.paths.take_next() {
+                            pc = next;
+                            continue;
+                        } else {
+                            return (self.cost <= budget && !has_failed.load(Relaxed))
+                                .then_some(());
+                        }
+                    }
+                    Op::Atomic(atomic) => memories.update(file, atomic, writers, is_guarded)?,
+                    Op::Collective(op) => collective::run(wide, file, op, writers)?,
+                    _ => return None,
+                },
+            }
+            pc += 1;
+        }
+    }
+
+    /// Counts what the active threads have run.
+    #[inline(always)]
+    fn count(&mut self, tally: &mut Tally) {
+        let (tally, warps) = (std::mem::take(tally), self.paths.active.warps().size() as u64);
+        self.instructions += warps * tally.instructions();
+        self.cost += warps * ((1 + TURN_COST) * tally.instructions() + tally.surcharge());
+        self.cost += std::mem::take(&mut self.memories.cost);
+    }
+
+    /// Fails if `instruction` reads a register that is not assigned. Gives those that some threads still have not.
+    #[inline(never)]
+    fn note_assignments(
+        &mut self,
+        instruction: &Instruction,
+        share: Share,
+        passing: &ThreadMask,
+    ) -> Option<RegisterFilter> {
+        let (active, none, mut is_defined) = (&self.paths.active, &ThreadMask::default(), true);
+        let running = match share {
+            Share::All => active,
+            Share::Some => passing,
+            Share::None => none,
+        };
+        instruction.visit_registers(|register, usage| {
+            let is_guard =
+                instruction.guard.is_some_and(|it| it.predicate == Slot::register(register));
+            for (_, threads) in self.unassigned.iter_mut().filter(|it| it.0 == register) {
+                match usage {
+                    Use::Read => {
+                        is_defined &= !threads.overlaps(if is_guard { active } else { running })
+                    }
+                    Use::Write => threads.remove(running),
+                }
+            }
+        });
+        self.unassigned.retain(|(_, threads)| !threads.is_empty());
+        let mut watched = RegisterFilter::EMPTY;
+        self.unassigned.iter().for_each(|&(register, _)| watched.insert(register));
+        is_defined.then_some(watched)
+    }
+}
+
+/// How many of the active threads a guard lets through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Share {
+    None,
+    Some,
+    All,
+}
+
+/// If it is only some, it leaves those in `passing`.
+#[inline(always)]
+fn share(
+    wide: Wide,
+    file: &BlockFile,
+    guard: Guard,
+    active: &ThreadMask,
+    passing: &mut ThreadMask,
+) -> Share {
+    let (row, flip) = (file.row(guard.predicate), u32::from(guard.negated).wrapping_neg());
+    if !row.varies() {
+        return if (file.values[row.at(0)].0[0] ^ flip) & 1 != 0 {
+            Share::All
+        } else {
+            Share::None
+        };
+    }
+    let mut stopped = LaneMask::NONE;
+    *passing = ThreadMask::default();
+    for (warp, lanes) in active.iter() {
+        let holds = LaneMask(file.values[row.at(warp)].true_lanes(Some(wide)).0 ^ flip);
+        passing.set(warp, lanes & holds);
+        stopped |= lanes - holds;
+    }
+    match (stopped.is_empty(), passing.is_empty()) {
+        (true, _) => Share::All,
+        (_, true) => Share::None,
+        _ => Share::Some,
+    }
+}
+
+#[inline(always)]
+fn divides_by_zero(
+    handler: &Handler,
+    operands: &Operands,
+    file: &BlockFile,
+    threads: &ThreadMask,
+) -> bool {
+    let Some(ZeroDivisor { argument, value }) = handler.zero_divisor else { return false };
+    let (slot, ty) = (operands.arguments[argument], handler.arguments[argument]);
+    let rows = [file.row(slot), file.row(slot.plus(ty.words() - 1))];
+    let (low_mask, high_mask) = (ty.mask() as u32, (ty.mask() >> 32) as u32);
+    for (warp, lanes) in threads.iter() {
+        let [low, high] = [&file.values[rows[0].at(warp)], &file.values[rows[1].at(warp)]];
+        let zeros = LaneMask::from_fn(|lane| {
+            (low.0[lane] & low_mask ^ value) | high.0[lane] & high_mask == 0
+        });
+        if !(zeros & lanes).is_empty() {
+            return true;
+        }
+    }
+    false
+}
+
+#[inline(always)]
+fn special(
+    file: &mut BlockFile,
+    launch: &PreparedLaunch,
+    position: [u32; 3],
+    (result, register): (Slot, Special),
+    writers: Writers<'_>,
+) -> Option<()> {
+    match register {
+        Special::Thread(axis) => {
+            file.write(result, launch.block.axes()[axis] > 1, writers, |warp| {
+                launch.thread_ids[warp][axis]
+            });
+        }
+        Special::Block(axis) => {
+            file.write(result, false, writers, |_| VectorRegister::splat(position[axis]))
+        }
+        Special::Lane => {
+            file.write(result, true, writers, |_| VectorRegister::from_fn(|lane| lane as u32))
+        }
+        Special::Warp => {
+            file.write(result, true, writers, |warp| VectorRegister::splat(warp as u32))
+        }
+        _ => return None,
+    }
+    Some(())
+}
