@@ -73,6 +73,7 @@ impl Cores {
 }
 
 /// A panic under one of these locks is passed on by [`Cores::map`], so poison adds nothing.
+#[inline(always)]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

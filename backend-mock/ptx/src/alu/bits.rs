@@ -1,11 +1,12 @@
 //! Logic, shifts, bit fields and byte permutes.
 
-use super::LaneLoop;
 use super::compare::combine;
 use super::dispatch::{numeric, unsigned};
 use super::integer::field;
+use super::{LaneLoop, words};
 use crate::ir::BitOp;
 use crate::isa::Type;
+use crate::lanes::Words;
 
 /// What a search gives when it finds nothing.
 const NOT_FOUND: u32 = u32::MAX;
@@ -13,9 +14,18 @@ const NOT_FOUND: u32 = u32::MAX;
 pub(super) fn lane_loop(op: BitOp, ty: Type) -> LaneLoop {
     let signed = ty.is_signed();
     match op {
-        BitOp::And => for_type!(ty, [Pred, B16, B32, B64], |T| vector!(|a: T, b: T| a & b)),
-        BitOp::Or => for_type!(ty, [Pred, B16, B32, B64], |T| vector!(|a: T, b: T| a | b)),
-        BitOp::Xor => for_type!(ty, [Pred, B16, B32, B64], |T| vector!(|a: T, b: T| a ^ b)),
+        BitOp::And if ty == Type::B64 => {
+            vector!(|a: Words, b: Words| words::each(a, b, |a, b| a & b))
+        }
+        BitOp::And => for_type!(ty, [Pred, B16, B32], |T| vector!(|a: T, b: T| a & b)),
+        BitOp::Or if ty == Type::B64 => {
+            vector!(|a: Words, b: Words| words::each(a, b, |a, b| a | b))
+        }
+        BitOp::Or => for_type!(ty, [Pred, B16, B32], |T| vector!(|a: T, b: T| a | b)),
+        BitOp::Xor if ty == Type::B64 => {
+            vector!(|a: Words, b: Words| words::each(a, b, |a, b| a ^ b))
+        }
+        BitOp::Xor => for_type!(ty, [Pred, B16, B32], |T| vector!(|a: T, b: T| a ^ b)),
         BitOp::Not => for_type!(ty, [Pred, B16, B32, B64], |T| vector!(|a: T| !a)),
         BitOp::Cnot => for_width!(ty.bits(), |T| scalar!(|a: T| T::from(a == 0))),
         BitOp::Lop3 => LaneLoop::vector(look_up),
@@ -23,8 +33,15 @@ pub(super) fn lane_loop(op: BitOp, ty: Type) -> LaneLoop {
             let word = look_up(a, b, c, table);
             (word, combine(op, word != 0, q))
         }),
-        BitOp::Shl => for_width!(ty.bits(), |T| LaneLoop::vector(T::unbounded_shl)),
-        BitOp::Shr => for_integer!(numeric(ty), |T| LaneLoop::vector(T::unbounded_shr)),
+        BitOp::Shl if ty.bits() == 64 => LaneLoop::vector(words::shl),
+        BitOp::Shl => {
+            for_type!(unsigned(numeric(ty)), [U16, U32], |T| LaneLoop::vector(T::unbounded_shl))
+        }
+        BitOp::Shr if ty == Type::S64 => LaneLoop::vector(words::shr::<true>),
+        BitOp::Shr if ty.bits() == 64 => LaneLoop::vector(words::shr::<false>),
+        BitOp::Shr => {
+            for_type!(numeric(ty), [U16, U32, S16, S32], |T| LaneLoop::vector(T::unbounded_shr))
+        }
         BitOp::Shf { left, clamp } => vector!(|low: u32, high: u32, count: u32| {
             let count = bit_count(count, clamp);
             let right = if left { 32 - count } else { count };

@@ -1,11 +1,11 @@
 //! Comparisons and selects.
 
-use super::LaneLoop;
 use super::dispatch::numeric;
 use super::lane_loop::LaneResults;
+use super::{LaneLoop, words};
 use crate::ir::{BoolOp, CompareOp, Comparison, Relation};
 use crate::isa::Type;
-use crate::lanes::LaneValue;
+use crate::lanes::{LaneValue, Words};
 use crate::numeric::{Bf16, F16, Float, Format, Half};
 
 const LESS: u32 = Relation::LESS as u32;
@@ -18,9 +18,13 @@ pub(super) fn lane_loop(op: CompareOp, ty: Type) -> LaneLoop {
         CompareOp::Setp { comparison, paired: true } => general(comparison, ty, |[p, q]| (p, q)),
         CompareOp::Setp { comparison, paired: false } => set_predicate(comparison, ty),
         CompareOp::Set { comparison, to } => set(comparison, ty, to),
-        CompareOp::Selp => {
-            for_width!(ty.bits(), |T| vector!(|a: T, b: T, p: bool| if p { a } else { b }))
+        CompareOp::Selp if ty.bits() == 64 => {
+            vector!(|a: Words, b: Words, p: bool| words::each(a, b, |a, b| if p { a } else { b }))
         }
+        CompareOp::Selp if ty.bits() == 16 => {
+            vector!(|a: u16, b: u16, p: bool| if p { a } else { b })
+        }
+        CompareOp::Selp => vector!(|a: u32, b: u32, p: bool| if p { a } else { b }),
         CompareOp::Slct { by, flush } => {
             let relation = Relation(Relation::GREATER | Relation::EQUAL);
             let comparison = Comparison { relation, flush, combine: None };
@@ -62,7 +66,9 @@ fn set_predicate(comparison: Comparison, ty: Type) -> LaneLoop {
         }
         Type::S32 => compare_words::<i32>(relation),
         Type::U32 => compare_words::<u32>(relation),
-        ty => for_type!(ty, [U16, U64, S16, S64], |T| vector!(|a: T, b: T| holds(relation, a, b))),
+        Type::S64 => compare_pairs::<true>(relation),
+        Type::U64 => compare_pairs::<false>(relation),
+        ty => for_type!(ty, [U16, S16], |T| vector!(|a: T, b: T| holds(relation, a, b))),
     }
 }
 
@@ -75,6 +81,16 @@ fn compare_words<T: LaneValue + Ord>(relation: Relation) -> LaneLoop {
         [false, true, true] => vector!(|a: T, b: T| a >= b),
         [false, true, false] => vector!(|a: T, b: T| a == b),
         _ => vector!(|a: T, b: T| a != b),
+    }
+}
+
+fn compare_pairs<const SIGNED: bool>(relation: Relation) -> LaneLoop {
+    let [less, equal, greater] =
+        [LESS, EQUAL, GREATER].map(|outcome| u32::from(relation.0) & outcome != 0);
+    match (less == greater, equal == greater) {
+        (true, _) => vector!(|a: Words, b: Words| words::are_equal(a, b) == equal),
+        (_, true) => vector!(|a: Words, b: Words| words::is_less::<SIGNED>(a, b) == less),
+        _ => vector!(|a: Words, b: Words| words::is_less::<SIGNED>(b, a) == greater),
     }
 }
 

@@ -62,13 +62,6 @@ macro_rules! for_integer {
     };
 }
 
-/// Dispatches over the integer types, where their sign does not matter.
-macro_rules! for_unsigned {
-    ($given:expr, |$T:ident| $body:expr) => {
-        for_type!($crate::alu::dispatch::unsigned($given), [U16, U32, U64], |$T| $body)
-    };
-}
-
 macro_rules! for_float {
     ($given:expr, |$T:ident| $body:expr) => {
         for_type!($given, [F32, F64, F16, Bf16, F16x2, Bf16x2], |$T| $body)

@@ -1,8 +1,10 @@
 //! Integer arithmetic.
 
-use super::{LaneLoop, carry};
+use super::dispatch::unsigned;
+use super::{LaneLoop, carry, words};
 use crate::ir::{IntegerOp, ProductPart};
 use crate::isa::Type;
+use crate::lanes::Words;
 use crate::numeric::convert::low_word;
 
 pub(super) fn lane_loop(op: IntegerOp, ty: Type) -> LaneLoop {
@@ -10,27 +12,46 @@ pub(super) fn lane_loop(op: IntegerOp, ty: Type) -> LaneLoop {
     let signed = ty.is_signed();
     match op {
         IntegerOp::Add if ty.is_packed() => on_halves(ty, |a, b| a + b),
-        IntegerOp::Add if ty.bits() == 64 => LaneLoop::vector(add_by_words),
-        IntegerOp::Add => for_unsigned!(ty, |T| LaneLoop::vector(T::wrapping_add)),
-        IntegerOp::Sub => for_unsigned!(ty, |T| LaneLoop::vector(T::wrapping_sub)),
+        IntegerOp::Add if ty.bits() == 64 => LaneLoop::vector(words::add),
+        IntegerOp::Sub if ty.bits() == 64 => LaneLoop::vector(words::sub),
+        IntegerOp::Add => {
+            for_type!(unsigned(ty), [U16, U32], |T| LaneLoop::vector(T::wrapping_add))
+        }
+        IntegerOp::Sub => {
+            for_type!(unsigned(ty), [U16, U32], |T| LaneLoop::vector(T::wrapping_sub))
+        }
         IntegerOp::AddSaturating => vector!(|a: i32, b: i32| a.saturating_add(b)),
         IntegerOp::SubSaturating => vector!(|a: i32, b: i32| a.saturating_sub(b)),
         IntegerOp::AddCarry(carry) => carry::sum(ty, false, carry),
         IntegerOp::SubCarry(carry) => carry::sum(ty, true, carry),
         IntegerOp::MadCarry(part, carry) => carry::multiply_add(ty, part, carry),
 
-        IntegerOp::Mul(Low) => for_unsigned!(ty, |T| LaneLoop::vector(T::wrapping_mul)),
+        IntegerOp::Mul(Low) if ty.bits() == 64 => LaneLoop::vector(words::mul),
+        IntegerOp::Mul(Low) => {
+            for_type!(unsigned(ty), [U16, U32], |T| LaneLoop::vector(T::wrapping_mul))
+        }
         IntegerOp::Mul(High) => for_integer!(ty, |T| LaneLoop::vector(T::high_product)),
-        IntegerOp::Mul(Wide) => {
-            for_type!(ty, [U16, U32, S16, S32], |T| LaneLoop::vector(T::wide_product))
+        IntegerOp::Mul(Wide) if ty == Type::S32 => LaneLoop::vector(words::wide_product::<true>),
+        IntegerOp::Mul(Wide) if ty == Type::U32 => LaneLoop::vector(words::wide_product::<false>),
+        IntegerOp::Mul(Wide) => for_type!(ty, [U16, S16], |T| LaneLoop::vector(T::wide_product)),
+        IntegerOp::Mad(Low) if ty.bits() == 64 => {
+            vector!(|a: Words, b: Words, c: Words| words::add(words::mul(a, b), c))
         }
         IntegerOp::Mad(Low) => {
-            for_unsigned!(ty, |T| vector!(|a: T, b: T, c: T| a.wrapping_mul(b).wrapping_add(c)))
+            for_type!(unsigned(ty), [U16, U32], |T| vector!(|a: T, b: T, c: T| a
+                .wrapping_mul(b)
+                .wrapping_add(c)))
         }
         IntegerOp::Mad(High) => {
             for_integer!(ty, |T| vector!(|a: T, b: T, c: T| a.high_product(b).wrapping_add(c)))
         }
-        IntegerOp::Mad(Wide) => for_type!(ty, [U16, U32, S16, S32], |T| {
+        IntegerOp::Mad(Wide) if ty == Type::S32 => {
+            vector!(|a: u32, b: u32, c: Words| words::add(words::wide_product::<true>(a, b), c))
+        }
+        IntegerOp::Mad(Wide) if ty == Type::U32 => {
+            vector!(|a: u32, b: u32, c: Words| words::add(words::wide_product::<false>(a, b), c))
+        }
+        IntegerOp::Mad(Wide) => for_type!(ty, [U16, S16], |T| {
             vector!(|a: T, b: T, c: <T as Widen>::Wide| a.wide_product(b).wrapping_add(c))
         }),
         IntegerOp::MadHighSaturating => {
@@ -97,15 +118,6 @@ widen!(u16 => u32, u32 => u64, u64 => u128, i16 => i32, i32 => i64, i64 => i128)
 pub(super) fn field(word: u32, start: u32, bits: u32, signed: bool) -> i64 {
     let (raised, spare) = (word << (32 - start - bits), 32 - bits);
     if signed { (raised as i32 >> spare).into() } else { (raised >> spare).into() }
-}
-
-/// Every address is such a sum. Done word by word, it needs no interleaving of the two registers.
-#[inline(always)]
-fn add_by_words(a: u64, b: u64) -> u64 {
-    let low = (a as u32).wrapping_add(b as u32);
-    let carry = low < a as u32;
-    let high = ((a >> 32) as u32).wrapping_add((b >> 32) as u32).wrapping_add(carry.into());
-    u64::from(low) | u64::from(high) << 32
 }
 
 /// Applies `function` to each half of a `.u16x2` or `.s16x2` operand pair.

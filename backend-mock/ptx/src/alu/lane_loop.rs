@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use crate::ir::Operands;
 use crate::lanes::simd::{Wide, wide_fn};
-use crate::lanes::{BlockFile, Destination, Writers};
+use crate::lanes::{BlockFile, Writers};
 use crate::lanes::{LaneMask, LaneValue, RegisterFile, Slot, ValueType, VectorRegister, WARP};
 
 type Run = dyn Fn(&mut RegisterFile<'_>, &Operands, LaneMask) + Send + Sync;
-type RunBlock = dyn Fn(&mut BlockFile, &Operands, Writers<'_>) + Send + Sync;
+type RunBlock = dyn Fn(&BlockFile<'_>, &Operands, Writers<'_>) + Send + Sync;
 type Loops = (Box<Run>, Box<RunBlock>);
 
 /// A lane function, in a loop over the lanes of a warp.
@@ -70,7 +70,7 @@ impl LaneLoop {
     #[inline(always)]
     pub(super) fn run_block(
         &self,
-        file: &mut BlockFile,
+        file: &BlockFile<'_>,
         operands: &Operands,
         writers: Writers<'_>,
     ) {
@@ -145,7 +145,7 @@ pub(super) trait LaneFunction<A>: Send + Sync + 'static {
     /// The same in each warp, where `computed` is told the lanes.
     fn apply_to_block<I: Iterator<Item = usize>>(
         &self,
-        file: &mut BlockFile,
+        file: &BlockFile<'_>,
         operands: &Operands,
         writers: Writers<'_>,
         computed: impl Fn(LaneMask) -> I,
@@ -183,24 +183,25 @@ macro_rules! lane_function {
             #[inline(always)]
             fn apply_to_block<I: Iterator<Item = usize>>(
                 &self,
-                file: &mut BlockFile,
+                file: &BlockFile<'_>,
                 operands: &Operands,
                 writers: Writers<'_>,
                 computed: impl Fn(LaneMask) -> I,
             ) {
-                $(let $read = file.rows::<$type>(operands.arguments[$index]);)*
-                let (words, vary) = (result_words(R::TYPES, operands), $($read[0].varies() | $read[1].varies())|*);
-                let Destination { rows, threads, spare } = file.destination(words, vary, writers);
-                let values = &mut file.values[..];
-                for (warp, lanes) in threads.iter() {
-                    let halves = {
-                        $(let $read = $type::reader(&values[$read[0].at(warp)], &values[$read[1].at(warp)]);)*
-                        results(computed(lanes), #[inline(always)] |lane| self($($read(lane)),*))
-                    };
-                    for word in 0..words.1 {
-                        values[rows[word].at(warp)].blend(&halves[half_of(R::TYPES, word)], lanes | spare);
+                $(let $read = file.row(operands.arguments[$index]);)*
+                $(let $read = [$read, if $type::TYPE.words() == 2 { file.row(operands.arguments[$index].plus(1)) } else { $read }];)*
+                let ((slots, count), vary) = (result_words(R::TYPES, operands), $($read[0].varies() | $read[1].varies())|*);
+                let destination = file.destination(&slots[..count], vary, writers);
+                for warp in destination.warps {
+                    $(let $read = [$read[0].get(warp), $read[1].get(warp)];)*
+                    $(let $read = $type::reader(&$read[0], &$read[1]);)*
+                    let lanes = if vary { writers.threads.lanes(warp) } else { LaneMask::ALL };
+                    let halves = results(computed(lanes), #[inline(always)] |lane| self($($read(lane)),*));
+                    for word in 0..count {
+                        destination.cells[word][warp].set(halves[half_of(R::TYPES, word)]);
                     }
                 }
+                file.finish(&destination, &slots[..count], writers);
             }
         }
     };

@@ -19,12 +19,13 @@ mod integer;
 mod lane_loop;
 mod packed;
 mod video;
+mod words;
 
 pub(crate) use atomic::{AtomicUpdate, atomic_update, has_atomic};
 use lane_loop::LaneLoop;
 
 use crate::ir::{IntegerOp, Lineage, Opcode, Operands, Operation, Propagation};
-use crate::lanes::{BlockFile, LaneMask, RegisterFile, ValueType, Writers};
+use crate::lanes::{BlockFile, LaneMask, RegisterFile, ValueType, Words, Writers};
 
 /// An [`Operation`] in the form that the interpreter runs, with its rows of the IR's tables.
 #[derive(Debug)]
@@ -49,7 +50,8 @@ impl Handler {
     pub(crate) fn new(operation: Operation) -> Self {
         let Operation { opcode, ty } = operation;
         let lane_loop = match opcode {
-            Opcode::Move => for_type!(ty, [B32, B64], |T| vector!(|a: T| a)),
+            Opcode::Move if ty.bits() == 64 => vector!(|a: Words| a),
+            Opcode::Move => vector!(|a: u32| a),
             Opcode::MovePair => for_width!(ty.bits(), |T| vector!(|a: T, b: T| (a, b))),
             Opcode::Integer(op) => integer::lane_loop(op, ty),
             Opcode::Bits(op) => bits::lane_loop(op, ty),
@@ -74,7 +76,7 @@ impl Handler {
     #[inline(always)]
     pub(crate) fn run_block(
         &self,
-        file: &mut BlockFile,
+        file: &BlockFile<'_>,
         operands: &Operands,
         writers: Writers<'_>,
     ) {

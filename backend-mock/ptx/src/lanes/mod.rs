@@ -4,17 +4,21 @@
 //! word for each lane. A 64-bit value takes two, low word first; a predicate, an 8-bit or a 16-bit
 //! value sits in the low bits of one.
 
+mod affine;
 mod block_file;
 mod mask;
 mod register_file;
 pub(crate) mod simd;
+mod thread_mask;
 mod value;
 
-pub(crate) use block_file::{BlockFile, Destination, MAX_WARPS, Row, ThreadMask, Writers};
+pub(crate) use affine::{Affine, extremes};
+pub(crate) use block_file::{BlockFile, Destination, Row, Writers};
 pub(crate) use mask::LaneMask;
 pub(crate) use register_file::{RegisterFile, RegisterFilter, Slot};
 pub(crate) use simd::{Wide, with_widest as widest};
-pub(crate) use value::{Carry, LaneValue, ValueType};
+pub(crate) use thread_mask::{MAX_WARPS, ThreadMask};
+pub(crate) use value::{Carry, LaneValue, ValueType, Words};
 
 /// The number of threads in a warp.
 pub(crate) const WARP: usize = 32;

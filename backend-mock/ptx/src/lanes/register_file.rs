@@ -54,6 +54,12 @@ impl Slot {
         registers.get(register..register + N).unwrap_or_else(|| &constants[constant..constant + N])
     }
 
+    /// Its place in a list in which registers and constants take turns.
+    #[inline(always)]
+    pub(crate) fn interleaved(self) -> usize {
+        self.0.rotate_left(1) as usize
+    }
+
     /// The slot `words` further on.
     #[inline(always)]
     pub(crate) fn plus(self, words: usize) -> Self {
@@ -74,6 +80,11 @@ impl RegisterFilter {
     #[inline(always)]
     pub(crate) fn insert(&mut self, register: usize) {
         self.0 |= 1 << (register % Self::PERIOD);
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_have(self, register: usize) -> bool {
+        self.0 >> (register % Self::PERIOD) & 1 != 0
     }
 
     /// Also removes those that share its bit.

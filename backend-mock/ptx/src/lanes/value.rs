@@ -53,6 +53,13 @@ pub(crate) trait LaneValue: Copy + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Carry(pub bool);
 
+/// A 64-bit value as its two registers have it. Computing on those needs no interleaving of them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Words {
+    pub low: u32,
+    pub high: u32,
+}
+
 macro_rules! lanes {
     ($($type:ty: $value_type:expr, $from:expr, $to:expr;)*) => {$(
         impl LaneValue for $type {
@@ -78,6 +85,8 @@ lanes! {
     u16: ValueType::Bits(16), |bits| bits as u16, u64::from;
     u32: ValueType::Bits(32), |bits| bits as u32, u64::from;
     u64: ValueType::Bits(64), u64::from, u64::from;
+    Words: ValueType::Bits(64), |bits| Words { low: bits as u32, high: (bits >> 32) as u32 },
+        |Words { low, high }| u64::from(low) | u64::from(high) << 32;
     i8: ValueType::Signed(8), |bits| bits as i8, |value| value as u64;
     i16: ValueType::Signed(16), |bits| bits as i16, |value| value as u64;
     i32: ValueType::Signed(32), |bits| bits as i32, |value| value as u64;

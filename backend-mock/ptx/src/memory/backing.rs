@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -21,6 +21,16 @@ pub(crate) const PAGE: u64 = 4096;
 /// or page faults.
 const MAX_UNMAPPED_BYTES: u64 = 32 << 20;
 
+/// The allocator gives blocks of this size back to the system, and a page that comes from there again costs more than most
+/// kernels spend on it. So the process keeps the latest that have been freed, up to so many bytes in all.
+const MIN_KEPT_BYTES: usize = 1 << 20;
+const MAX_KEPT_BYTES: usize = 64 << 20;
+
+/// Nothing waits for this lock, which a thread that a forked child does not have may be holding.
+static KEPT: Mutex<Vec<Allocated>> = Mutex::new(Vec::new());
+
+type Allocated = Box<[MaybeUninit<UnsafeCell<AlignedPage>>]>;
+
 pub(super) type PageBytes = [u8; PAGE as usize];
 
 /// Vector loads are slower where they cross a cache line.
@@ -31,7 +41,7 @@ struct AlignedPage {
 
 #[derive(Debug)]
 enum Backing {
-    Allocated(Box<[MaybeUninit<UnsafeCell<AlignedPage>>]>),
+    Allocated(Allocated),
     Mapped(MmapRaw),
     /// The program's own memory at this address, whose provenance is exposed.
     Borrowed(usize),
@@ -48,6 +58,12 @@ impl Backing {
         };
         if bytes <= MAX_UNMAPPED_BYTES {
             let (mut pages, count) = (Vec::new(), (bytes / PAGE) as usize);
+            if size_of::<AlignedPage>() * count >= MIN_KEPT_BYTES
+                && let Ok(mut kept) = KEPT.try_lock()
+                && let Some(index) = kept.iter().rposition(|pages| pages.len() == count)
+            {
+                return Ok(Self::Allocated(kept.remove(index)));
+            }
             pages.try_reserve_exact(count).map_err(|error| out_of_memory(&error))?;
             // SAFETY: there is room for them, and they may be uninitialized.
             unsafe { pages.set_len(count) };
@@ -67,6 +83,20 @@ impl Backing {
             Self::Allocated(pages) => UnsafeCell::raw_get(pages.as_ptr().cast()),
             Self::Mapped(mapping) => mapping.as_mut_ptr().cast(),
             Self::Borrowed(address) => std::ptr::with_exposed_provenance_mut(*address),
+        }
+    }
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        if let Self::Allocated(pages) = self
+            && size_of_val(&**pages) >= MIN_KEPT_BYTES
+            && let Ok(mut kept) = KEPT.try_lock()
+        {
+            kept.push(std::mem::take(pages));
+            while kept.iter().map(|pages| size_of_val(&**pages)).sum::<usize>() > MAX_KEPT_BYTES {
+                kept.remove(0);
+            }
         }
     }
 }

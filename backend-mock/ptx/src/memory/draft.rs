@@ -8,8 +8,7 @@
 //! and those to any other go to a copy.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::backing::{Backings, HostPage, PAGE, PageBytes};
 use super::byte_set::ByteSet;
@@ -126,12 +125,6 @@ impl Claims {
 }
 
 #[derive(Debug)]
-enum Contents {
-    InPlace(HostPage),
-    Copy(Box<PageBytes>),
-}
-
-#[derive(Debug)]
 struct Reads {
     once: PageSet,
     /// Those that several threads may have read. With `written`, it marks those that are updated atomically.
@@ -142,7 +135,7 @@ struct Reads {
 #[derive(Debug)]
 struct Sheet {
     /// Only the bytes that are written count.
-    contents: Option<Contents>,
+    contents: Option<HostPage>,
     reads: Option<Box<Reads>>,
     written: PageSet,
 }
@@ -153,7 +146,30 @@ pub(crate) struct Draft {
     stretches: Vec<(u64, Vec<OnceLock<Box<Table>>>)>,
     /// Those of the memory, which gets them back at the end.
     backings: Mutex<Backings>,
-    copies: AtomicU64,
+    /// Those of the copies, and how many have been taken.
+    copies: Mutex<(Backings, u64)>,
+}
+
+/// The page that a host thread has locked, by its number.
+#[derive(Default)]
+struct Held<'a>(Option<(u64, MutexGuard<'a, Option<Box<Sheet>>>)>);
+
+impl<'a> Held<'a> {
+    #[inline(always)]
+    fn sheet(&mut self, draft: &'a Draft, address: u64) -> Option<&mut Sheet> {
+        if self.0.as_ref().is_none_or(|(page, _)| *page != address / PAGE) {
+            self.0 = None;
+            self.0 = Some((address / PAGE, lock(draft.entry(address)?)));
+        }
+        Some(self.0.as_mut()?.1.get_or_insert_with(Sheet::new))
+    }
+}
+
+impl Reads {
+    #[inline(never)]
+    fn new() -> Box<Self> {
+        Box::new(Self { once: NO_BYTES, shared: NO_BYTES })
+    }
 }
 
 impl Draft {
@@ -175,7 +191,7 @@ impl Draft {
         Self {
             stretches,
             backings: Mutex::new(std::mem::take(&mut pages.backings)),
-            copies: AtomicU64::new(0),
+            copies: Mutex::default(),
         }
     }
 
@@ -233,38 +249,31 @@ impl Draft {
         )
     }
 
-    /// Has `update` change each thread's element. The order of all of a launch's updates must not matter.
+    /// Has `update` change the element at each address by what comes with that. The order of all of a launch's updates must
+    /// not matter.
     #[inline(always)]
-    pub(crate) fn update<const N: usize>(
+    pub(crate) fn update<const N: usize, T>(
         &self,
         pages: &Pages,
-        (start, runs): (u64, &[ThreadRun]),
-        update: impl Fn(usize, &mut [u8; N]),
+        updates: impl Iterator<Item = (u64, T)>,
+        update: impl Fn(&mut [u8; N], T),
     ) -> Option<()> {
-        self.each_claim::<N>(
-            start,
-            runs,
-            #[inline(always)]
-            |sheet, claim| {
-                for (thread, address) in claim.threads().zip((claim.address..).step_by(N)) {
-                    let within = Claim { address, count: 1, ..claim }.within_page();
-                    let is_written = sheet.written.has_any(&within);
-                    let reads = sheet.reads();
-                    if reads.once.has_any(&within) || is_written && !reads.shared.has_all(&within) {
-                        return None;
-                    }
-                    if !is_written {
-                        reads.shared.insert(&within);
-                        sheet.written.insert(&within);
-                    }
-                    let element =
-                        self.contents(sheet, pages, address)?[within].first_chunk_mut()?;
-                    (is_written || pages.read_defined(address, element)).then_some(())?;
-                    update(thread, element);
-                }
-                Some(())
-            },
-        )
+        let mut held = Held::default();
+        for (address, operand) in updates {
+            let (sheet, start) = (held.sheet(self, address)?, (address % PAGE) as usize / N * N);
+            let (within, Reads { once, shared }) =
+                (start..start + N, &mut **sheet.reads.get_or_insert_with(Reads::new));
+            let is_first = !(sheet.written.has_all(&within) && shared.has_all(&within));
+            if is_first {
+                (!once.has_any(&within) && !sheet.written.has_any(&within)).then_some(())?;
+                shared.insert(&within);
+                sheet.written.insert(&within);
+            }
+            let element = self.contents(sheet, pages, address)?[within].first_chunk_mut()?;
+            (!is_first || pages.read_defined(address, element)).then_some(())?;
+            update(element, operand);
+        }
+        Some(())
     }
 
     #[inline(always)]
@@ -274,17 +283,13 @@ impl Draft {
         runs: &[ThreadRun],
         mut visit: impl FnMut(&mut Sheet, Claim) -> Option<()>,
     ) -> Option<()> {
-        let (mut page, mut held) = (u64::MAX, None);
+        let mut held = Held::default();
         for run in runs {
             let mut first = run.first;
             for piece in pieces(run.range(start, N), PAGE) {
-                if piece.start / PAGE != page {
-                    drop(held.take());
-                    (page, held) = (piece.start / PAGE, Some(lock(self.entry(piece.start)?)));
-                }
                 let count = ((piece.end - piece.start) / N as u64) as u16;
                 let claim = Claim { address: piece.start, first, count, bytes: N as u16 };
-                visit(held.as_mut()?.get_or_insert_with(Sheet::new), claim)?;
+                visit(held.sheet(self, piece.start)?, claim)?;
                 first += count;
             }
         }
@@ -314,21 +319,27 @@ impl Draft {
         if sheet.contents.is_none() {
             sheet.contents = self.new_contents(pages, address);
         }
-        Some(match sheet.contents.as_mut()? {
-            Contents::InPlace(page) => page,
-            Contents::Copy(copy) => copy,
-        })
+        sheet.contents.as_deref_mut()
     }
 
     #[inline(never)]
-    fn new_contents(&self, pages: &Pages, address: u64) -> Option<Contents> {
-        if pages.is_resident(address) {
-            let fits = self.copies.fetch_add(1, Relaxed) < MAX_COPIES;
-            return fits.then(|| Contents::Copy(Box::new([0; PAGE as usize])));
-        }
-        // SAFETY: the page is not resident, and its one sheet keeps what is taken for it.
-        let blank = unsafe { lock(&self.backings).take_page(address) }.ok()?;
-        Some(Contents::InPlace(blank.zeroed()))
+    fn new_contents(&self, pages: &Pages, address: u64) -> Option<HostPage> {
+        let blank = if pages.is_resident(address) {
+            let (backings, count) = &mut *lock(&self.copies);
+            let start = *count * PAGE;
+            *count += 1;
+            (*count <= MAX_COPIES).then_some(())?;
+            // Each backing is as large as all before it, up to a size.
+            if start.is_power_of_two() || start > 0 && start.is_multiple_of(TABLE_SPAN) {
+                backings.add(start..start + start.min(TABLE_SPAN));
+            }
+            // SAFETY: each is taken for another place.
+            unsafe { backings.take_page(start) }
+        } else {
+            // SAFETY: the page is not resident, and its one sheet keeps what is taken for it.
+            unsafe { lock(&self.backings).take_page(address) }
+        };
+        Some(blank.ok()?.zeroed())
     }
 
     /// Leaves memory as it was.
@@ -349,13 +360,12 @@ impl Draft {
         if sheets.iter().any(is_read) {
             return false;
         }
-        let in_place =
-            sheets.iter().filter(|(_, it)| matches!(it.contents, Some(Contents::InPlace(_))));
-        pages.host_bytes += in_place.count() as u64 * PAGE_COST;
         let (seed, mut entries) = (pages.seed, Vec::with_capacity(sheets.len()));
         for (address, _) in &sheets {
             entries.push(std::mem::take(pages.entry(*address)));
         }
+        pages.host_bytes +=
+            PAGE_COST * entries.iter().filter(|it| matches!(it, Page::Pattern(_))).count() as u64;
         cores.map(sheets.chunks_mut(BATCH).zip(entries.chunks_mut(BATCH)), |(sheets, entries)| {
             for ((address, sheet), entry) in sheets.iter_mut().zip(entries) {
                 sheet.commit(entry, *address, seed);
@@ -393,11 +403,6 @@ impl Sheet {
         Box::new(Self { contents: None, reads: None, written: NO_BYTES })
     }
 
-    #[inline(always)]
-    fn reads(&mut self) -> &mut Reads {
-        self.reads.get_or_insert_with(|| Box::new(Reads { once: NO_BYTES, shared: NO_BYTES }))
-    }
-
     /// Says whether it has read, which it may not if `claim` has written bytes among others. Fails on an undefined one.
     #[inline(always)]
     fn try_read<const N: usize>(
@@ -410,13 +415,10 @@ impl Sheet {
         let (within, into) = (claim.within_page(), into[claim.threads()].as_flattened_mut());
         if self.written.has_any(&within) {
             let is_own = self.written.has_all(&within) && claims.has(claim);
-            into.copy_from_slice(match self.contents.as_ref()? {
-                Contents::InPlace(page) => &page[within],
-                Contents::Copy(copy) => &copy[within],
-            });
+            into.copy_from_slice(&self.contents.as_ref()?[within]);
             return Some(is_own);
         }
-        let Reads { once, shared } = self.reads();
+        let Reads { once, shared } = &mut **self.reads.get_or_insert_with(Reads::new);
         if once.has_any(&within) && !shared.has_all(&within) && !claims.has(claim) {
             shared.insert_from(once, &within);
         }
@@ -457,29 +459,31 @@ impl Sheet {
 
     /// Makes its writes to `page`, which is at `address`.
     fn commit(&mut self, page: &mut Page, address: u64, seed: u64) {
-        let (is_whole, spare) = (self.written.has_all(&WHOLE_PAGE), &mut 0);
-        let copy = match (self.contents.take(), &*page) {
-            (Some(Contents::InPlace(bytes)), &Page::Pattern(pattern)) => {
-                let (copy, mut new) =
-                    ((!is_whole).then(|| Box::new(*bytes)), Resident { bytes, shadow: None });
-                if !is_whole {
-                    new.set(address, pattern, seed);
-                }
-                *page = Page::Resident(new);
-                copy
+        let Some(bytes) = self.contents.take() else { return };
+        let is_whole = self.written.has_all(&WHOLE_PAGE);
+        match page {
+            Page::Resident(page) if is_whole => {
+                page.bytes.copy_from_slice(&*bytes);
+                page.shadow = None;
             }
-            (Some(Contents::Copy(copy)), _) => Some(copy),
-            _ => None,
-        };
-        let (Some(copy), Page::Resident(page)) = (copy, page) else { return };
-        if is_whole {
-            page.shadow = None;
-            return page.bytes.copy_from_slice(&*copy);
+            Page::Resident(page) => self.copy_written(&bytes, page, address),
+            Page::Pattern(_) if is_whole => {
+                *page = Page::Resident(Resident { bytes, shadow: None })
+            }
+            &mut Page::Pattern(pattern) => {
+                let (copy, mut new) = (*bytes, Resident { bytes, shadow: None });
+                new.set(address, pattern, seed);
+                self.copy_written(&copy, &mut new, address);
+                *page = Page::Resident(new);
+            }
         }
+    }
+
+    fn copy_written(&self, copy: &PageBytes, page: &mut Resident, address: u64) {
         let lines = copy.as_chunks::<LINE>().0.iter().zip(self.written.0.as_chunks().0);
         for (address, (bytes, &[low, high])) in (address..).step_by(LINE).zip(lines) {
             for run in runs(u128::from(high) << 64 | u128::from(low)) {
-                page.line_mut(address, false, spare).put(run.start, &bytes[run], 0);
+                page.line_mut(address, false, &mut 0).put(run.start, &bytes[run], 0);
             }
         }
     }

@@ -2,6 +2,9 @@
 
 use crate::analysis::{Cfg, Liveness};
 use crate::ir::{Atomic, AtomicOperator, Instruction, Op, Scope, Strength};
+use crate::ir::{
+    BitOp, CompareOp, Comparison, Conversion, IntegerOp, Opcode, Operation, ProductPart, Relation,
+};
 use crate::isa::{Space, Type};
 use crate::lanes::RegisterFilter;
 
@@ -11,6 +14,8 @@ pub(crate) struct LockstepPlan {
     pub live: Vec<RegisterFilter>,
     /// For each instruction, what may follow it in shared memory before a barrier does. It is only a guess.
     pub ahead: Vec<Ahead>,
+    /// For each instruction, how it keeps affine values so.
+    pub linear: Vec<Option<Linear>>,
     /// The size of the narrowest store that may be to shared memory.
     pub narrowest_store: u32,
     /// Whether the order of its atomic updates cannot matter, if their results are not used: in shared memory, and in global.
@@ -23,6 +28,62 @@ pub(crate) enum Ahead {
     Nothing,
     Loads,
     Stores,
+}
+
+/// Integer arithmetic whose result is affine in the thread's index if its arguments are, and no product has two that vary.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Linear {
+    pub formula: Formula,
+    /// Whether its first arguments have 64 bits, and whether its result has.
+    pub is_wide: [bool; 2],
+    pub is_signed: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Formula {
+    Copy,
+    Sum,
+    Difference,
+    Product,
+    ProductAndSum,
+    Shift,
+    /// Its result is uniform if all threads agree.
+    Comparison(Relation),
+}
+
+impl Linear {
+    fn of(op: &Op) -> Option<Self> {
+        use ProductPart::{Low, Wide};
+        let &Op::Compute { operation: Operation { opcode, ty }, .. } = op else { return None };
+        let from = if let Opcode::Convert(from, _) = opcode { from } else { ty };
+        let formula = match opcode {
+            Opcode::Move | Opcode::Convert(_, Conversion::Integer { saturate: false }) => {
+                Formula::Copy
+            }
+            Opcode::Integer(IntegerOp::Add) => Formula::Sum,
+            Opcode::Integer(IntegerOp::Sub) => Formula::Difference,
+            Opcode::Integer(IntegerOp::Mul(Low | Wide)) => Formula::Product,
+            Opcode::Integer(IntegerOp::Mad(Low | Wide)) => Formula::ProductAndSum,
+            Opcode::Bits(BitOp::Shl) => Formula::Shift,
+            Opcode::Compare(CompareOp::Setp {
+                comparison: Comparison { relation, combine: None, .. },
+                paired: false,
+            }) => Formula::Comparison(relation),
+            _ => return None,
+        };
+        let widens = matches!(opcode, Opcode::Integer(IntegerOp::Mul(Wide) | IntegerOp::Mad(Wide)));
+        let is_wide = [from.bits() == 64, ty.bits() == 64 || widens];
+        (is_whole_integer(from) && is_whole_integer(ty)).then_some(Self {
+            formula,
+            is_wide,
+            is_signed: from.is_signed(),
+        })
+    }
+}
+
+/// Whether it is an integer that fills one register or two.
+fn is_whole_integer(ty: Type) -> bool {
+    matches!(ty, Type::B32 | Type::B64 | Type::S32 | Type::S64 | Type::U32 | Type::U64)
 }
 
 impl LockstepPlan {
@@ -46,6 +107,7 @@ impl LockstepPlan {
         Self {
             live,
             ahead: ahead(code),
+            linear: code.iter().map(|it| Linear::of(&it.op)).collect(),
             narrowest_store: sizes.min().unwrap_or(4),
             updates_commute: [Space::Shared, Space::Global]
                 .map(|space| updates_commute(code, space)),
@@ -86,7 +148,6 @@ fn ahead(code: &[Instruction]) -> Vec<Ahead> {
 /// can reach that memory.
 fn updates_commute(code: &[Instruction], space: Space) -> bool {
     use AtomicOperator::{Add, And, Max, Min, Or, Xor};
-    use Type::{B32, B64, S32, S64, U32, U64};
     let mut first = None;
     code.iter().all(|instruction| {
         let Op::Atomic(atomic) = &instruction.op else { return true };
@@ -94,10 +155,9 @@ fn updates_commute(code: &[Instruction], space: Space) -> bool {
         let narrowest = if space == Space::Shared { Scope::Cta } else { Scope::Gpu };
         let kind = (operator, access.bytes, operator != Add && ty.is_signed());
         !may_be_in(access.space, space)
-            || matches!(
-                (operator, ty),
-                (Add | And | Max | Min | Or | Xor, B32 | B64 | S32 | S64 | U32 | U64)
-            ) && matches!(access.ordering.strength, Strength::Atomic(scope) if scope >= narrowest)
+            || matches!(operator, Add | And | Max | Min | Or | Xor)
+                && is_whole_integer(ty)
+                && matches!(access.ordering.strength, Strength::Atomic(scope) if scope >= narrowest)
                 && !(access.ordering.acquires || access.ordering.releases)
                 && *first.get_or_insert(kind) == kind
     })

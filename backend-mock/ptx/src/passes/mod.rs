@@ -27,7 +27,7 @@ pub(crate) use bursts::{Burst, BurstLoad};
 pub(crate) use cost::Tally;
 pub(crate) use handlers::{Step, Transfer, Work};
 pub(crate) use link::{Linked, Site};
-pub(crate) use lockstep::{Ahead, LockstepPlan};
+pub(crate) use lockstep::{Ahead, Formula, Linear, LockstepPlan};
 pub(crate) use synchronization::Synchronization;
 
 use crate::analysis::unassigned_registers;

@@ -72,7 +72,9 @@ fn run_blocks(attempt: Attempt<'_>, cores: Cores) -> Option<Vec<(u64, Trail)>> {
         loop {
             let first = next.fetch_add(size, Relaxed);
             if first >= last.into() {
-                return Some(runner.map(|runner| (runner.instructions, runner.into_trail())));
+                return runner.map_or(Some(None), |runner| {
+                    Some(Some((runner.instructions, runner.into_trail()?)))
+                });
             }
             let blocks = first as u32..(first + size).min(last.into()) as u32;
             runner.get_or_insert_with(|| Lockstep::new(attempt)).run(blocks)?;

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use super::Attempt;
 use super::layout::{self, Flat, Layout, Shape};
+use super::updates::Updates;
+use crate::alu::AtomicUpdate;
 use crate::analysis::Root;
 use crate::exec::{Effect, PreparedLaunch};
 use crate::footprint::{PageMaps, Usage};
@@ -102,6 +104,7 @@ pub(super) struct GlobalMemory<'a> {
     /// By their pointers' roots.
     readers: Vec<Option<Reader<'a>>>,
     claims: Claims,
+    updates: Updates,
     /// The threads' elements on their way to or from the draft.
     staged: Vec<u8>,
     footprint: Option<PageMaps>,
@@ -114,6 +117,7 @@ impl<'a> GlobalMemory<'a> {
             attempt,
             readers: launch.kernel.linked.provenance.roots().iter().map(|_| None).collect(),
             claims: Claims::default(),
+            updates: Updates::default(),
             staged: vec![0; launch.thread_ids.len() * WARP * 4 * MAX_ACCESS_WORDS],
             footprint: launch.options.footprint.then(PageMaps::default),
         }
@@ -124,21 +128,22 @@ impl<'a> GlobalMemory<'a> {
         self.claims.clear();
     }
 
-    pub(super) fn into_trail(self) -> Trail {
+    pub(super) fn into_trail(self) -> Option<Trail> {
+        self.updates.finish(&self.attempt)?;
         let mutable = |reader: Option<Reader<'_>>| {
             reader.filter(|it| it.unclaimed.is_some_and(|home| !home.immutable))?.read
         };
-        Trail {
+        Some(Trail {
             unclaimed: self.readers.into_iter().map(mutable).collect(),
             footprint: self.footprint.unwrap_or_default(),
-        }
+        })
     }
 
     #[inline(always)]
     pub(super) fn load<const N: usize>(
         &mut self,
         (layout, start): (&mut Layout, u64),
-        file: &mut BlockFile,
+        file: &BlockFile<'_>,
         Transfer { access, words }: &Transfer,
         writers: Writers<'_>,
     ) -> Option<()> {
@@ -173,10 +178,12 @@ impl<'a> GlobalMemory<'a> {
             is_read_only,
             staged,
         )?;
-        let destination = file.destination((*words, N.div_ceil(4)), true, writers);
-        for (warp, lanes) in writers.threads.iter() {
-            layout::put(&staged.as_chunks().0[warp], &mut file.values, &destination, warp, lanes);
+        let words = &words[..N.div_ceil(4)];
+        let destination = file.destination(words, true, writers);
+        for warp in destination.warps {
+            layout::put(&staged.as_chunks().0[warp], &destination, warp);
         }
+        file.finish(&destination, words, writers);
         Some(())
     }
 
@@ -184,7 +191,7 @@ impl<'a> GlobalMemory<'a> {
     pub(super) fn store<const N: usize>(
         &mut self,
         (layout, start): (&mut Layout, u64),
-        file: &BlockFile,
+        file: &BlockFile<'_>,
         store: &Transfer,
         threads: &ThreadMask,
     ) -> Option<()> {
@@ -196,24 +203,32 @@ impl<'a> GlobalMemory<'a> {
         draft.write((pages, &mut self.claims), (start, layout.runs(threads)), staged)
     }
 
-    /// Has `update` change each thread's element by its operand.
     #[inline(always)]
     pub(super) fn update<const N: usize>(
         &mut self,
         (layout, start): (&mut Layout, u64),
-        file: &BlockFile,
+        file: &BlockFile<'_>,
         Transfer { access, words }: &Transfer,
         threads: &ThreadMask,
-        update: impl Fn(&mut [u8; N], [u8; N]),
+        meaning: AtomicUpdate,
     ) -> Option<()> {
         if self.footprint.is_some() {
             self.record(access, Effect::Modify { returns: false }, (layout, start), threads)?;
         }
-        let Attempt { pages, draft, .. } = self.attempt;
-        let operands = stage::<N>(&mut self.staged, file, words, threads);
-        draft.update(pages, (start, layout.runs(threads)), |thread, element| {
-            update(element, operands[thread])
-        })
+        self.updates.expect(meaning, N);
+        let rows = layout::rows::<N>(file, words);
+        for (warp, lanes) in threads.iter() {
+            let (offsets, operands) =
+                (layout.offsets(warp, lanes, 0), layout::take::<N>(&rows, warp));
+            for lane in lanes {
+                self.updates.add(
+                    &self.attempt,
+                    start + u64::from(offsets.0[lane]),
+                    operands[lane],
+                )?;
+            }
+        }
+        Some(())
     }
 
     fn usage(&self, access: &Access, effect: Effect) -> (Usage, Pc) {
@@ -264,7 +279,7 @@ impl<'a> GlobalMemory<'a> {
         &mut self,
         store: &Transfer,
         (layout, start): (&mut Layout, u64),
-        file: &BlockFile,
+        file: &BlockFile<'_>,
         threads: &ThreadMask,
     ) -> Option<()> {
         let (Attempt { launch, pages, .. }, access) = (self.attempt, &store.access);
@@ -279,7 +294,7 @@ impl<'a> GlobalMemory<'a> {
         for (warp, lanes) in threads.iter() {
             let span = span(layout, start, (warp, lanes), access.bytes.into())?;
             (0..access.words())
-                .for_each(|word| values.words[word] = *file.get(store.words[word], warp));
+                .for_each(|word| values.words[word] = file.row(store.words[word]).get(warp));
             footprint.add_lanes(&span, [lanes, global.lanes_holding(&span, &values)], usage, pc);
         }
         Some(())
@@ -356,20 +371,20 @@ fn span(
 fn load_by_warps(
     attempt: Attempt<'_>,
     (layout, start): (&Layout, u64),
-    file: &mut BlockFile,
+    file: &BlockFile<'_>,
     (words, bytes): (&[Slot; MAX_ACCESS_WORDS], usize),
     writers: Writers<'_>,
 ) -> Option<()> {
     let (mut nothing, mut loaded) = (WriteBuffer::default(), Payload::default());
     let global = Global::Buffered(attempt.pages, &mut nothing);
-    let destination = file.destination((*words, bytes.div_ceil(4)), true, writers);
+    let words = &words[..bytes.div_ceil(4)];
+    let destination = file.destination(words, true, writers);
     for (warp, lanes) in writers.threads.iter() {
         global.read(&span(layout, start, (warp, lanes), bytes)?, &mut loaded, true);
         (!loaded.tainted).then_some(())?;
-        for (row, word) in destination.rows.iter().zip(&loaded.words).take(bytes.div_ceil(4)) {
-            file.values[row.at(warp)].blend(word, lanes | destination.spare);
-        }
+        (0..words.len()).for_each(|word| destination.cells[word][warp].set(loaded.words[word]));
     }
+    file.finish(&destination, words, writers);
     Some(())
 }
 
@@ -377,13 +392,13 @@ fn load_by_warps(
 #[inline(always)]
 fn stage<'a, const N: usize>(
     staged: &'a mut [u8],
-    file: &BlockFile,
+    file: &BlockFile<'_>,
     words: &[Slot; MAX_ACCESS_WORDS],
     threads: &ThreadMask,
 ) -> &'a [[u8; N]] {
     let (staged, rows) = (staged.as_chunks_mut::<N>().0, layout::rows::<N>(file, words));
     for warp in threads.warps() {
-        staged.as_chunks_mut().0[warp] = layout::take(&file.values, &rows, warp);
+        staged.as_chunks_mut().0[warp] = layout::take(&rows, warp);
     }
     staged
 }

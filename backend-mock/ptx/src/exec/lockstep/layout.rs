@@ -1,11 +1,11 @@
 //! How the addresses in one register lie for a whole block, and moving words between registers and memory by that.
 
-use crate::ir::{Access, MAX_ACCESS_WORDS};
-use crate::isa::Space;
+use crate::ir::MAX_ACCESS_WORDS;
+use crate::isa::{Dim3, Space};
 use crate::lanes::{
-    BlockFile, Destination, LaneMask, MAX_WARPS, RUN, Row, Slot, ThreadMask, VectorRegister, WARP,
-    Wide, Writers,
+    Affine, BlockFile, Destination, LaneMask, MAX_WARPS, RUN, Row, Slot, ThreadMask,
 };
+use crate::lanes::{VectorRegister, WARP, Wide, Writers};
 use crate::memory::{Span, ThreadRun, pack, unpack};
 
 /// How the addresses of one warp lie.
@@ -24,8 +24,6 @@ pub(super) struct Layout {
     pub shapes: [Shape; MAX_WARPS],
     /// The lower halves for each warp whose shape is scattered. Its idle lanes repeat those of others.
     scattered: Vec<VectorRegister>,
-    /// The upper half, which all have in common, if it counts.
-    pub upper: u32,
     pub lowest: u32,
     pub highest: u32,
     /// Whether it is plain that no two threads have the same address.
@@ -35,6 +33,24 @@ pub(super) struct Layout {
     runs: Vec<ThreadRun>,
 }
 
+/// What is known of the addresses of some warps.
+#[derive(Clone, Copy)]
+struct Extent {
+    lowest: u32,
+    highest: u32,
+    is_distinct: bool,
+}
+
+impl Extent {
+    const EMPTY: Self = Self { lowest: u32::MAX, highest: 0, is_distinct: true };
+
+    #[inline(always)]
+    fn add(&mut self, [lowest, highest]: [u32; 2], is_distinct: bool) {
+        self.is_distinct &= is_distinct & (lowest > self.highest || self.lowest > self.highest);
+        (self.lowest, self.highest) = (self.lowest.min(lowest), self.highest.max(highest));
+    }
+}
+
 /// Bytes of memory, among which the lowest address of an access is at `start`.
 #[derive(Debug)]
 pub(super) struct Flat<B> {
@@ -42,57 +58,130 @@ pub(super) struct Flat<B> {
     pub start: usize,
 }
 
+/// How a block's threads lie in its warps.
+#[derive(Debug)]
+pub(super) struct Geometry<'a> {
+    block: Dim3,
+    thread_ids: &'a [[VectorRegister; 3]],
+    all: ThreadMask,
+}
+
+impl<'a> Geometry<'a> {
+    pub(super) fn new(block: Dim3, thread_ids: &'a [[VectorRegister; 3]]) -> Self {
+        Self { block, thread_ids, all: ThreadMask::below(block.count() as usize) }
+    }
+
+    #[inline(always)]
+    fn position(&self, warp: usize, lane: usize) -> [u32; 3] {
+        let [x, y, z] = &self.thread_ids[warp];
+        [x.0[lane], y.0[lane], z.0[lane]]
+    }
+
+    /// Whether each thread's address is so many `bytes` after that of the one before.
+    #[inline(always)]
+    fn is_dense(&self, Affine([_, along_x, along_y, along_z]): Affine, bytes: u32) -> bool {
+        let Dim3 { x, y, z } = self.block;
+        (x == 1 || along_x == bytes)
+            && (y == 1 || along_y == bytes * x)
+            && (z == 1 || along_z == bytes * x * y)
+    }
+}
+
 impl Layout {
-    /// Makes it that of the base of `access`. It fails if any address is not aligned, or the upper halves differ.
+    /// Makes it that of the lower halves of addresses in `base`. It fails if any is not aligned.
     #[inline(always)]
     pub(super) fn measure<const N: usize>(
         &mut self,
-        wide: Wide,
-        file: &BlockFile,
-        access: &Access,
+        (wide, geometry): (Wide, &Geometry<'_>),
+        file: &BlockFile<'_>,
+        base: Slot,
         threads: &ThreadMask,
     ) -> Option<()> {
         self.runs.clear();
         self.bytes = N as u32;
-        if access.wide && access.space != Some(Space::Shared) {
-            self.upper = common_word(wide, file, access.base.plus(1), threads)?;
+        if let Some(affine) = file.affine(base)
+            && self.derive::<N>(geometry, affine, threads).is_some()
+        {
+            return Some(());
         }
-        if let Some(address) = file.uniform(access.base) {
-            threads.warps().for_each(|warp| self.shapes[warp] = Shape::Runs([address; 4], false));
-            (self.lowest, self.highest, self.is_distinct) = (address, address, false);
-            return address.is_multiple_of(N as u32).then_some(());
-        }
-        let (row, mut lowest, mut highest, mut is_distinct) =
-            (file.row(access.base), u32::MAX, 0, true);
+        let (row, mut extent) = (file.row(base), Extent::EMPTY);
         for (warp, lanes) in threads.iter() {
-            let span = Span::displaced(
-                Some(wide),
-                Space::Shared,
-                0,
-                &file.values[row.at(warp)],
-                0,
-                lanes,
-                N as u32,
-            );
+            let given = row.get(warp);
+            let span = Span::displaced(Some(wide), Space::Shared, 0, &given, 0, lanes, N as u32);
             span.aligned.then_some(())?;
-            is_distinct &= span.contiguous && (span.lowest > highest || lowest == u32::MAX);
-            (lowest, highest) = (lowest.min(span.lowest), highest.max(span.highest));
-            let leader = |run: usize| file.values[row.at(warp)].0[RUN * run];
+            extent.add([span.lowest, span.highest], span.contiguous);
             self.shapes[warp] = if span.contiguous {
                 Shape::Row(span.lowest.wrapping_sub((lanes.lowest() * N) as u32))
             } else if span.is_uniform() {
                 Shape::Runs([span.lowest; 4], false)
             } else if let Some(stride) = span.run_stride {
-                Shape::Runs([leader(0), leader(1), leader(2), leader(3)], stride != 0)
+                Shape::Runs(
+                    [given.0[0], given.0[RUN], given.0[2 * RUN], given.0[3 * RUN]],
+                    stride != 0,
+                )
             } else {
                 if self.scattered.len() <= warp {
-                    self.scattered.resize(threads.warps().highest() + 1, VectorRegister::ZERO);
+                    self.scattered.resize(geometry.thread_ids.len(), VectorRegister::ZERO);
                 }
                 self.scattered[warp] = span.offsets;
                 Shape::Scattered
             };
         }
-        (self.lowest, self.highest, self.is_distinct) = (lowest, highest, is_distinct);
+        Extent { lowest: self.lowest, highest: self.highest, is_distinct: self.is_distinct } =
+            extent;
+        Some(())
+    }
+
+    /// Does that with no look at the lanes, if the addresses are aligned and no warp's are scattered.
+    #[inline(always)]
+    fn derive<const N: usize>(
+        &mut self,
+        geometry: &Geometry<'_>,
+        addresses: Affine,
+        threads: &ThreadMask,
+    ) -> Option<()> {
+        let (Affine([base, along_x, along_y, along_z]), bytes, mut extent) =
+            (addresses, N as u32, Extent::EMPTY);
+        (base | along_x | along_y | along_z).is_multiple_of(bytes).then_some(())?;
+        let (is_dense, width) = (geometry.is_dense(addresses, bytes), geometry.block.x as usize);
+        if addresses.is_uniform() {
+            threads.warps().for_each(|warp| self.shapes[warp] = Shape::Runs([base; 4], false));
+            extent.add([base; 2], false);
+        } else if is_dense && *threads == geometry.all {
+            let count = geometry.block.count() as u16;
+            extent.add([base, base.checked_add(u32::from(count - 1) * bytes)?], true);
+            threads
+                .warps()
+                .for_each(|warp| self.shapes[warp] = Shape::Row(base + (warp * WARP * N) as u32));
+            self.runs.push(ThreadRun { offset: 0, first: 0, count });
+        } else if is_dense || along_x == bytes && width.is_multiple_of(WARP) {
+            for (warp, lanes) in threads.iter() {
+                let origin = addresses.at(geometry.position(warp, 0));
+                let first = origin.wrapping_add((lanes.lowest() * N) as u32);
+                extent.add(
+                    [first, first.checked_add(((lanes.highest() - lanes.lowest()) * N) as u32)?],
+                    true,
+                );
+                self.shapes[warp] = Shape::Row(origin);
+            }
+        } else if (along_x == bytes || along_x == 0) && width.is_multiple_of(RUN) {
+            for (warp, lanes) in threads.iter() {
+                (lanes == LaneMask::ALL).then_some(())?;
+                let mut starts = [0; WARP / RUN];
+                for (run, start) in starts.iter_mut().enumerate() {
+                    *start = addresses.at(geometry.position(warp, RUN * run));
+                    extent.add(
+                        [*start, start.checked_add((RUN as u32 - 1) * along_x)?],
+                        along_x != 0,
+                    );
+                }
+                self.shapes[warp] = Shape::Runs(starts, along_x != 0);
+            }
+        } else {
+            return None;
+        }
+        Extent { lowest: self.lowest, highest: self.highest, is_distinct: self.is_distinct } =
+            extent;
         Some(())
     }
 
@@ -155,6 +244,9 @@ impl Layout {
         };
         for (warp, mut lanes) in threads.iter() {
             match shapes[warp] {
+                Shape::Row(origin) if lanes == LaneMask::ALL => {
+                    add(origin, warp * WARP, WARP as u32)
+                }
                 Shape::Row(origin) => {
                     while !lanes.is_empty() {
                         let first = lanes.lowest();
@@ -177,10 +269,11 @@ impl Layout {
         }
     }
 
-    /// The elements of `memory` that a row can reach, and what to add to an address to find its byte among them.
+    /// The bytes that a row can reach, of a memory of that `length` in which the lowest address is at `start`. Also gives what
+    /// to add to an address to find it among them.
     #[inline(always)]
     fn reach<const N: usize>(&self, start: usize, length: usize) -> (std::ops::Range<usize>, u32) {
-        let before = (start / N).min(WARP) * N;
+        let before = start.min(WARP * N) / N * N;
         let end = length.min(start + self.extent() as usize + WARP * N);
         (start - before..end, (before as u32).wrapping_sub(self.lowest))
     }
@@ -189,59 +282,55 @@ impl Layout {
     pub(super) fn load<const N: usize>(
         &self,
         Flat { bytes, start }: Flat<&[u8]>,
-        file: &mut BlockFile,
+        file: &BlockFile<'_>,
         words: &[Slot; MAX_ACCESS_WORDS],
         writers: Writers<'_>,
     ) {
-        let (reach, shift) = self.reach::<N>(start, bytes.len());
-        let memory = bytes[reach].as_chunks::<N>().0;
-        let index = |address: u32| address.wrapping_add(shift) as usize / N;
-        let is_uniform = self.lowest == self.highest;
-        let destination = file.destination((*words, N.div_ceil(4)), !is_uniform, writers);
-        let values = &mut file.values[..];
+        let (words, is_uniform) = (&words[..N.div_ceil(4)], self.lowest == self.highest);
+        let destination = file.destination(words, !is_uniform, writers);
         if is_uniform {
-            let elements = [memory[index(self.lowest)]; WARP];
-            return destination.threads.iter().for_each(
-                #[inline(always)]
-                |(warp, lanes)| put(&elements, values, &destination, warp, lanes),
-            );
+            put(&[elements::<N, 1>(bytes, start)[0]; WARP], &destination, 0);
+            return file.finish(&destination, words, writers);
         }
-        for (warp, lanes) in writers.threads.iter() {
+        let (reach, shift) = self.reach::<N>(start, bytes.len());
+        let (memory, index) = (&bytes[reach], |address: u32| address.wrapping_add(shift) as usize);
+        for warp in destination.warps {
+            let mut all = [[0; N]; WARP];
             match self.shapes[warp] {
-                Shape::Row(origin) => {
-                    if let Some(row) = memory.get(index(origin)..).and_then(<[_]>::first_chunk) {
-                        put(row, values, &destination, warp, lanes);
-                        continue;
-                    }
+                Shape::Row(origin) if index(origin) + WARP * N <= memory.len() => {
+                    put(elements::<N, WARP>(memory, index(origin)), &destination, warp);
                 }
-                Shape::Runs(starts, spreads) => {
-                    let mut elements = [[0; N]; WARP];
-                    for (own, start) in elements.as_chunks_mut::<RUN>().0.iter_mut().zip(starts) {
-                        match spreads {
-                            true => own.copy_from_slice(&memory[index(start)..][..RUN]),
-                            false => *own = [memory[index(start)]; RUN],
-                        }
+                Shape::Runs(starts, true) => {
+                    for (run, &start) in starts.iter().enumerate() {
+                        all.as_chunks_mut().0[run] = *elements::<N, RUN>(memory, index(start));
                     }
-                    put(&elements, values, &destination, warp, lanes);
-                    continue;
+                    put(&all, &destination, warp);
                 }
-                Shape::Scattered => {}
+                Shape::Runs(starts, false) => {
+                    for (run, &start) in starts.iter().enumerate() {
+                        all.as_chunks_mut().0[run] =
+                            [elements::<N, 1>(memory, index(start))[0]; RUN];
+                    }
+                    put(&all, &destination, warp);
+                }
+                _ => {
+                    let offsets = self.offsets(
+                        warp,
+                        writers.threads.lanes(warp),
+                        self.lowest.wrapping_add(shift),
+                    );
+                    put(&gather::<N>(memory, &offsets), &destination, warp);
+                }
             }
-            let mut elements = [[0; N]; WARP];
-            gather(
-                memory,
-                &self.offsets(warp, lanes, self.lowest.wrapping_add(shift)),
-                &mut elements,
-            );
-            put(&elements, values, &destination, warp, lanes);
         }
+        file.finish(&destination, words, writers);
     }
 
     #[inline(always)]
     pub(super) fn store<const N: usize>(
         &self,
         Flat { bytes, start }: Flat<&mut [u8]>,
-        file: &BlockFile,
+        file: &BlockFile<'_>,
         words: &[Slot; MAX_ACCESS_WORDS],
         threads: &ThreadMask,
     ) {
@@ -249,7 +338,7 @@ impl Layout {
         let (memory, rows) = (bytes[reach].as_chunks_mut::<N>().0, rows::<N>(file, words));
         let index = |address: u32| address.wrapping_add(shift) as usize / N;
         for (warp, lanes) in threads.iter() {
-            let elements = take::<N>(&file.values, &rows, warp);
+            let elements = take::<N>(&rows, warp);
             match self.shapes[warp] {
                 Shape::Row(origin) if lanes == LaneMask::ALL => {
                     memory[index(origin)..][..WARP].copy_from_slice(&elements);
@@ -263,76 +352,81 @@ impl Layout {
                     memory,
                     &self.offsets(warp, lanes, self.lowest.wrapping_add(shift)),
                     lanes,
-                    &elements,
+                    &{ elements },
                 ),
             }
         }
     }
 }
 
+#[inline(always)]
+fn elements<const N: usize, const COUNT: usize>(memory: &[u8], start: usize) -> &[[u8; N]; COUNT] {
+    memory[start..start + COUNT * N].as_chunks().0.try_into().expect("it has that length")
+}
+
 /// The word that all `threads` have in `slot`.
 #[inline(always)]
-fn common_word(wide: Wide, file: &BlockFile, slot: Slot, threads: &ThreadMask) -> Option<u32> {
+pub(super) fn common_word(
+    wide: Wide,
+    file: &BlockFile<'_>,
+    slot: Slot,
+    threads: &ThreadMask,
+) -> Option<u32> {
     let (row, (warp, lanes)) = (file.row(slot), threads.iter().next()?);
-    let word = file.values[row.at(warp)].0[lanes.lowest()];
-    if row.varies() {
-        for (warp, lanes) in threads.iter() {
-            let same =
-                file.values[row.at(warp)].lanes_on(Some(wide), [word; 4], &VectorRegister::ZERO);
-            same.includes(lanes).then_some(())?;
-        }
+    let word = row.get(warp).0[lanes.lowest()];
+    for (warp, lanes) in threads.iter() {
+        row.get(warp)
+            .lanes_on(Some(wide), [word; 4], &VectorRegister::ZERO)
+            .includes(lanes)
+            .then_some(())?;
     }
     Some(word)
 }
 
 /// Those of the `words` of an access of `N` bytes.
 #[inline(always)]
-pub(super) fn rows<const N: usize>(
-    file: &BlockFile,
+pub(super) fn rows<'a, const N: usize>(
+    file: &'a BlockFile<'_>,
     words: &[Slot; MAX_ACCESS_WORDS],
-) -> [Row; MAX_ACCESS_WORDS] {
-    let mut rows = [Row::default(); MAX_ACCESS_WORDS];
-    (0..N.div_ceil(4)).for_each(|word| rows[word] = file.row(words[word]));
+) -> [Row<'a>; MAX_ACCESS_WORDS] {
+    let mut rows = [file.row(words[0]); MAX_ACCESS_WORDS];
+    for (row, &slot) in rows[1..].iter_mut().zip(&words[1..N.div_ceil(4)]) {
+        *row = file.row(slot);
+    }
     rows
 }
 
 /// The elements that a warp has in some `rows`.
 #[inline(always)]
 pub(super) fn take<const N: usize>(
-    values: &[VectorRegister],
-    rows: &[Row; MAX_ACCESS_WORDS],
+    rows: &[Row<'_>; MAX_ACCESS_WORDS],
     warp: usize,
 ) -> [[u8; N]; WARP] {
-    let word = |word: usize| &values[rows[word.min(N.div_ceil(4) - 1)].at(warp)];
-    pack([word(0), word(1), word(2), word(3)])
+    pack([&rows[0].get(warp), &rows[1].get(warp), &rows[2].get(warp), &rows[3].get(warp)])
 }
 
-/// Gives a warp's `lanes` their `elements`.
+/// Gives a warp its `elements`.
 #[inline(always)]
 pub(super) fn put<const N: usize>(
     elements: &[[u8; N]; WARP],
-    values: &mut [VectorRegister],
-    destination: &Destination<'_, MAX_ACCESS_WORDS>,
+    destination: &Destination<'_>,
     warp: usize,
-    lanes: LaneMask,
 ) {
     let mut words = [VectorRegister::ZERO; MAX_ACCESS_WORDS];
     unpack(elements, &mut words);
     for word in 0..N.div_ceil(4) {
-        values[destination.rows[word].at(warp)].blend(&words[word], lanes | destination.spare);
+        destination.cells[word][warp].set(words[word]);
     }
 }
 
 /// Kept out of vector code, where the compiler would move every index through a vector register.
 #[inline(never)]
-fn gather<const N: usize>(
-    memory: &[[u8; N]],
-    offsets: &VectorRegister,
-    elements: &mut [[u8; N]; WARP],
-) {
+fn gather<const N: usize>(memory: &[u8], offsets: &VectorRegister) -> [[u8; N]; WARP] {
+    let (memory, mut elements) = (memory.as_chunks().0, [[0; N]; WARP]);
     for (element, &offset) in elements.iter_mut().zip(&offsets.0) {
         *element = memory[offset as usize / N];
     }
+    elements
 }
 
 #[inline(never)]

@@ -10,17 +10,20 @@
 //! | module | job |
 //! |---|---|
 //! | [`paths`] | which threads are where |
+//! | [`linear`] | index arithmetic |
 //! | [`layout`] | the addresses of one access, and moving words by them |
 //! | [`access`] | loads, stores and atomic updates |
-//! | [`shared`], [`global`] | each memory, and the proof that nothing in it races or is undefined |
+//! | [`shared`], [`global`], [`updates`] | each memory, and the proof that nothing in it races or is undefined |
 //! | [`collective`] | shuffles and votes |
 
 mod access;
 mod collective;
 mod global;
 mod layout;
+mod linear;
 mod paths;
 mod shared;
+mod updates;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -35,7 +38,7 @@ use crate::ir::{
     Barrier, BarrierKind, CARRY, FRAME, Guard, Instruction, Op, Operands, STACK, Special, Use,
 };
 use crate::lanes::{
-    BlockFile, LaneMask, RegisterFilter, Slot, ThreadMask, VectorRegister, Wide, Writers,
+    Affine, BlockFile, LaneMask, RegisterFilter, Slot, ThreadMask, VectorRegister, Wide, Writers,
 };
 use crate::memory::{Draft, Pages};
 use crate::passes::{Linked, Tally, Work};
@@ -61,7 +64,7 @@ pub(crate) struct Attempt<'a> {
 pub(crate) struct Lockstep<'a> {
     attempt: Attempt<'a>,
     kernel: &'a Linked,
-    file: BlockFile,
+    file: BlockFile<'a>,
     paths: Paths<'a>,
     memories: Memories<'a>,
     /// The registers that some threads have not assigned, with those threads.
@@ -80,7 +83,7 @@ impl<'a> Lockstep<'a> {
             kernel,
             file: BlockFile::new(
                 kernel.routines[0].registers,
-                launch.thread_ids.len(),
+                &launch.thread_ids,
                 &launch.constants,
             ),
             paths: Paths::new(launch.threads, &kernel.lockstep_plan().live),
@@ -106,7 +109,8 @@ impl<'a> Lockstep<'a> {
         outcome
     }
 
-    pub(crate) fn into_trail(self) -> Trail {
+    /// Makes the last of its writes.
+    pub(crate) fn into_trail(self) -> Option<Trail> {
         self.memories.global.into_trail()
     }
 
@@ -119,7 +123,7 @@ impl<'a> Lockstep<'a> {
         self.cost = 0;
         let frame = stack::kernel_frame(&routine.frame);
         for (slot, value) in [(FRAME, frame), (STACK, frame + routine.frame.bytes), (CARRY, 0)] {
-            self.file.write(slot, false, self.paths.writers(), |_| VectorRegister::splat(value));
+            self.file.set(slot, Affine::uniform(value));
         }
         self.unassigned.clear();
         let mut watched = RegisterFilter::EMPTY;
@@ -135,6 +139,8 @@ impl<'a> Lockstep<'a> {
         let Attempt { wide, launch, has_failed, .. } = self.attempt;
         let (steps, code) = (self.kernel.handlers.steps(), &self.kernel.code[..]);
         let (position, actions) = (launch.grid.position(index).axes(), launch.regions.actions());
+        let (linear, last) =
+            (&self.kernel.lockstep_plan().linear[..], launch.block.axes().map(|extent| extent - 1));
         let budget = launch.options.instruction_budget.min(MAX_COST);
         let (mut watched, mut passing) = (self.start_block(), ThreadMask::default());
         let (mut pc, mut tally) = (0, Tally::default());
@@ -161,10 +167,20 @@ impl<'a> Lockstep<'a> {
                     continue;
                 }
             };
-            let (file, memories) = (&mut self.file, &mut self.memories);
+            let (file, memories) = (&self.file, &mut self.memories);
             let is_guarded = share == Share::Some;
             match &step.work {
-                Work::Arithmetic(handler, operands) => handler.run_block(file, operands, writers),
+                Work::Arithmetic(handler, operands) => {
+                    let is_done = match linear[pc] {
+                        Some(linear) => {
+                            linear::run(linear, operands, file, last, writers).is_some()
+                        }
+                        None => false,
+                    };
+                    if !is_done {
+                        handler.run_block(file, operands, writers);
+                    }
+                }
                 Work::Conditional(handler, operands) => {
                     (!divides_by_zero(handler, operands, file, writers.threads)).then_some(())?;
                     handler.run_block(file, operands, writers);
@@ -180,7 +196,7 @@ impl<'a> Lockstep<'a> {
                     memories.store(file, store, pc, writers.threads, is_guarded)?
                 }
                 &Work::Special(result, register) => {
-                    special(file, launch, position, (result, register), writers)?
+                    special(file, last, position, (result, register), writers)?
                 }
                 &Work::Branch(target) => {
                     let target = target as usize;
@@ -283,23 +299,20 @@ enum Share {
 #[inline(always)]
 fn share(
     wide: Wide,
-    file: &BlockFile,
+    file: &BlockFile<'_>,
     guard: Guard,
     active: &ThreadMask,
     passing: &mut ThreadMask,
 ) -> Share {
-    let (row, flip) = (file.row(guard.predicate), u32::from(guard.negated).wrapping_neg());
-    if !row.varies() {
-        return if (file.values[row.at(0)].0[0] ^ flip) & 1 != 0 {
-            Share::All
-        } else {
-            Share::None
-        };
+    let flip = u32::from(guard.negated).wrapping_neg();
+    if let Some(word) = file.uniform(guard.predicate) {
+        return if (word ^ flip) & 1 != 0 { Share::All } else { Share::None };
     }
+    let row = file.row(guard.predicate);
     let mut stopped = LaneMask::NONE;
     *passing = ThreadMask::default();
     for (warp, lanes) in active.iter() {
-        let holds = LaneMask(file.values[row.at(warp)].true_lanes(Some(wide)).0 ^ flip);
+        let holds = LaneMask(row.get(warp).true_lanes(Some(wide)).0 ^ flip);
         passing.set(warp, lanes & holds);
         stopped |= lanes - holds;
     }
@@ -314,7 +327,7 @@ fn share(
 fn divides_by_zero(
     handler: &Handler,
     operands: &Operands,
-    file: &BlockFile,
+    file: &BlockFile<'_>,
     threads: &ThreadMask,
 ) -> bool {
     let Some(ZeroDivisor { argument, value }) = handler.zero_divisor else { return false };
@@ -322,12 +335,14 @@ fn divides_by_zero(
     let rows = [file.row(slot), file.row(slot.plus(ty.words() - 1))];
     let (low_mask, high_mask) = (ty.mask() as u32, (ty.mask() >> 32) as u32);
     for (warp, lanes) in threads.iter() {
-        let [low, high] = [&file.values[rows[0].at(warp)], &file.values[rows[1].at(warp)]];
+        let [low, high] = [rows[0].get(warp), rows[1].get(warp)];
         let zeros = LaneMask::from_fn(|lane| {
             (low.0[lane] & low_mask ^ value) | high.0[lane] & high_mask == 0
         });
         if !(zeros & lanes).is_empty() {
             return true;
+        } else if !rows[0].varies() && !rows[1].varies() {
+            break;
         }
     }
     false
@@ -335,26 +350,25 @@ fn divides_by_zero(
 
 #[inline(always)]
 fn special(
-    file: &mut BlockFile,
-    launch: &PreparedLaunch,
+    file: &BlockFile<'_>,
+    last: [u32; 3],
     position: [u32; 3],
     (result, register): (Slot, Special),
     writers: Writers<'_>,
 ) -> Option<()> {
     match register {
         Special::Thread(axis) => {
-            file.write(result, launch.block.axes()[axis] > 1, writers, |warp| {
-                launch.thread_ids[warp][axis]
-            });
+            let step = |along: usize| u32::from(along == axis && last[along] > 0);
+            file.write(result, Affine([0, step(0), step(1), step(2)]), writers);
         }
-        Special::Block(axis) => {
-            file.write(result, false, writers, |_| VectorRegister::splat(position[axis]))
-        }
-        Special::Lane => {
-            file.write(result, true, writers, |_| VectorRegister::from_fn(|lane| lane as u32))
-        }
-        Special::Warp => {
-            file.write(result, true, writers, |warp| VectorRegister::splat(warp as u32))
+        Special::Block(axis) => file.write(result, Affine::uniform(position[axis]), writers),
+        Special::Lane | Special::Warp => {
+            let destination = file.destination(&[result], true, writers);
+            for warp in destination.warps {
+                let number = |lane| if register == Special::Lane { lane } else { warp } as u32;
+                destination.cells[0][warp].set(VectorRegister::from_fn(number));
+            }
+            file.finish(&destination, &[result], writers);
         }
         _ => return None,
     }

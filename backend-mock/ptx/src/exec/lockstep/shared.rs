@@ -27,6 +27,11 @@ impl Hull {
     }
 
     #[inline(always)]
+    fn holds(self, range: &Range<usize>) -> bool {
+        self.0 <= range.start && range.end <= self.1
+    }
+
+    #[inline(always)]
     fn add(&mut self, range: &Range<usize>) {
         *self = Self(self.0.min(range.start), self.1.max(range.end));
     }
@@ -46,6 +51,8 @@ struct Interval {
 pub(super) struct SharedMemory {
     bytes: Vec<u8>,
     defined: ByteSet<Vec<u64>>,
+    /// Stretches that are known to be all defined.
+    known: [Hull; 2],
     owners: Owners,
     interval: Interval,
 }
@@ -56,12 +63,19 @@ impl SharedMemory {
         owners.start(length);
         owners.fit(narrowest_store);
         let defined = ByteSet(vec![0; length.div_ceil(64)]);
-        Self { bytes: vec![0; length], defined, owners, interval: Interval::default() }
+        Self {
+            bytes: vec![0; length],
+            defined,
+            known: Default::default(),
+            owners,
+            interval: Interval::default(),
+        }
     }
 
     #[inline(always)]
     pub(super) fn start_block(&mut self) {
-        self.defined.0.fill(0);
+        self.defined.0.iter_mut().for_each(|word| *word = 0);
+        self.known = Default::default();
         self.pass_barrier();
     }
 
@@ -113,7 +127,7 @@ impl SharedMemory {
         } else {
             unowned[1].add(&range);
         }
-        if !self.defined.has_all(&range) {
+        if !self.is_defined(&range) {
             for run in layout.runs(threads) {
                 let Range { start, end } = run.range(start as u64, N);
                 self.defined.insert(&(start as usize..end as usize));
@@ -136,13 +150,30 @@ impl SharedMemory {
     }
 
     #[inline(always)]
+    fn is_defined(&mut self, range: &Range<usize>) -> bool {
+        let [latest, earlier] = &mut self.known;
+        if latest.holds(range) || earlier.holds(range) {
+            return true;
+        } else if !self.defined.has_all(range) {
+            return false;
+        }
+        if earlier.meets(range) {
+            std::mem::swap(latest, earlier);
+        } else if !latest.meets(&(range.start.saturating_sub(1)..range.end + 1)) {
+            *earlier = std::mem::take(latest);
+        }
+        latest.add(range);
+        true
+    }
+
+    #[inline(always)]
     fn are_defined<const N: usize>(
-        &self,
+        &mut self,
         layout: &mut Layout,
         range: &Range<usize>,
         threads: &ThreadMask,
     ) -> bool {
-        self.defined.has_all(range)
+        self.is_defined(range)
             || layout.runs(threads).iter().all(|run| {
                 let Range { start, end } = run.range(range.start as u64, N);
                 self.defined.has_all(&(start as usize..end as usize))
