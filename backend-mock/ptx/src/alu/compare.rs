@@ -87,10 +87,13 @@ fn compare_words<T: LaneValue + Ord>(relation: Relation) -> LaneLoop {
 fn compare_pairs<const SIGNED: bool>(relation: Relation) -> LaneLoop {
     let [less, equal, greater] =
         [LESS, EQUAL, GREATER].map(|outcome| u32::from(relation.0) & outcome != 0);
+    let [not_less, unequal, not_greater] = [less, equal, greater].map(|holds| u32::from(!holds));
     match (less == greater, equal == greater) {
-        (true, _) => vector!(|a: Words, b: Words| words::are_equal(a, b) == equal),
-        (_, true) => vector!(|a: Words, b: Words| words::is_less::<SIGNED>(a, b) == less),
-        _ => vector!(|a: Words, b: Words| words::is_less::<SIGNED>(b, a) == greater),
+        (true, _) => vector!(|a: Words, b: Words| u32::from(words::are_equal(a, b)) ^ unequal),
+        (_, true) => {
+            vector!(|a: Words, b: Words| u32::from(words::is_less::<SIGNED>(a, b)) ^ not_less)
+        }
+        _ => vector!(|a: Words, b: Words| u32::from(words::is_less::<SIGNED>(b, a)) ^ not_greater),
     }
 }
 

@@ -46,6 +46,10 @@ pub(super) fn run(
             if is_blind && lsu.global.try_update_blindly(span, atomic, &lsu.buffers.operand) {
                 continue;
             }
+            if !stale::concerns(active, access) && try_in_place(active, lsu, atomic, span)? {
+                deliver(active, lsu, atomic, span, returns);
+                continue;
+            }
             lsu.read_traced(active, Some(access.site), span);
             let early = stale::concerns(active, access)
                 .then(|| stale::go_before(active, access, span, &mut lsu.buffers.loaded, true));
@@ -75,10 +79,7 @@ pub(super) fn run(
             } else {
                 lsu.write(active, span)?;
             }
-            if let Some(results) = atomic.results.as_ref().filter(|_| returns) {
-                active.warp.spin.read(active.path.pc, span, &lsu.buffers.loaded);
-                lsu.write_back(active, span, results);
-            }
+            deliver(active, lsu, atomic, span, returns);
         }
         if sets_flag {
             active.warp.spin.watch(&target.span);
@@ -87,6 +88,45 @@ pub(super) fn run(
         }
         Ok(Next::Advance)
     })
+}
+
+/// Gives the lanes what they have found, if the thread `uses` it.
+#[inline(always)]
+fn deliver(
+    active: &mut ActiveLanes<'_>,
+    lsu: &LoadStoreUnit<'_>,
+    atomic: &Atomic,
+    span: &Span,
+    uses: bool,
+) {
+    if let Some(results) = atomic.results.as_ref().filter(|_| uses) {
+        active.warp.spin.read(active.path.pc, span, &lsu.buffers.loaded);
+        lsu.write_back(active, span, results);
+    }
+}
+
+/// Updates words of global memory where they are, one lane after another, if nothing of it is buffered or undefined. Says so.
+#[inline(always)]
+fn try_in_place(
+    active: &mut ActiveLanes<'_>,
+    lsu: &mut LoadStoreUnit<'_>,
+    atomic: &Atomic,
+    span: &Span,
+) -> ExecResult<bool> {
+    if span.space != Space::Global || span.bytes != 4 || active.is_tainted() {
+        return Ok(false);
+    }
+    let (update, seconds) =
+        (atomic_update(atomic, Space::Global), *active.read(atomic.operands[1][0]));
+    let Buffers { loaded, operand, .. } = &mut *lsu.buffers;
+    loaded.tainted = false;
+    Ok(lsu.global.try_update_words(span, |lane, old| {
+        let new =
+            update(old.into(), operand.words[0].0[lane].into(), seconds.0[lane].into()) as u32;
+        loaded.words[0].0[lane] = old;
+        active.counters.changes += u64::from(new != old);
+        new
+    })?)
 }
 
 /// Lets each lane update the value that the one before left at its address. The first operand is staged already.

@@ -118,13 +118,12 @@ impl PreparedLaunch {
         }
         let communicates = kernel.communicates || stale::applies(kernel, options.seed);
         // An update that may release is a flag, and one launch of a few blocks is not worth the search.
-        if kernel.polls
-            && !communicates
-            && !kernel.synchronization.releases_to_blocks
-            && launch.grid.count() > 2
-        {
+        if kernel.polls && !kernel.synchronization.releases_to_blocks && launch.grid.count() > 2 {
             let others = (0..).zip(&kernel.sites).filter(|(_, site)| site.does_more_than_update);
-            regions.mark_only_updated(others.map(|(index, _)| index), allocations);
+            // Unless blocks communicate, no update's result is used.
+            regions.mark_unreached(others.map(|(index, _)| index), allocations, |region| {
+                if communicates { &mut region.is_only_atomic } else { &mut region.is_only_updated }
+            });
         }
         let resident_blocks =
             options.limits.resident_blocks(threads as u32, shared_bytes, kernel.registers);

@@ -54,7 +54,7 @@ pub(crate) use block::{Block, BlockId, BlockThreads};
 pub(crate) use context::{Context, Log, Placement, PreparedLaunch};
 pub(crate) use exchange::Participants;
 pub(crate) use leash::Leash;
-pub(crate) use lockstep::{Attempt, Lockstep, Trail, Written};
+pub(crate) use lockstep::{Attempt, Gangs, Lockstep, Trail, Written};
 pub(crate) use observer::*;
 pub(crate) use spin::Polling;
 pub(crate) use stale::{MAX_MISSED, StaleValues};

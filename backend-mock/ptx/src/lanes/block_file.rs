@@ -27,14 +27,18 @@ pub(crate) struct Writers<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row<'a> {
     cells: &'a Cells,
-    /// The bits of a warp's number that count.
+    /// The bits of a warp's distance from the first, in bytes, that count: [`EACH_WARP`] or none.
     spread: usize,
 }
+
+const CELL_BYTES: usize = size_of::<VectorRegister>();
+const EACH_WARP: usize = (MAX_WARPS - 1) * CELL_BYTES;
 
 impl Row<'_> {
     #[inline(always)]
     pub(crate) fn get(self, warp: usize) -> VectorRegister {
-        self.cells[warp & self.spread & (MAX_WARPS - 1)].get()
+        // SAFETY: the spread leaves the distance of one of the cells.
+        unsafe { &*self.cells.as_ptr().byte_add((warp * CELL_BYTES) & self.spread) }.get()
     }
 
     #[inline(always)]
@@ -68,47 +72,66 @@ enum Form {
 
 #[derive(Clone, Debug, Default)]
 struct Entry {
-    /// Where its value is if that is uniform. Each warp's follow.
-    home: usize,
+    /// Where its value is if that is uniform, in bytes. Each warp's follow.
+    home: u32,
+    /// Those of its [`Row`], which go with its form.
+    start: Cell<u32>,
+    spread: Cell<u32>,
     form: Cell<Form>,
     /// What it has been given since it was last written, or 0.
     mark: Cell<u8>,
     affine: Cell<Affine>,
 }
 
+impl Entry {
+    #[inline(always)]
+    fn set_form(&self, form: Form) {
+        let varies = u32::from(form != Form::Uniform);
+        self.form.set(form);
+        self.start.set(self.home + varies * CELL_BYTES as u32);
+        self.spread.set(varies * EACH_WARP as u32);
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct BlockFile<'a> {
+    /// There is room for [`Cells`] after the home of each entry, and from each place in the scratch space on.
     values: Box<[Cell<VectorRegister>]>,
     /// In the [order](Slot::interleaved) of their slots.
     entries: Box<[Entry]>,
-    /// Where results wait to be blended.
-    scratch: usize,
+    /// Where results wait to be blended, in bytes.
+    scratch: u32,
     /// `%tid` for each warp.
     thread_ids: &'a [[VectorRegister; 3]],
 }
 
 impl<'a> BlockFile<'a> {
+    /// There is none that would take 4 GiB.
     pub(crate) fn new(
         registers: usize,
         thread_ids: &'a [[VectorRegister; 3]],
         constants: &[VectorRegister],
-    ) -> Self {
-        let warps = thread_ids.len();
-        let mut entries = vec![Entry::default(); 2 * registers.max(constants.len())];
-        for index in 0..constants.len() {
-            entries[Slot::constant(index).interleaved()].home = index;
+    ) -> Option<Self> {
+        let (warps, first) = (thread_ids.len(), constants.len());
+        let scratch = first + registers * (warps + 1);
+        let length = scratch + (MAX_RESULTS - 1) * warps + MAX_WARPS + 1;
+        u32::try_from(length * CELL_BYTES).ok()?;
+        let mut entries = vec![Entry::default(); 2 * registers.max(first)];
+        let homes =
+            (0..registers).map(|index| (Slot::register(index), first + index * (warps + 1)));
+        for (slot, home) in homes.chain((0..first).map(|index| (Slot::constant(index), index))) {
+            let entry = &mut entries[slot.interleaved()];
+            entry.home = (home * CELL_BYTES) as u32;
+            entry.set_form(Form::Uniform);
         }
-        for index in 0..registers {
-            entries[Slot::register(index).interleaved()].home =
-                constants.len() + index * (warps + 1);
-        }
-        let scratch = constants.len() + registers * (warps + 1);
-        let rest = std::iter::repeat_n(
-            VectorRegister::ZERO,
-            scratch - constants.len() + (MAX_RESULTS - 1) * warps + MAX_WARPS,
-        );
+        let rest = std::iter::repeat_n(VectorRegister::ZERO, length - first);
         let values = constants.iter().copied().chain(rest).map(Cell::new).collect();
-        Self { values, entries: entries.into(), scratch, thread_ids }
+        Some(Self {
+            values,
+            entries: entries.into(),
+            scratch: (scratch * CELL_BYTES) as u32,
+            thread_ids,
+        })
     }
 
     #[inline(always)]
@@ -116,36 +139,48 @@ impl<'a> BlockFile<'a> {
         &self.entries[slot.interleaved()]
     }
 
+    /// Those from an entry's start on, which is the only one if it is uniform.
     #[inline(always)]
-    fn cells(&self, start: usize) -> &Cells {
-        let start = start as u32 as usize;
-        self.values[start..start + MAX_WARPS].try_into().expect("it has that length")
+    fn cells(&self, entry: &Entry) -> &Cells {
+        // SAFETY: the start of one of this file's entries is its home or the next cell, after which there is room.
+        unsafe { &*self.values.as_ptr().byte_add(entry.start.get() as usize).cast() }
+    }
+
+    /// Where result number `index` waits to be blended.
+    #[inline(always)]
+    fn scratch(&self, index: usize) -> &Cells {
+        let start = self.scratch as usize / CELL_BYTES + index * self.thread_ids.len();
+        self.values[start..].first_chunk().expect("there is room for it")
     }
 
     #[inline(always)]
     pub(crate) fn row(&self, slot: Slot) -> Row<'_> {
         let entry = self.entry(slot);
-        let form = entry.form.get();
-        if form == Form::Pending {
+        if entry.form.get() == Form::Pending {
             self.fill_in(entry);
         }
-        let varies = usize::from(form != Form::Uniform);
-        Row { cells: self.cells(entry.home + varies), spread: varies.wrapping_neg() }
+        Row { cells: self.cells(entry), spread: entry.spread.get() as usize }
     }
 
     /// The word in `slot`, if it is held once.
     #[inline(always)]
     pub(crate) fn uniform(&self, slot: Slot) -> Option<u32> {
         let entry = self.entry(slot);
-        (entry.form.get() == Form::Uniform).then(|| self.values[entry.home].get().0[0])
+        (entry.form.get() == Form::Uniform).then(|| self.cells(entry)[0].get().0[0])
     }
 
-    /// The word in `slot`, if it is known to be affine or uniform.
+    /// Whether the word in `slot` is known to be affine or uniform.
+    #[inline(always)]
+    pub(crate) fn is_affine(&self, slot: Slot) -> bool {
+        self.entry(slot).form.get() != Form::Varying
+    }
+
+    /// That word, if it is.
     #[inline(always)]
     pub(crate) fn affine(&self, slot: Slot) -> Option<Affine> {
         let entry = self.entry(slot);
         match entry.form.get() {
-            Form::Uniform => Some(Affine::uniform(self.values[entry.home].get().0[0])),
+            Form::Uniform => Some(Affine::uniform(self.cells(entry)[0].get().0[0])),
             Form::Varying => None,
             Form::Affine | Form::Pending => Some(entry.affine.get()),
         }
@@ -163,10 +198,10 @@ impl<'a> BlockFile<'a> {
         let entry = self.entry(slot);
         entry.mark.set(0);
         if value.is_uniform() {
-            entry.form.set(Form::Uniform);
-            self.values[entry.home].set(VectorRegister::splat(value.0[0]));
+            entry.set_form(Form::Uniform);
+            self.cells(entry)[0].set(VectorRegister::splat(value.0[0]));
         } else {
-            entry.form.set(Form::Pending);
+            entry.set_form(Form::Pending);
             entry.affine.set(value);
         }
     }
@@ -177,9 +212,18 @@ impl<'a> BlockFile<'a> {
         if !writers.kept.may_have(slot.index()) {
             return self.set(slot, value);
         }
-        let destination = self.destination(&[slot], true, writers);
-        self.evaluate(value, destination.cells[0]);
-        self.finish(&destination, &[slot], writers);
+        self.blend_affine(slot, value, writers.threads);
+    }
+
+    #[inline(never)]
+    fn blend_affine(&self, slot: Slot, value: Affine, threads: &ThreadMask) {
+        let cells = self.scratch(0);
+        self.evaluate(value, if value.is_uniform() { &cells[..1] } else { cells });
+        self.blend(
+            slot,
+            Row { cells, spread: usize::from(!value.is_uniform()) * EACH_WARP },
+            threads,
+        );
     }
 
     /// Starts to write `slots`, with values that may `vary` between threads. The rows that they had can still be read, each
@@ -195,16 +239,17 @@ impl<'a> BlockFile<'a> {
         for slot in slots {
             is_kept |= writers.kept.may_have(slot.index());
         }
-        let mut cells = [self.cells(0); MAX_RESULTS];
+        // SAFETY: there is room for them at the start, as there is further on.
+        let mut cells = [unsafe { &*self.values.as_ptr().cast::<Cells>() }; MAX_RESULTS];
         for (index, &slot) in slots.iter().enumerate() {
-            let entry = self.entry(slot);
-            entry.mark.set(0);
-            cells[index] = self.cells(if is_kept {
-                self.scratch + index * self.thread_ids.len()
+            cells[index] = if is_kept {
+                self.scratch(index)
             } else {
-                entry.form.set(if vary { Form::Varying } else { Form::Uniform });
-                entry.home + usize::from(vary)
-            });
+                let entry = self.entry(slot);
+                entry.mark.set(0);
+                entry.set_form(if vary { Form::Varying } else { Form::Uniform });
+                self.cells(entry)
+            };
         }
         let warps = if vary { writers.threads.warps() } else { LaneMask::only(0) };
         Destination { cells, warps, blended: is_kept.then_some(vary) }
@@ -221,7 +266,7 @@ impl<'a> BlockFile<'a> {
             for (&slot, cells) in slots.iter().zip(destination.cells) {
                 self.blend(
                     slot,
-                    Row { cells, spread: usize::from(vary).wrapping_neg() },
+                    Row { cells, spread: usize::from(vary) * EACH_WARP },
                     writers.threads,
                 );
             }
@@ -232,14 +277,15 @@ impl<'a> BlockFile<'a> {
     fn blend(&self, slot: Slot, new: Row<'_>, threads: &ThreadMask) {
         widest!({
             let (old, entry) = (self.row(slot), self.entry(slot));
-            let cells = self.cells(entry.home + 1);
+            entry.set_form(Form::Varying);
+            entry.mark.set(0);
+            let cells = self.cells(entry);
             if !old.varies() {
                 cells[..self.thread_ids.len()].iter().for_each(
                     #[inline(always)]
                     |cell| cell.set(old.get(0)),
                 );
             }
-            entry.form.set(Form::Varying);
             for (warp, lanes) in threads.iter() {
                 let mut value = cells[warp].get();
                 value.blend(&new.get(warp), lanes);
@@ -252,11 +298,11 @@ impl<'a> BlockFile<'a> {
     #[inline(never)]
     fn fill_in(&self, entry: &Entry) {
         entry.form.set(Form::Affine);
-        self.evaluate(entry.affine.get(), self.cells(entry.home + 1));
+        self.evaluate(entry.affine.get(), self.cells(entry));
     }
 
     #[inline(never)]
-    fn evaluate(&self, value: Affine, into: &Cells) {
+    fn evaluate(&self, value: Affine, into: &[Cell<VectorRegister>]) {
         widest!({
             let along_x = Affine([value.0[0], value.0[1], 0, 0]);
             for (cell, [x, y, z]) in into.iter().zip(self.thread_ids) {

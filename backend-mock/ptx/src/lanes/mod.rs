@@ -12,8 +12,10 @@ pub(crate) mod simd;
 mod thread_mask;
 mod value;
 
+use std::cell::Cell;
+
 pub(crate) use affine::{Affine, extremes};
-pub(crate) use block_file::{BlockFile, Destination, Row, Writers};
+pub(crate) use block_file::{BlockFile, Cells, Destination, Row, Writers};
 pub(crate) use mask::LaneMask;
 pub(crate) use register_file::{RegisterFile, RegisterFilter, Slot};
 pub(crate) use simd::{Wide, with_widest as widest};
@@ -28,7 +30,7 @@ pub(crate) const RUN: usize = 8;
 
 /// One 32-bit word for each lane of a warp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(crate) struct VectorRegister(pub [u32; WARP]);
 
 impl VectorRegister {
@@ -75,6 +77,13 @@ impl VectorRegister {
     pub(crate) fn transposed_halves(self) -> Self {
         // Each riffle rotates the six bits of the elements' numbers by one place.
         simd::riffled(simd::riffled(simd::riffled(self)))
+    }
+
+    /// The words of one that is shared.
+    #[inline(always)]
+    pub(crate) fn lanes_of(cell: &Cell<Self>) -> &[Cell<u32>; WARP] {
+        // SAFETY: it is just those words, and a cell is laid out as what it holds.
+        unsafe { &*cell.as_ptr().cast() }
     }
 
     /// Takes the words of `lanes` from `other` and keeps the rest.

@@ -14,9 +14,14 @@ pub(crate) struct ThreadMask {
 
 impl ThreadMask {
     /// The threads numbered below `count`.
+    #[inline(always)]
     pub(crate) fn below(count: usize) -> Self {
-        let lanes = std::array::from_fn(|warp| LaneMask::below(count.saturating_sub(warp * WARP)));
-        Self { warps: LaneMask::below(count.div_ceil(WARP)), lanes }
+        let warps = LaneMask::below(count.div_ceil(WARP));
+        let mut lanes = warps.spread().0.map(LaneMask);
+        if !count.is_multiple_of(WARP) {
+            lanes[count / WARP] = LaneMask::below(count % WARP);
+        }
+        Self { warps, lanes }
     }
 
     /// Each warp that has any, with its lanes.

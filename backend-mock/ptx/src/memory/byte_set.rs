@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::lanes::WARP;
+
 /// A bit for each byte. The ranges that its methods take are not empty.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ByteSet<W>(pub W);
@@ -37,6 +39,9 @@ impl<W: AsRef<[u64]> + AsMut<[u64]>> ByteSet<W> {
             return (words[first] ^ expected) & head & tail != 0;
         }
         let outer = (words[first] ^ expected) & head | (words[last] ^ expected) & tail;
+        if outer != 0 || first + 1 == last {
+            return outer != 0;
+        }
         words[first + 1..last].iter().fold(outer, |any, word| any | word ^ expected) != 0
     }
 
@@ -47,8 +52,26 @@ impl<W: AsRef<[u64]> + AsMut<[u64]>> ByteSet<W> {
             return words[first] |= head & tail;
         }
         words[first] |= head;
-        words[first + 1..last].iter_mut().for_each(|word| *word = u64::MAX);
+        if first + 1 < last {
+            words[first + 1..last].fill(u64::MAX);
+        }
         words[last] |= tail;
+    }
+
+    /// Whether it has the `N` bytes at each of `offsets`, which are multiples of that.
+    #[inline(never)]
+    pub(crate) fn has_elements<const N: usize>(&self, offsets: &[u32; WARP]) -> bool {
+        let shifted =
+            |&offset: &u32| self.0.as_ref()[offset as usize / BITS] >> (offset % u64::BITS);
+        !offsets.iter().map(shifted).fold(u64::MAX, |all, bits| all & bits) << (BITS - N) == 0
+    }
+
+    #[inline(never)]
+    pub(crate) fn insert_elements<const N: usize>(&mut self, offsets: &[u32; WARP]) {
+        for &offset in offsets {
+            self.0.as_mut()[offset as usize / BITS] |=
+                u64::MAX >> (BITS - N) << (offset % u64::BITS);
+        }
     }
 
     /// Adds what `other` has of `range`.

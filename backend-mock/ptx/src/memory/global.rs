@@ -79,6 +79,25 @@ impl Global<'_> {
         is_defined
     }
 
+    /// Has each lane in turn `update` its word, unless this is a buffer or any of those is undefined. Says whether it has.
+    #[inline(always)]
+    pub(crate) fn try_update_words(
+        &mut self,
+        span: &Span,
+        mut update: impl FnMut(usize, u32) -> u32,
+    ) -> Result<bool> {
+        let Self::Direct(pages) = self else { return Ok(false) };
+        if !pages.are_defined(span) {
+            return Ok(false);
+        }
+        for lane in span.lanes {
+            let line = pages.line_mut(span.address(lane), false)?;
+            let word = &mut line.bytes.as_chunks_mut().0[span.offsets.0[lane] as usize % LINE / 4];
+            *word = update(lane, u32::from_le_bytes(*word)).to_le_bytes();
+        }
+        Ok(true)
+    }
+
     /// Writes what `atomic` has made of `operand`. A buffer does the update over at its commit.
     pub(crate) fn update(
         &mut self,
@@ -402,10 +421,14 @@ pub(crate) fn pack<const N: usize>(words: [&VectorRegister; MAX_ACCESS_WORDS]) -
 #[inline(always)]
 pub(crate) fn unpack<const N: usize>(elements: &[[u8; N]; WARP], into: &mut [VectorRegister]) {
     for (word, register) in into[..N.div_ceil(4)].iter_mut().enumerate() {
-        *register = VectorRegister::from_fn(|lane| {
-            let mut bytes = [0; 4];
-            bytes[..N.min(4)].copy_from_slice(&elements[lane][4 * word..][..N.min(4)]);
-            u32::from_le_bytes(bytes)
-        });
+        *register = VectorRegister::from_fn(|lane| word_of(&elements[lane], word));
     }
+}
+
+/// Word number `word` of one lane's bytes.
+#[inline(always)]
+pub(crate) fn word_of<const N: usize>(element: &[u8; N], word: usize) -> u32 {
+    let mut bytes = [0; 4];
+    bytes[..N.min(4)].copy_from_slice(&element[4 * word..][..N.min(4)]);
+    u32::from_le_bytes(bytes)
 }

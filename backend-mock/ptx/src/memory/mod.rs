@@ -42,7 +42,7 @@ use backing::HostPage;
 pub(crate) use backing::PAGE;
 pub(crate) use byte_set::ByteSet;
 pub(crate) use draft::{Claims, Draft, ThreadRun};
-pub(crate) use global::{Global, pack, unpack};
+pub(crate) use global::{Global, pack, unpack, word_of};
 pub(crate) use heap::{HEAP, Heap};
 pub(crate) use launches::LaunchRecord;
 use launches::Launches;

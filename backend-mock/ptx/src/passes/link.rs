@@ -81,7 +81,7 @@ pub(crate) struct Site {
     pub initializes_mbarrier: bool,
     /// Whether it neither writes global memory nor synchronizes through it.
     pub leaves_global_alone: bool,
-    /// Whether it may do more to global memory than an atomic update, for the whole GPU, whose result is not used.
+    /// Whether it may do more to global memory than an atomic update for the whole GPU.
     pub does_more_than_update: bool,
 }
 
@@ -235,7 +235,7 @@ impl Linked {
                 self.sites.push(Site {
                     leaves_global_alone: is_plain_load || !may_be_global,
                     does_more_than_update: !matches!(access.space, Some(Space::Shared | Space::Local | Space::Parameter))
-                        && (is_observed || !matches!((op, strength), (Op::Atomic(_), Strength::Atomic(Scope::Gpu | Scope::System)))),
+                        && !matches!((op, strength), (Op::Atomic(_), Strength::Atomic(Scope::Gpu | Scope::System))),
                     pc: entry + pc,
                     annotations,
                     is_observed,

@@ -16,6 +16,7 @@ pub(crate) struct LockstepPlan {
     pub ahead: Vec<Ahead>,
     /// For each instruction, how it keeps affine values so.
     pub linear: Vec<Option<Linear>>,
+    pub has_barrier: bool,
     /// The size of the narrowest store that may be to shared memory.
     pub narrowest_store: u32,
     /// Whether the order of its atomic updates cannot matter, if their results are not used: in shared memory, and in global.
@@ -107,6 +108,7 @@ impl LockstepPlan {
         Self {
             live,
             ahead: ahead(code),
+            has_barrier: code.iter().any(|it| matches!(it.op, Op::Barrier(_))),
             linear: code.iter().map(|it| Linear::of(&it.op)).collect(),
             narrowest_store: sizes.min().unwrap_or(4),
             updates_commute: [Space::Shared, Space::Global]

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::cores::Cores;
-use crate::exec::{Attempt, Lockstep, PreparedLaunch, Trail, Written};
+use crate::exec::{Attempt, Gangs, Lockstep, PreparedLaunch, Trail, Written};
 use crate::footprint::PageMaps;
 use crate::lanes::Wide;
 use crate::memory::{Draft, Memory};
@@ -28,12 +28,12 @@ pub(super) fn run(launch: &PreparedLaunch, memory: &mut Memory) -> Option<(u64, 
     {
         return None;
     }
-    let (wide, written) = (Wide::detect()?, &Written::of(launch));
+    let (wide, gangs, written) = (Wide::detect()?, &Gangs::of(launch), &Written::of(launch));
     let (draft, has_failed) =
         (Draft::new(&mut memory.pages, written.ranges()), &AtomicBool::new(false));
     let cores = Cores::new(launch.options.host_threads);
     let attempt =
-        Attempt { wide, launch, pages: &memory.pages, written, draft: &draft, has_failed };
+        Attempt { wide, launch, gangs, pages: &memory.pages, written, draft: &draft, has_failed };
     let Some(shares) = run_blocks(attempt, cores) else {
         draft.discard(&mut memory.pages);
         return None;
@@ -56,7 +56,7 @@ pub(super) fn run(launch: &PreparedLaunch, memory: &mut Memory) -> Option<(u64, 
 /// Gives how many instructions each host thread has run, and what it has left behind.
 fn run_blocks(attempt: Attempt<'_>, cores: Cores) -> Option<Vec<(u64, Trail)>> {
     // What is wrong shows soonest in the last block, which has the ragged edge.
-    let (last, mut own) = (attempt.launch.blocks() - 1, Lockstep::new(attempt));
+    let (last, mut own) = (attempt.gangs.count() - 1, Lockstep::new(attempt)?);
     own.run(last..last + 1)?;
     own.run(0..last.min(1))?;
     let (others, usual) = (u64::from(last.saturating_sub(1)), (own.instructions / 2).max(1));
@@ -76,8 +76,10 @@ fn run_blocks(attempt: Attempt<'_>, cores: Cores) -> Option<Vec<(u64, Trail)>> {
                     Some(Some((runner.instructions, runner.into_trail()?)))
                 });
             }
-            let blocks = first as u32..(first + size).min(last.into()) as u32;
-            runner.get_or_insert_with(|| Lockstep::new(attempt)).run(blocks)?;
+            if runner.is_none() {
+                runner = Lockstep::new(attempt);
+            }
+            runner.as_mut()?.run(first as u32..(first + size).min(last.into()) as u32)?;
         }
     });
     Some(shares.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())

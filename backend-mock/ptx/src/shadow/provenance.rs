@@ -24,6 +24,8 @@ pub(crate) struct AccessibleRange {
     /// Whether all that the kernel does through it is to make atomic updates, for the whole GPU, whose results it
     /// does not use.
     pub is_only_updated: bool,
+    /// Whether all that it does through it is atomic for the whole GPU, and it releases nothing to other blocks.
+    pub is_only_atomic: bool,
     pub root: Option<Root>,
 }
 
@@ -42,6 +44,7 @@ impl AccessibleRange {
             writable,
             immutable: false,
             is_only_updated: false,
+            is_only_atomic: false,
             root,
         }
     }
@@ -195,12 +198,12 @@ impl Regions {
         }
     }
 
-    /// Finds the regions that are [only updated](AccessibleRange::is_only_updated). `others` are the sites that
-    /// may do anything else to global memory.
-    pub(crate) fn mark_only_updated(
+    /// Sets a `flag` of each global region that none of the sites in `others` can reach.
+    pub(crate) fn mark_unreached(
         &mut self,
         others: impl Iterator<Item = u32>,
         allocations: &Allocations,
+        flag: impl Fn(&mut AccessibleRange) -> &mut bool,
     ) {
         let reach = |site| match self.of_access(site)?.object() {
             Object::Local(_) => Some(0..0),
@@ -215,7 +218,7 @@ impl Regions {
             let overlaps = |other: &Range<u64>| {
                 other.start < region.range.end && region.range.start < other.end
             };
-            region.is_only_updated = region.space == Space::Global && !reached.iter().any(overlaps);
+            *flag(region) = region.space == Space::Global && !reached.iter().any(overlaps);
         }
     }
 

@@ -331,3 +331,14 @@ fn a_store_races_with_a_row_that_many_blocks_have_read_whichever_block_makes_it(
         assert_eq!(Bench::new(&module_around("", &body)).kinds(blocks, 32), expected, "{writer}");
     }
 }
+
+#[test]
+fn words_that_threads_swap_race_with_nothing_but_a_plain_access() {
+    let swap = "atom.global.cas.b32 %r0, [%zeros], 0, 1; setp.eq.u32 %p0, %r0, 0; @%p0 st.global.u32 [%out], 1;";
+    let last = "mov.u32 %r1, %ctaid.x; setp.eq.u32 %p1, %r1, 7; @%p1";
+    for plain in ["", "ld.global.u32 %r2, [%zeros];", "st.global.u32 [%zeros], 2;"] {
+        let body = if plain.is_empty() { swap.into() } else { format!("{swap} {last} {plain}") };
+        let expected = Vec::from_iter((!plain.is_empty()).then_some(FindingKind::Race));
+        assert_eq!(Bench::new(&module_around("", &body)).kinds(8, 32), expected, "{plain}");
+    }
+}

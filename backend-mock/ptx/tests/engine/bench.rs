@@ -106,7 +106,7 @@ impl Bench {
     pub(crate) fn start(
         &mut self,
         kernel: &str,
-        grid: u32,
+        grid: impl Into<twinhal_ptx::Dim3>,
         block: impl Into<twinhal_ptx::Dim3>,
     ) -> twinhal_ptx::Result<Execution> {
         let parameters = [self.input, self.zeros, self.out].map(u64::to_le_bytes);

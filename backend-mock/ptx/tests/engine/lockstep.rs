@@ -14,7 +14,7 @@ use crate::bench::{RACE_FREE, RACES, SYNCHRONIZATION, UNDEFINED, module_around};
 fn compare(
     module: &Module,
     kernel: &str,
-    (grid, block): (u32, Dim3),
+    (grid, block): (Dim3, Dim3),
     seed: u64,
     name: &str,
 ) -> [bool; 2] {
@@ -58,7 +58,7 @@ fn every_kernel_with_or_without_a_bug_does_the_same_either_way() {
                 let [has_ended, _] = compare(
                     &module,
                     &kernel.name,
-                    (grid, block.into()),
+                    (grid.into(), block.into()),
                     rng.u64(..8),
                     &kernel.name,
                 );
@@ -76,24 +76,33 @@ struct Generator {
     labels: u32,
     /// The size of most of its accesses.
     bytes: u32,
+    /// Whether it has shared memory and barriers. Without, several blocks may run as one.
+    shares: bool,
 }
 
 impl Generator {
-    fn program(rng: Rng) -> String {
-        let mut generator = Self { rng, text: String::new(), labels: 0, bytes: 4 };
+    fn program(rng: Rng, shares: bool) -> String {
+        let mut generator = Self { rng, text: String::new(), labels: 0, bytes: 4, shares };
         generator.bytes = generator.pick(&[1, 2, 4, 4, 4, 8, 16]);
         (0..8).for_each(|_| generator.statement(2));
+        let fill = if shares {
+            "mov.u32 %r3, s; mad.lo.u32 %r3, %own, 16, %r3; st.shared.v4.u32 [%r3], {%own, %x, %y, %b}; bar.sync 0;"
+        } else {
+            ""
+        };
         let body = format!(
             ".reg .b32 %v<6>, %x, %y, %z, %b, %own, %all, %n, %i<3>, %e<4>, %hash; .reg .b64 %w<2>, %a<999>, %hashes;
-             mov.u32 %x, %tid.x; mov.u32 %y, %tid.y; mov.u32 %z, %tid.z; mov.u32 %b, %ctaid.x;
+             mov.u32 %x, %tid.x; mov.u32 %y, %tid.y; mov.u32 %z, %tid.z;
+             mov.u32 %b, %ctaid.z; mov.u32 %r0, %nctaid.y; mov.u32 %r1, %ctaid.y; mad.lo.u32 %b, %b, %r0, %r1;
+             mov.u32 %r0, %nctaid.x; mov.u32 %r1, %ctaid.x; mad.lo.u32 %b, %b, %r0, %r1;
              mov.u32 %r0, %ntid.x; mov.u32 %r1, %ntid.y; mov.u32 %r2, %ntid.z; mad.lo.u32 %own, %z, %r1, %y;
              mad.lo.u32 %own, %own, %r0, %x; mul.lo.u32 %n, %r0, %r1; mul.lo.u32 %n, %n, %r2; mad.lo.u32 %all, %b, %n, %own;
              mov.u32 %v0, %x; mov.u32 %v1, %y; mov.u32 %v2, %all; mov.u32 %v3, %b; mov.u32 %v4, 3; mov.u32 %hash, 0;
              mov.u64 %w0, 5; cvt.u64.u32 %w1, %own;
-             mov.u32 %r3, s; mad.lo.u32 %r3, %own, 16, %r3; st.shared.v4.u32 [%r3], {{%own, %x, %y, %b}}; bar.sync 0;
+             {fill}
              {}
              mov.b64 {{%e0, %e1}}, %w0; mov.b64 {{%e2, %e3}}, %w1; {}
-             ld.param.u64 %hashes, [out]; mad.wide.u32 %hashes, %all, 4, %hashes; st.global.u32 [%hashes + 12288], %hash;",
+             ld.param.u64 %hashes, [out]; mad.wide.u32 %hashes, %all, 4, %hashes; st.global.u32 [%hashes + 7168], %hash;",
             generator.text,
             ["v0", "v1", "v2", "v3", "v4", "e0", "e1", "e2", "e3"].map(|it| format!("mad.lo.u32 %hash, %hash, 31, %{it};")).concat(),
         );
@@ -168,7 +177,7 @@ impl Generator {
                     "{leave} sub.s32 %i{depth}, %i{depth}, 1; setp.gt.s32 %p0, %i{depth}, 0; @%p0 bra LOOP{label}; END{label}:"
                 )
             }
-            19 | 20 if depth == 2 || self.rng.u8(..4) == 0 => "bar.sync 0;".into(),
+            19 | 20 if self.shares && (depth == 2 || self.rng.u8(..4) == 0) => "bar.sync 0;".into(),
             21 => {
                 let (mode, from) = (self.pick(&["bfly", "down", "idx"]), self.variable());
                 format!("shfl.sync.{mode}.b32 {to}, {from}, 3, 31, -1;")
@@ -211,14 +220,15 @@ impl Generator {
 
     fn access(&mut self) -> String {
         let (guard, value) = (self.guard(), self.variable());
-        let (space, base) = self.pick(&[
+        let memories = [
             ("shared", "s"),
             ("shared", "s"),
             ("global", "in"),
             ("global", "zeros"),
             ("global", "zeros"),
             ("global", "out"),
-        ]);
+        ];
+        let (space, base) = self.pick(&memories[if self.shares { 0 } else { 2 }..]);
         let own = if space == "shared" { "%own" } else { "%all" };
         let index = match self.rng.u8(..12) {
             0..6 => format!("mov.u32 %r0, {own};"),
@@ -278,8 +288,15 @@ fn random_programs_do_the_same_either_way() {
             [5, 7, 2],
             [1, 64, 1],
         ];
-        let shape = (rng.u32(1..5), blocks[rng.usize(..blocks.len())].into());
-        let text = Generator::program(rng);
+        let shares = seed % 8 > 0;
+        let shape = match shares {
+            true => ([rng.u32(1..5), 1, 1].into(), blocks[rng.usize(..blocks.len())].into()),
+            false => (
+                [[64, 1, 1], [65, 1, 1], [5, 7, 2]][rng.usize(..3)].into(),
+                [[32, 1, 1], [8, 4, 1]][rng.usize(..2)].into(),
+            ),
+        };
+        let text = Generator::program(rng, shares);
         let [has_ended, is_clean] =
             compare(&Module::parse(&text).unwrap(), "test", shape, seed, &text);
         (in_lockstep, clean) = (in_lockstep + u64::from(has_ended), clean + u64::from(is_clean));
@@ -298,7 +315,7 @@ fn on_all_cores(body: &str) -> [bool; 2] {
              mov.u32 %r7, 100; WORK: sub.u32 %r7, %r7, 1; setp.ne.u32 %p3, %r7, 0; @%p3 bra WORK; {body}"
         ),
     );
-    compare(&Module::parse(&text).unwrap(), "test", (256, 64.into()), 0, body)
+    compare(&Module::parse(&text).unwrap(), "test", (256.into(), 64.into()), 0, body)
 }
 
 #[test]

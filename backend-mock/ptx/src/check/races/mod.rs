@@ -121,6 +121,12 @@ impl Observer for RaceChecker {
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
         if !self.can_race(access) {
             return Ok(());
+        } else if access.is_strong
+            && self.checks_bounds
+            && access.region.is_some_and(|it| it.is_only_atomic)
+        {
+            // It races with nothing, but may acquire from other work.
+            return self.check(active, *access, Verdict::Deferred);
         }
         let (sites, block) =
             (active.context.kernel.sites_in(access.space), &mut self.blocks[active.block.slot]);

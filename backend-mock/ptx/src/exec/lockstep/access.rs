@@ -1,10 +1,10 @@
 //! Loads, stores and atomic updates by many warps at once, each inside the one region that it is meant for.
 
-use super::Attempt;
 use super::global::GlobalMemory;
-use super::layout::{self, Geometry, Layout};
+use super::layout::{self, Layout};
 use super::shared::SharedMemory;
 use super::updates::apply;
+use super::{Attempt, Gangs};
 use crate::alu::atomic_update;
 use crate::exec::PreparedLaunch;
 use crate::ir::{Access, Atomic, window};
@@ -29,7 +29,7 @@ struct Layouts<'a> {
     next: usize,
     /// Changes when the active threads do.
     epoch: u64,
-    geometry: Geometry<'a>,
+    gangs: &'a Gangs,
 }
 
 const REMEMBERED: usize = 8;
@@ -62,7 +62,7 @@ impl Layouts<'_> {
             mark.set(index as u8 + 1);
             let entry = &mut self.entries[index];
             (entry.key, entry.upper) = ((base, N, if is_guarded { 0 } else { self.epoch }), None);
-            entry.layout.measure::<N>((wide, &self.geometry), file, base, threads)?;
+            entry.layout.measure::<N>((wide, self.gangs), file, base, threads)?;
         }
         let Remembered { layout, upper, .. } = &mut self.entries[index];
         let upper = match *upper {
@@ -124,7 +124,7 @@ impl<'a> Memories<'a> {
                 entries: Default::default(),
                 next: 0,
                 epoch: 1,
-                geometry: Geometry::new(attempt.launch.block, &attempt.launch.thread_ids),
+                gangs: attempt.gangs,
             },
             bounds: vec![None; attempt.launch.kernel.linked.sites.len()],
             shared,

@@ -118,7 +118,7 @@ impl<'a> GlobalMemory<'a> {
             readers: launch.kernel.linked.provenance.roots().iter().map(|_| None).collect(),
             claims: Claims::default(),
             updates: Updates::default(),
-            staged: vec![0; launch.thread_ids.len() * WARP * 4 * MAX_ACCESS_WORDS],
+            staged: vec![0; attempt.gangs.thread_ids.len() * WARP * 4 * MAX_ACCESS_WORDS],
             footprint: launch.options.footprint.then(PageMaps::default),
         }
     }

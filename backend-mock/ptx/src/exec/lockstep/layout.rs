@@ -1,12 +1,13 @@
 //! How the addresses in one register lie for a whole block, and moving words between registers and memory by that.
 
+use super::Gangs;
 use crate::ir::MAX_ACCESS_WORDS;
-use crate::isa::{Dim3, Space};
+use crate::isa::Space;
 use crate::lanes::{
-    Affine, BlockFile, Destination, LaneMask, MAX_WARPS, RUN, Row, Slot, ThreadMask,
+    Affine, BlockFile, Cells, Destination, LaneMask, MAX_WARPS, RUN, Row, Slot, ThreadMask,
 };
 use crate::lanes::{VectorRegister, WARP, Wide, Writers};
-use crate::memory::{Span, ThreadRun, pack, unpack};
+use crate::memory::{Span, ThreadRun, pack, unpack, word_of};
 
 /// How the addresses of one warp lie.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,6 +29,8 @@ pub(super) struct Layout {
     pub highest: u32,
     /// Whether it is plain that no two threads have the same address.
     pub is_distinct: bool,
+    /// Whether any warp's shape is scattered.
+    pub is_scattered: bool,
     bytes: u32,
     /// Empty until they are asked for.
     runs: Vec<ThreadRun>,
@@ -58,49 +61,20 @@ pub(super) struct Flat<B> {
     pub start: usize,
 }
 
-/// How a block's threads lie in its warps.
-#[derive(Debug)]
-pub(super) struct Geometry<'a> {
-    block: Dim3,
-    thread_ids: &'a [[VectorRegister; 3]],
-    all: ThreadMask,
-}
-
-impl<'a> Geometry<'a> {
-    pub(super) fn new(block: Dim3, thread_ids: &'a [[VectorRegister; 3]]) -> Self {
-        Self { block, thread_ids, all: ThreadMask::below(block.count() as usize) }
-    }
-
-    #[inline(always)]
-    fn position(&self, warp: usize, lane: usize) -> [u32; 3] {
-        let [x, y, z] = &self.thread_ids[warp];
-        [x.0[lane], y.0[lane], z.0[lane]]
-    }
-
-    /// Whether each thread's address is so many `bytes` after that of the one before.
-    #[inline(always)]
-    fn is_dense(&self, Affine([_, along_x, along_y, along_z]): Affine, bytes: u32) -> bool {
-        let Dim3 { x, y, z } = self.block;
-        (x == 1 || along_x == bytes)
-            && (y == 1 || along_y == bytes * x)
-            && (z == 1 || along_z == bytes * x * y)
-    }
-}
-
 impl Layout {
     /// Makes it that of the lower halves of addresses in `base`. It fails if any is not aligned.
     #[inline(always)]
     pub(super) fn measure<const N: usize>(
         &mut self,
-        (wide, geometry): (Wide, &Geometry<'_>),
+        (wide, gangs): (Wide, &Gangs),
         file: &BlockFile<'_>,
         base: Slot,
         threads: &ThreadMask,
     ) -> Option<()> {
         self.runs.clear();
-        self.bytes = N as u32;
+        (self.bytes, self.is_scattered) = (N as u32, false);
         if let Some(affine) = file.affine(base)
-            && self.derive::<N>(geometry, affine, threads).is_some()
+            && self.derive::<N>(gangs, affine, threads).is_some()
         {
             return Some(());
         }
@@ -121,9 +95,9 @@ impl Layout {
                 )
             } else {
                 if self.scattered.len() <= warp {
-                    self.scattered.resize(geometry.thread_ids.len(), VectorRegister::ZERO);
+                    self.scattered.resize(gangs.thread_ids.len(), VectorRegister::ZERO);
                 }
-                self.scattered[warp] = span.offsets;
+                (self.scattered[warp], self.is_scattered) = (span.offsets, true);
                 Shape::Scattered
             };
         }
@@ -136,19 +110,19 @@ impl Layout {
     #[inline(always)]
     fn derive<const N: usize>(
         &mut self,
-        geometry: &Geometry<'_>,
+        gangs: &Gangs,
         addresses: Affine,
         threads: &ThreadMask,
     ) -> Option<()> {
         let (Affine([base, along_x, along_y, along_z]), bytes, mut extent) =
             (addresses, N as u32, Extent::EMPTY);
         (base | along_x | along_y | along_z).is_multiple_of(bytes).then_some(())?;
-        let (is_dense, width) = (geometry.is_dense(addresses, bytes), geometry.block.x as usize);
+        let (is_dense, width) = (gangs.is_dense(addresses, bytes), gangs.shape.x as usize);
         if addresses.is_uniform() {
             threads.warps().for_each(|warp| self.shapes[warp] = Shape::Runs([base; 4], false));
             extent.add([base; 2], false);
-        } else if is_dense && *threads == geometry.all {
-            let count = geometry.block.count() as u16;
+        } else if is_dense && *threads == gangs.all {
+            let count = gangs.shape.count() as u16;
             extent.add([base, base.checked_add(u32::from(count - 1) * bytes)?], true);
             threads
                 .warps()
@@ -156,7 +130,7 @@ impl Layout {
             self.runs.push(ThreadRun { offset: 0, first: 0, count });
         } else if is_dense || along_x == bytes && width.is_multiple_of(WARP) {
             for (warp, lanes) in threads.iter() {
-                let origin = addresses.at(geometry.position(warp, 0));
+                let origin = addresses.at(gangs.position(warp, 0));
                 let first = origin.wrapping_add((lanes.lowest() * N) as u32);
                 extent.add(
                     [first, first.checked_add(((lanes.highest() - lanes.lowest()) * N) as u32)?],
@@ -169,7 +143,7 @@ impl Layout {
                 (lanes == LaneMask::ALL).then_some(())?;
                 let mut starts = [0; WARP / RUN];
                 for (run, start) in starts.iter_mut().enumerate() {
-                    *start = addresses.at(geometry.position(warp, RUN * run));
+                    *start = addresses.at(gangs.position(warp, RUN * run));
                     extent.add(
                         [*start, start.checked_add((RUN as u32 - 1) * along_x)?],
                         along_x != 0,
@@ -319,7 +293,7 @@ impl Layout {
                         writers.threads.lanes(warp),
                         self.lowest.wrapping_add(shift),
                     );
-                    put(&gather::<N>(memory, &offsets), &destination, warp);
+                    gather::<N>(memory.as_chunks().0, &offsets, &{ destination.cells }, warp);
                 }
             }
         }
@@ -414,19 +388,26 @@ pub(super) fn put<const N: usize>(
 ) {
     let mut words = [VectorRegister::ZERO; MAX_ACCESS_WORDS];
     unpack(elements, &mut words);
-    for word in 0..N.div_ceil(4) {
-        destination.cells[word][warp].set(words[word]);
+    for (cells, &word) in destination.cells.iter().zip(&words[..N.div_ceil(4)]) {
+        cells[warp].set(word);
     }
 }
 
 /// Kept out of vector code, where the compiler would move every index through a vector register.
 #[inline(never)]
-fn gather<const N: usize>(memory: &[u8], offsets: &VectorRegister) -> [[u8; N]; WARP] {
-    let (memory, mut elements) = (memory.as_chunks().0, [[0; N]; WARP]);
-    for (element, &offset) in elements.iter_mut().zip(&offsets.0) {
-        *element = memory[offset as usize / N];
+fn gather<const N: usize>(
+    memory: &[[u8; N]],
+    offsets: &VectorRegister,
+    into: &[&Cells; MAX_ACCESS_WORDS],
+    warp: usize,
+) {
+    let words = into.map(|cells| VectorRegister::lanes_of(&cells[warp % MAX_WARPS]));
+    for (lane, &offset) in offsets.0.iter().enumerate() {
+        let element = &memory[offset as usize / N];
+        for (word, lanes) in words.iter().enumerate().take(N.div_ceil(4)) {
+            lanes[lane].set(word_of(element, word));
+        }
     }
-    elements
 }
 
 #[inline(never)]

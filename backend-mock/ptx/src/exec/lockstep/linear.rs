@@ -3,7 +3,7 @@
 //! A value of 64 bits takes part if its upper word is uniform, as that of an address nearly always is.
 
 use crate::ir::{Operands, Relation};
-use crate::lanes::{Affine, BlockFile, Slot, Writers, extremes};
+use crate::lanes::{Affine, BlockFile, Slot, Wide, Writers, extremes};
 use crate::passes::{Formula, Linear};
 
 /// Those of an [`Affine`] value, modulo 2⁶⁴.
@@ -12,6 +12,32 @@ type Terms = [i64; 4];
 /// Runs an instruction if its result is affine, in a block whose `last` thread is there.
 #[inline(always)]
 pub(super) fn run(
+    wide: Wide,
+    linear: Linear,
+    operands: &Operands,
+    file: &BlockFile<'_>,
+    last: &[u32; 3],
+    writers: Writers<'_>,
+) -> Option<()> {
+    (file.is_affine(operands.arguments[0]) && file.is_affine(operands.arguments[1]))
+        .then_some(())?;
+    // Each of the commonest is compiled on its own.
+    macro_rules! specialized {
+        ($($formula:ident $takes_wide:literal $gives_wide:literal),*) => {
+            match (linear.formula, linear.is_wide) {
+                $((Formula::$formula, [$takes_wide, $gives_wide]) => wide.run(#[inline(always)] move || {
+                    let (formula, is_wide) = (Formula::$formula, [$takes_wide, $gives_wide]);
+                    compute(Linear { formula, is_wide, ..linear }, operands, file, *last, writers)
+                }),)*
+                _ => wide.run(#[inline(always)] move || compute(linear, operands, file, *last, writers)),
+            }
+        };
+    }
+    specialized!(Copy false false, Copy false true, Sum false false, Sum true true, Product false true, ProductAndSum false false, Shift false false)
+}
+
+#[inline(always)]
+fn compute(
     Linear { formula, is_wide: [takes_wide, gives_wide], is_signed }: Linear,
     Operands { results, arguments }: &Operands,
     file: &BlockFile<'_>,
@@ -44,7 +70,7 @@ pub(super) fn run(
         #[inline(always)]
         |index: usize| match (formula, index) {
             (Formula::Shift, 1) => Some([file.uniform(arguments[1])?.into(), 0, 0, 0]),
-            _ if takes_wide || index == 2 => wide(file, arguments[index], last),
+            _ if takes_wide || index == 2 => pair(file, arguments[index], last),
             _ => file.affine(arguments[index])?.unwrapped(is_signed, last),
         },
     )?;
@@ -106,7 +132,7 @@ fn compare(
 }
 
 #[inline(always)]
-fn wide(file: &BlockFile<'_>, slot: Slot, last: [u32; 3]) -> Option<Terms> {
+fn pair(file: &BlockFile<'_>, slot: Slot, last: [u32; 3]) -> Option<Terms> {
     let (low, high) = (file.affine(slot)?, i64::from(file.uniform(slot.plus(1))?) << 32);
     let [base, x, y, z] =
         if low.is_uniform() { [low.0[0].into(), 0, 0, 0] } else { low.unwrapped(false, last)? };

@@ -9,6 +9,7 @@
 //!
 //! | module | job |
 //! |---|---|
+//! | [`gang`] | which blocks run as one |
 //! | [`paths`] | which threads are where |
 //! | [`linear`] | index arithmetic |
 //! | [`layout`] | the addresses of one access, and moving words by them |
@@ -18,6 +19,7 @@
 
 mod access;
 mod collective;
+mod gang;
 mod global;
 mod layout;
 mod linear;
@@ -28,6 +30,8 @@ mod updates;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use access::Memories;
+use gang::Gang;
+pub(crate) use gang::Gangs;
 pub(crate) use global::{Trail, Written};
 use paths::Paths;
 
@@ -53,6 +57,7 @@ const TURN_COST: u64 = 2;
 pub(crate) struct Attempt<'a> {
     pub wide: Wide,
     pub launch: &'a PreparedLaunch,
+    pub gangs: &'a Gangs,
     pub pages: &'a Pages,
     pub written: &'a Written<'a>,
     pub draft: &'a Draft,
@@ -76,30 +81,30 @@ pub(crate) struct Lockstep<'a> {
 }
 
 impl<'a> Lockstep<'a> {
-    pub(crate) fn new(attempt: Attempt<'a>) -> Self {
+    pub(crate) fn new(attempt: Attempt<'a>) -> Option<Self> {
         let (launch, kernel) = (attempt.launch, &*attempt.launch.kernel.linked);
-        Self {
+        Some(Self {
             attempt,
             kernel,
             file: BlockFile::new(
                 kernel.routines[0].registers,
-                &launch.thread_ids,
+                &attempt.gangs.thread_ids,
                 &launch.constants,
-            ),
-            paths: Paths::new(launch.threads, &kernel.lockstep_plan().live),
+            )?,
+            paths: Paths::new(&kernel.lockstep_plan().live),
             memories: Memories::new(attempt),
             unassigned: Vec::new(),
             instructions: 0,
             cost: 0,
-        }
+        })
     }
 
-    /// Runs the blocks with these indices.
-    pub(crate) fn run(&mut self, mut blocks: std::ops::Range<u32>) -> Option<()> {
+    /// Runs the gangs with these indices.
+    pub(crate) fn run(&mut self, mut gangs: std::ops::Range<u32>) -> Option<()> {
         let outcome = self.attempt.wide.run(
             #[inline(always)]
             || loop {
-                let Some(index) = blocks.next() else { return Some(()) };
+                let Some(index) = gangs.next() else { return Some(()) };
                 self.run_block(index)?;
             },
         );
@@ -116,9 +121,9 @@ impl<'a> Lockstep<'a> {
 
     /// Gives the registers that an instruction cannot name without a look at who has assigned them.
     #[inline(always)]
-    fn start_block(&mut self) -> RegisterFilter {
+    fn start_block(&mut self, gang: Gang) -> RegisterFilter {
         let routine = &self.kernel.routines[0];
-        self.paths.start();
+        self.paths.start(gang.threads);
         self.memories.start_block();
         self.cost = 0;
         let frame = stack::kernel_frame(&routine.frame);
@@ -136,13 +141,12 @@ impl<'a> Lockstep<'a> {
 
     #[inline(always)]
     fn run_block(&mut self, index: u32) -> Option<()> {
-        let Attempt { wide, launch, has_failed, .. } = self.attempt;
+        let Attempt { wide, launch, gangs, has_failed, .. } = self.attempt;
         let (steps, code) = (self.kernel.handlers.steps(), &self.kernel.code[..]);
-        let (position, actions) = (launch.grid.position(index).axes(), launch.regions.actions());
-        let (linear, last) =
-            (&self.kernel.lockstep_plan().linear[..], launch.block.axes().map(|extent| extent - 1));
+        let (gang, actions) = (gangs.get(index), launch.regions.actions());
+        let linear = &self.kernel.lockstep_plan().linear[..];
         let budget = launch.options.instruction_budget.min(MAX_COST);
-        let (mut watched, mut passing) = (self.start_block(), ThreadMask::default());
+        let (mut watched, mut passing) = (self.start_block(gang), ThreadMask::default());
         let (mut pc, mut tally) = (0, Tally::default());
         loop {
             if pc >= self.paths.reconvergence {
@@ -173,7 +177,8 @@ impl<'a> Lockstep<'a> {
                 Work::Arithmetic(handler, operands) => {
                     let is_done = match linear[pc] {
                         Some(linear) => {
-                            linear::run(linear, operands, file, last, writers).is_some()
+                            linear::run(wide, linear, operands, file, &gangs.last, writers)
+                                .is_some()
                         }
                         None => false,
                     };
@@ -196,7 +201,7 @@ impl<'a> Lockstep<'a> {
                     memories.store(file, store, pc, writers.threads, is_guarded)?
                 }
                 &Work::Special(result, register) => {
-                    special(file, last, position, (result, register), writers)?
+                    special(file, (gangs, gang), (result, register), writers)?
                 }
                 &Work::Branch(target) => {
                     let target = target as usize;
@@ -219,7 +224,7 @@ impl<'a> Lockstep<'a> {
                         else {
                             return None;
                         };
-                        (file.uniform(number)? < 16 && writers.threads == &self.paths.all)
+                        (file.uniform(number)? < 16 && writers.threads == &gangs.all)
                             .then_some(())?;
                         memories.shared.pass_barrier();
                     }
@@ -351,21 +356,17 @@ fn divides_by_zero(
 #[inline(always)]
 fn special(
     file: &BlockFile<'_>,
-    last: [u32; 3],
-    position: [u32; 3],
+    (gangs, gang): (&Gangs, Gang),
     (result, register): (Slot, Special),
     writers: Writers<'_>,
 ) -> Option<()> {
     match register {
-        Special::Thread(axis) => {
-            let step = |along: usize| u32::from(along == axis && last[along] > 0);
-            file.write(result, Affine([0, step(0), step(1), step(2)]), writers);
-        }
-        Special::Block(axis) => file.write(result, Affine::uniform(position[axis]), writers),
+        Special::Thread(axis) => file.write(result, gangs.thread_index(axis), writers),
+        Special::Block(axis) => file.write(result, gangs.block_index(gang, axis), writers),
         Special::Lane | Special::Warp => {
             let destination = file.destination(&[result], true, writers);
             for warp in destination.warps {
-                let number = |lane| if register == Special::Lane { lane } else { warp } as u32;
+                let number = |lane| if register == Special::Lane { lane } else { gangs.warp_in_block(warp) } as u32;
                 destination.cells[0][warp].set(VectorRegister::from_fn(number));
             }
             file.finish(&destination, &[result], writers);

@@ -4,7 +4,6 @@ use crate::lanes::{RegisterFilter, ThreadMask, Writers};
 
 #[derive(Debug)]
 pub(super) struct Paths<'a> {
-    pub all: ThreadMask,
     pub active: ThreadMask,
     /// Where the nearest of the others are waiting.
     pub reconvergence: usize,
@@ -17,11 +16,9 @@ pub(super) struct Paths<'a> {
 }
 
 impl<'a> Paths<'a> {
-    pub(super) fn new(threads: usize, live: &'a [RegisterFilter]) -> Self {
-        let (all, active) = (ThreadMask::below(threads), ThreadMask::default());
+    pub(super) fn new(live: &'a [RegisterFilter]) -> Self {
         Self {
-            all,
-            active,
+            active: ThreadMask::default(),
             reconvergence: 0,
             waiting: Vec::new(),
             kept: RegisterFilter::EMPTY,
@@ -30,8 +27,8 @@ impl<'a> Paths<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn start(&mut self) {
-        self.active.clone_from(&self.all);
+    pub(super) fn start(&mut self, threads: usize) {
+        self.active = ThreadMask::below(threads);
         self.waiting.clear();
         self.survey();
     }

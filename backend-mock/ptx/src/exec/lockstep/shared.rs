@@ -127,7 +127,13 @@ impl SharedMemory {
         } else {
             unowned[1].add(&range);
         }
-        if !self.is_defined(&range) {
+        if self.is_defined(&range) {
+            // There is nothing to add.
+        } else if layout.is_scattered {
+            for (warp, lanes) in threads.iter() {
+                self.defined.insert_elements::<N>(&layout.offsets(warp, lanes, start as u32).0);
+            }
+        } else {
             for run in layout.runs(threads) {
                 let Range { start, end } = run.range(start as u64, N);
                 self.defined.insert(&(start as usize..end as usize));
@@ -173,11 +179,23 @@ impl SharedMemory {
         range: &Range<usize>,
         threads: &ThreadMask,
     ) -> bool {
-        self.is_defined(range)
-            || layout.runs(threads).iter().all(|run| {
-                let Range { start, end } = run.range(range.start as u64, N);
-                self.defined.has_all(&(start as usize..end as usize))
-            })
+        if self.is_defined(range) {
+            return true;
+        } else if layout.is_scattered {
+            for (warp, lanes) in threads.iter() {
+                if !self
+                    .defined
+                    .has_elements::<N>(&layout.offsets(warp, lanes, range.start as u32).0)
+                {
+                    return false;
+                }
+            }
+            return true;
+        }
+        layout.runs(threads).iter().all(|run| {
+            let Range { start, end } = run.range(range.start as u64, N);
+            self.defined.has_all(&(start as usize..end as usize))
+        })
     }
 
     #[inline(always)]
