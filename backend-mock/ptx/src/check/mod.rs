@@ -264,7 +264,9 @@ impl ParallelObserver for Checker {
     }
 
     fn needs_only_footprint(&self) -> bool {
-        true
+        self.probes
+            .as_ref()
+            .is_none_or(|it| it.detail() == Detail::Accesses && !it.needs_accesses())
     }
 
     fn add_footprint(&mut self, footprint: PageMaps) {
