@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::value_flow::Reach;
+use super::value_flow::{Origin, Reach};
 use super::volatile::volatile_accesses;
 use super::{
     Cfg, KernelAnalyses, Purpose, SymbolicAddress, ValueNumbers, VolatileAccess, definition_counts,
 };
-use crate::ir::{Access, Body, Op, Pc, Program, Strength, Use, visit_bindings};
+use crate::ir::{Access, Body, Instruction, Op, Pc, Program, Strength, Use, visit_bindings};
 use crate::isa::Space;
 use crate::lanes::Slot;
 
@@ -61,6 +61,16 @@ impl<'a> Analyses<'a> {
         self.reach(op, purpose) != Reach::Never
     }
 
+    /// Whether anything that `instruction` writes to a register can serve `purpose`.
+    pub(super) fn writes_for(&self, instruction: &Instruction, purpose: Purpose) -> bool {
+        let mut serves = false;
+        instruction.visit_registers(|register, usage| {
+            let reach = || self.kernel.reach(self.routine, Slot::register(register), purpose);
+            serves |= usage == Use::Write && reach() != Reach::Never;
+        });
+        serves
+    }
+
     fn reach(&self, op: &Op, purpose: Purpose) -> Reach {
         let reaches =
             op.loaded().iter().map(|&word| self.kernel.reach(self.routine, word, purpose));
@@ -79,19 +89,18 @@ impl<'a> Analyses<'a> {
         }
     }
 
-    /// Whether `result` is computed from one of `sources` in a few steps.
-    pub(crate) fn is_derived(&self, result: Slot, sources: &[Slot]) -> bool {
-        self.kernel.flow.is_derived(self.routine, result, sources)
-    }
-
-    /// Whether `result` is computed in a few steps from a volatile load in another function.
-    pub(crate) fn is_loaded_elsewhere(&self, result: Slot) -> bool {
-        self.kernel.flow.is_loaded_elsewhere(self.routine, result)
+    /// The nearest values that flow into `result` in its own thread.
+    pub(super) fn origins(&self, result: Slot) -> impl Iterator<Item = Origin> {
+        self.kernel.flow.origins(self.routine, result)
     }
 
     pub(super) fn only_accesses_shared(&self, access: &Access) -> bool {
         let is_inferred = || self.kernel.shared_bases[self.routine].contains(&access.base);
         access.space.map_or_else(is_inferred, |space| space == Space::Shared)
+    }
+
+    pub(super) fn is_kernel(&self) -> bool {
+        self.routine == 0
     }
 
     pub(super) fn is_called_in_loop(&self) -> bool {

@@ -276,39 +276,40 @@ impl ValueFlow {
         self.routines.iter().map(of_routine).collect()
     }
 
-    /// Whether a thread computes `result` from one of `sources` of the same routine in a few steps.
-    pub(super) fn is_derived(&self, routine: usize, result: Slot, sources: &[Slot]) -> bool {
-        let is_source = |base, node| sources.iter().any(|source| base + source.index() == node);
-        self.has_source(routine, result, is_source)
-    }
-
-    /// The same, from what any volatile load of another routine finds.
-    pub(super) fn is_loaded_elsewhere(&self, routine: usize, result: Slot) -> bool {
-        let registers = self.routines[routine].0;
-        self.has_source(routine, result, |base, node| {
-            self.volatile.contains(&node) && !(base..base + registers).contains(&node)
+    /// The nearest values that flow into `result` in its own thread.
+    pub(super) fn origins(&self, routine: usize, result: Slot) -> impl Iterator<Item = Origin> {
+        const MAX_STEPS: usize = 64;
+        let (registers, bases) = &self.routines[routine];
+        let start = bases
+            .iter()
+            .take(1)
+            .flat_map(|base| result.registers(1).map(move |it| (base + it, false)));
+        let mut reached = Vec::from_iter(start);
+        (0..MAX_STEPS).map_while(move |step| {
+            let &(node, is_computed) = reached.get(step)?;
+            let own = self.inputs[node].iter().filter(|it| !matches!(it.1, Edge::Published { .. }));
+            reached.extend(
+                own.take(MAX_STEPS).map(|it| (it.0 as usize, is_computed || it.1 != Edge::Copied)),
+            );
+            let register = node.checked_sub(bases[0]).filter(|register| register < registers);
+            Some(Origin { register, is_volatile: self.volatile.contains(&node), is_computed })
         })
     }
+}
 
-    /// `is_source` gets the node of the routine's first register, and one that flows into `result`.
-    fn has_source(
-        &self,
-        routine: usize,
-        result: Slot,
-        is_source: impl Fn(usize, usize) -> bool,
-    ) -> bool {
-        const MAX_STEPS: usize = 64;
-        let Some(&base) = self.routines[routine].1.first() else { return false };
-        let mut reached = Vec::from_iter(result.registers(1).map(|register| base + register));
-        for step in 0..MAX_STEPS {
-            let Some(&node) = reached.get(step) else { break };
-            if is_source(base, node) {
-                return true;
-            }
-            let own = self.inputs[node].iter().filter(|it| !matches!(it.1, Edge::Published { .. }));
-            reached.extend(own.take(MAX_STEPS).map(|it| it.0 as usize));
-        }
-        false
+/// A value that flows into a register.
+pub(super) struct Origin {
+    /// Where it is, if that is a register of the same routine.
+    pub register: Option<usize>,
+    /// Whether a volatile load gives it.
+    pub is_volatile: bool,
+    /// Whether it is changed on its way.
+    pub is_computed: bool,
+}
+
+impl Origin {
+    pub(super) fn is_among(&self, registers: &[Slot]) -> bool {
+        registers.iter().any(|slot| Some(slot.index()) == self.register)
     }
 }
 

@@ -29,14 +29,16 @@ pub(crate) struct VolatileAccess<'a> {
     pub is_polled_in_shared: bool,
     /// A load whose value can keep a loop going, in this thread or in another.
     pub ends_loop: bool,
-    /// A load of a word that its function reads again and again, rather than one of many that a loop goes through.
+    /// A load of a word that its function may read again and again, rather than once in a loop over many.
     pub waits: bool,
     /// A load, or the store that puts back something computed from it or compared with it, as in
     /// `*counter += 1` and `if (x > *max) *max = x`.
     pub is_update: bool,
     /// The load of an update of the second sort, whose value only decides whether the store is made.
     pub may_skip_store: bool,
-    /// A store of a result, after which its thread can set a flag with no fence between the two.
+    /// A store of something computed from a volatile load in another function, which may be of the same word.
+    pub may_update: bool,
+    /// A store of a new value that its thread can come to with no fence, to a word that its function neither tests nor updates.
     pub is_unreleased: bool,
 }
 
@@ -47,11 +49,6 @@ impl VolatileAccess<'_> {
 
     pub(crate) fn stores_constant(&self) -> bool {
         matches!(self.op, Op::Store { words, .. } if words[0].is_constant())
-    }
-
-    /// Whether it is a store that another thread may be waiting for.
-    fn may_wake(&self) -> bool {
-        self.is_store() && !self.is_update && (self.is_polled || self.stores_constant())
     }
 }
 
@@ -70,6 +67,7 @@ pub(super) fn volatile_accesses<'a>(function: &Analyses<'a>) -> Vec<VolatileAcce
             waits: false,
             is_update: false,
             may_skip_store: false,
+            may_update: false,
             is_unreleased: false,
         })
     };
@@ -103,11 +101,15 @@ fn find_spin_loops(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>])
     let [polled, polled_in_shared]: [FxHashSet<_>; 2] = [false, true].map(|is_shared| {
         accesses.iter().filter(|it| spins(it, is_shared)).map(|it| it.address).collect()
     });
+    let mut open_ended = FxHashMap::default();
     let repeats = |load: &&VolatileAccess<'_>| {
         let around = function.cfg.loop_at(load.pc);
         load.ends_loop
             || around.map_or(function.is_called_in_loop(), |it| {
                 function.value_numbers().is_invariant_from(load.address, it.span.start)
+                    || *open_ended
+                        .entry(it.header)
+                        .or_insert_with(|| progress_is_conditional(function, it))
             })
     };
     let awaited: FxHashSet<_> = accesses.iter().filter(repeats).map(|it| it.address).collect();
@@ -127,13 +129,16 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
             latest_loads.insert(address, index);
             continue;
         };
+        let mut foreign = function.origins(words[0]).filter(|it| it.register.is_none());
+        accesses[index].may_update = foreign.any(|it| it.is_volatile && it.is_computed);
         let Some(&load) = latest_loads.get(&address) else { continue };
         let (between, loaded) = (accesses[load].pc..pc, accesses[load].op.loaded());
         let is_fenced = fences.first_in(between.clone()).is_some();
         // A load in a loop has waited for its turn, if the store is after the loop or after a fence.
         let has_waited =
             |around: &Loop| !cfg.loops().contains(around, cfg.block_at(pc)) || is_fenced;
-        let is_derived = function.is_derived(words[0], loaded);
+        let from_load = || function.origins(words[0]).filter(|it| it.is_among(loaded));
+        let is_derived = from_load().any(|it| it.is_computed);
         if cfg.loop_at(between.start).is_some_and(has_waited) {
             // The wait may still let two threads pass at once.
             accesses[index].is_update = is_derived;
@@ -141,38 +146,49 @@ fn find_updates(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
         }
         let may_replace = !is_fenced && !words[0].is_constant();
         if is_derived || may_replace && branches_on_order(function, between, loaded) {
-            accesses[load].may_skip_store |= !is_derived;
+            accesses[load].may_skip_store |= from_load().next().is_none();
             (accesses[load].is_update, accesses[index].is_update) = (true, true);
         }
     }
 }
 
 fn find_unreleased(function: &Analyses<'_>, accesses: &mut [VolatileAccess<'_>]) {
-    let (cfg, code) = (function.cfg, &function.body.code);
-    let wakes: FxHashSet<_> = accesses.iter().filter(|it| it.may_wake()).map(|it| it.pc).collect();
-    // Whether a path from each instruction comes to a flag before any fence. A call may have one.
-    let mut signals = vec![false; code.len()];
-    for block in cfg.blocks().rev() {
-        let mut next = cfg.successors(block).iter().any(|&it| signals[cfg.pcs(it).start as usize]);
-        for pc in cfg.pcs(block).rev() {
-            next = match &code[pc as usize].op {
-                Op::Fence(_) | Op::Call(_) => false,
-                Op::Atomic(atomic) if !function.only_accesses_shared(&atomic.access) => {
-                    !atomic.access.ordering.releases
-                }
-                Op::Store { access, .. }
-                    if matches!(access.ordering.strength, Strength::Atomic(_)) =>
-                {
-                    !access.ordering.releases
-                }
-                _ => next || wakes.contains(&pc),
-            };
-            signals[pc as usize] = next;
-        }
+    let (cfg, kernel_has_fence) = (function.cfg, function.kernel.has_fence);
+    let fences = function.find(|op| kernel_has_fence && matches!(op, Op::Fence(_) | Op::Call(_)));
+    // For each block, whether every path to it has a fence. A callee or a caller may have one.
+    let mut is_fenced = vec![kernel_has_fence && !function.is_kernel(); cfg.blocks().len()];
+    for block in cfg.blocks().skip(1) {
+        let ends_fenced =
+            |&earlier: &usize| is_fenced[earlier] || fences.first_in(cfg.pcs(earlier)).is_some();
+        is_fenced[block] =
+            cfg.predecessors(block).iter().filter(|&&it| it < block).all(ends_fenced);
     }
-    for store in accesses.iter_mut().filter(|it| it.is_store() && !it.is_update && !it.may_wake()) {
-        store.is_unreleased = signals[store.pc as usize];
+    let tested: FxHashSet<_> =
+        accesses.iter().filter(|it| function.is_observed(it.op)).map(|it| it.address).collect();
+    let is_result = |it: &&mut VolatileAccess<'_>| {
+        // A copy is how pointers are jumped, as in path compression.
+        let is_copy = |word| function.origins(word).any(|it| it.is_volatile && !it.is_computed);
+        matches!(it.op, Op::Store { words, .. } if !is_copy(words[0]))
+            && !it.is_update
+            && !tested.contains(&it.address)
+    };
+    for store in accesses.iter_mut().filter(is_result) {
+        let block = cfg.block_at(store.pc);
+        store.is_unreleased =
+            !is_fenced[block] && fences.first_in(cfg.pcs(block).start..store.pc).is_none();
     }
+}
+
+/// Whether a branch in the loop decides if something is written that a loop's condition depends on.
+fn progress_is_conditional(function: &Analyses<'_>, around: &Loop) -> bool {
+    let cfg = function.cfg;
+    let always_runs =
+        |block| around.latches.iter().all(|&latch| cfg.dominators().dominates(block, latch));
+    let blocks = around.header..=cfg.block_at(around.span.end - 1);
+    let conditional =
+        blocks.filter(|&block| cfg.loops().contains(around, block) && !always_runs(block));
+    let mut code = conditional.flat_map(|block| cfg.code(block, &function.body.code));
+    code.any(|instruction| function.writes_for(instruction, Purpose::LoopCondition))
 }
 
 /// Whether the code `between` a load and a store branches on whether what is `loaded` is less or greater
@@ -186,8 +202,9 @@ fn branches_on_order(function: &Analyses<'_>, between: Range<Pc>, loaded: &[Slot
             return false;
         };
         let mut guards = nearest().filter_map(|it| it.guard);
+        let comes_from = |slot, sources| function.origins(slot).any(|it| it.is_among(sources));
         !comparison.tests_only_equality()
-            && function.is_derived(operands.results[0], loaded)
-            && guards.any(|guard| function.is_derived(guard.predicate, &operands.results[..1]))
+            && comes_from(operands.results[0], loaded)
+            && guards.any(|guard| comes_from(guard.predicate, &operands.results[..1]))
     })
 }

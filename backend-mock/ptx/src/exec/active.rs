@@ -223,11 +223,12 @@ impl<'a> ActiveLanes<'a> {
     pub(super) fn charge_access(&mut self, access: &Access, span: &Span) {
         let addresses = if span.is_uniform() { 1 } else { span.lanes.size() as u64 };
         // Each address may be a flag, with a vector clock to join.
-        let is_flag = access.ordering.strength.scope().is_some()
-            && self.context.kernel.synchronization.orders_warps;
+        let is_strong = access.ordering.strength.scope().is_some();
+        let is_flag = is_strong && self.context.kernel.synchronization.orders_warps;
         self.counters.surcharge += match span.space {
             Space::Global if is_flag => 32 * addresses,
             Space::Shared if is_flag => 4 * addresses,
+            Space::Global if span.contiguous && is_strong => addresses / 2,
             Space::Global if span.contiguous => addresses * u64::from(span.bytes) / 64,
             Space::Global => addresses,
             Space::Shared if !span.contiguous => addresses / 4,

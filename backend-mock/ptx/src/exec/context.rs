@@ -21,7 +21,7 @@ use crate::shadow::{AccessibleRange, Choices, Regions, Tracking};
 const PRINTF_CALL_BYTES: u64 = 256;
 
 /// What it costs against the budget to describe a finding, and to find one that is dropped as a repeat.
-const REPORT_COST: u64 = 12;
+const REPORT_COST: u64 = 32;
 const REPEAT_COST: u64 = 3;
 
 /// The most text that a launch may print.

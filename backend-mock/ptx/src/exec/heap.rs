@@ -9,7 +9,7 @@ use crate::lanes::{LaneMask, VectorRegister};
 use crate::report::{FindingKind, RawFinding};
 
 /// What each lane's call costs against the budget, and how much more of a block `free` takes for each unit more.
-const CALL_COST: u64 = 16;
+const CALL_COST: u64 = 32;
 const BYTES_FREED_PER_UNIT: u64 = 1024;
 
 pub(super) fn malloc(

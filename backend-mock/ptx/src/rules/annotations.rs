@@ -15,7 +15,7 @@ pub(crate) struct Annotations {
     pub follows_writes: bool,
     /// It does not race with a store of the same value.
     pub is_idempotent: bool,
-    /// It is a volatile store of what another function has loaded. If that was from the same word, it is
+    /// It is a volatile store that is computed from what another function has loaded. If that was from the same word, it is
     /// an update: it races with any other volatile store, whatever the other annotations say.
     pub may_update: bool,
     pub awaited: Awaited,
@@ -31,7 +31,7 @@ pub(crate) enum Atomicity {
     Weak,
     /// A load whose value may be stale: atomic read-modify-writes.
     Sample,
-    /// A volatile store of data, which a flag is to announce with no release: `Relaxed` accesses.
+    /// A volatile store of data with no fence before it: `Relaxed` accesses.
     Unreleased,
     /// Another volatile store of data: `Peek` and `Relaxed` accesses.
     Volatile,
@@ -110,13 +110,13 @@ impl Annotations {
         let mut all: Vec<_> = function.ops().map(|(_, op)| of(op)).collect();
         for access in &function.volatile {
             let own = &mut all[access.pc as usize];
-            if let Op::Store { words, .. } = access.op {
+            if access.is_store() {
                 own.relax(if access.is_unreleased {
                     Atomicity::Unreleased
                 } else {
                     Atomicity::Volatile
                 });
-                own.may_update = function.is_loaded_elsewhere(words[0]);
+                own.may_update = access.may_update;
             } else if access.is_update && !access.may_skip_store {
                 // A race on an update is reported once, at its store if that is sure to be made.
                 own.relax(Atomicity::Relaxed);

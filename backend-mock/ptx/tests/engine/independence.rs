@@ -17,21 +17,24 @@ fn setting(bits: usize) -> Checks {
     checks
 }
 
+const BUDGET: u64 = 50_000;
+
 /// All that a launch does: what it leaves in memory, prints and ends with, and how long it takes.
 fn behaviour(
     bench: &Bench,
     kernel: &str,
     [grid, block, seed]: [u32; 3],
     checks: Checks,
+    budget: u64,
 ) -> (Vec<i32>, Vec<u8>, Option<FindingKind>, u64) {
     let mut bench = Bench::of(bench.module.clone());
     let options = &mut bench.options;
     (options.seed, options.checks, options.collect) = (seed.into(), checks, true);
-    options.instruction_budget = 50_000;
+    options.instruction_budget = budget;
     let outcome = bench.launch(kernel, grid, block);
     let ending =
         outcome.findings.iter().map(|finding| finding.kind).find(|kind| kind.ends_launch());
-    // Following undefined values counts against the budget, so the checks decide where that runs out.
+    // Findings and undefined values count against the budget, so the checks decide where that runs out.
     if ending == Some(FindingKind::BudgetExceeded) {
         return (Vec::new(), Vec::new(), ending, 0);
     }
@@ -60,9 +63,11 @@ fn every_kernel_with_or_without_a_bug_does_the_same_with_any_setting_of_the_chec
         for kernel in launchable.map(|kernel| &kernel.name) {
             let shape = [1 + dice.below(4), [1, 32, 64, 70][dice.below(4)], dice.below(8)]
                 .map(|n| n as u32);
-            let unchecked = behaviour(&bench, kernel, shape, Checks::NONE);
+            let unchecked = behaviour(&bench, kernel, shape, Checks::NONE, BUDGET);
+            let has_ended = unchecked.2 != Some(FindingKind::BudgetExceeded);
+            let budget = if has_ended { 100 * BUDGET } else { BUDGET };
             for checks in [15, dice.below(SETTINGS), dice.below(SETTINGS)].map(setting) {
-                let checked = behaviour(&bench, kernel, shape, checks);
+                let checked = behaviour(&bench, kernel, shape, checks, budget);
                 assert!(checked == unchecked, "{kernel} {shape:?} differs with {checks:?}");
             }
         }
@@ -82,7 +87,7 @@ fn blocks_that_race_on_all_cores_do_the_same_with_or_without_checks() {
     ];
     for (bench, kernel) in benches {
         let [unchecked, checked] = [Checks::NONE, Checks::ALL]
-            .map(|checks| behaviour(&bench, kernel, [8000, 32, 0], checks));
+            .map(|checks| behaviour(&bench, kernel, [8000, 32, 0], checks, BUDGET));
         assert!(checked == unchecked, "{kernel}");
     }
 }

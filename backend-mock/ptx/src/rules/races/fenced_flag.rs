@@ -6,7 +6,7 @@
 //!
 //! Fences show that the code is a protocol that expects other threads' stores, such as the look-back of
 //! a scan, so the load may find either value. A load that decides nothing is still data, and so is one
-//! that only decides whether to update its word, or reads what was stored ahead of a flag with no release.
+//! that only decides whether to update its word, or reads a computed value that no fence has come before.
 
 use crate::analysis::Analyses;
 use crate::rules::{Annotations, Atomicity};

@@ -7,7 +7,7 @@
 //! That is how flags and locks were written before CUDA had atomic loads. The loop goes on until it
 //! sees the store, so the load is in effect relaxed, and the function's stores to that word set a flag.
 //! The data that the flag guards still needs its fences. A loop that tests one word after another may be polling
-//! them too, unless they were stored ahead of a flag with no release.
+//! them too, unless they are computed values that no fence has come before.
 
 use crate::analysis::Analyses;
 use crate::rules::{Annotations, Atomicity};

@@ -418,3 +418,44 @@ KERNEL(a_result_that_is_its_own_flag) {
   atomicAdd(zeros, 1);
   while (!(out[B] = results[(B + 1) % gridDim.x])) {}
 }
+
+KERNEL(mailboxes_that_are_polled_in_turn) {
+  volatile int *boxes = zeros;
+  if (B > 0) {
+    boxes[B] = B;
+    atomicAdd(zeros, 1);
+  }
+  for (int box = 1, left = B ? 0 : gridDim.x - 1; left; box = box % (gridDim.x - 1) + 1) {
+    int letter = boxes[box];
+    if (letter > 0) out[box] = letter, boxes[box] = -1, left--;
+  }
+}
+
+__device__ __noinline__ int root_of(volatile int *parents, int node) {
+  for (int parent; (parent = parents[node]) != node;) node = parent;
+  return node;
+}
+
+KERNEL(paths_that_many_threads_compress) {
+  volatile int *parents = zeros;
+  parents[T] = T / 2;
+  __syncthreads();
+  parents[T / 2] = root_of(parents, T / 2);
+}
+
+KERNEL(an_error_code_that_ends_a_kernel_with_fences) {
+  volatile int *error = zeros;
+  if (*error) return;
+  if (I == 5) *error = in[I];
+  __threadfence();
+}
+
+KERNEL(pointers_that_are_jumped_while_others_test_them) {
+  volatile int *parents = zeros;
+  parents[T] = T / 2;
+  __syncthreads();
+  int node = T == 64 ? 7 : T % 8, parent = parents[node];
+  if (parent != node && T == 64)
+    for (int next; parent > (next = parents[parent]); node = parent, parent = next) parents[node] = next;
+  if (parent > node) __trap();
+}

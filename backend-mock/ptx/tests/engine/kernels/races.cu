@@ -384,3 +384,23 @@ KERNEL(a_last_block_that_tests_results_which_were_not_released) {
   for (int block = 0; block < gridDim.x; block++)
     if (results[block] > 3) zeros[1 + block] = 1;
 }
+
+KERNEL(a_grid_barrier_that_does_not_wait_for_its_own_block) {
+  volatile int *results = out;
+  results[I] = I; // here
+  __threadfence();
+  if (T == 0) {
+    atomicAdd(zeros, 1);
+    while (*(volatile int *)zeros < gridDim.x) {}
+    __threadfence();
+  }
+  __syncthreads();
+  if (results[I ^ 64] > 3) zeros[1 + I] = 1;
+}
+
+KERNEL(a_fence_taken_for_a_barrier) {
+  volatile int *results = zeros;
+  results[B] = B + 1; // here
+  __threadfence();
+  if (B > 0 && results[B - 1] > 0) out[B] = 1;
+}
