@@ -19,9 +19,8 @@
 //! ```
 //!
 //! [`Simulator`] is the platform and [`Builder`] its settings. [`SimulatedDevice`] adds what a test
-//! needs: pausing, stepping, holding a stream, and a look at findings, memory, [`Coverage`] and [`Metrics`].
-//! [`testing`] has
-//! fault injection and tracing. A bug that no call has returned fails the test when the
+//! needs: pausing, stepping, holding a stream, and a look at findings, memory, [`Coverage`] and
+//! [`Metrics`]. [`testing`] has fault injection and tracing. A bug that no call has returned fails the test when the
 //! [simulator ends](Simulator#panics).
 
 mod command;

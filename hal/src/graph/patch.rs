@@ -74,7 +74,7 @@ impl<'a> Patch<'a> {
         *self.last_call = self.call;
         match (self.command, &work.command) {
             (Command::Launch(old), Command::Launch(new)) => {
-                old.launch = new.launch;
+                (old.launch, old.site) = (new.launch, new.site);
                 new.arguments.as_ref().clone_into(old.arguments.to_mut());
                 new.operands.as_ref().clone_into(old.operands.to_mut());
             }

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::LazyLock;
 
-use twinhal_ptx::{Checks, Instance, Launch, Memory, Module, Options, View};
+use twinhal_ptx::{Checks, Instance, Launch, Memory, Module, Options, Probes, View};
 
 use crate::Result;
 use crate::timing::timed;
@@ -22,6 +22,16 @@ pub(crate) fn run_on(
     workload: &Workload,
     checks: Checks,
     threads: Option<NonZero<usize>>,
+) -> Result<(f64, Vec<u8>)> {
+    run_with(workload, checks, threads, Probes::default())
+}
+
+/// The same with `probes`.
+pub(crate) fn run_with(
+    workload: &Workload,
+    checks: Checks,
+    threads: Option<NonZero<usize>>,
+    probes: Probes,
 ) -> Result<(f64, Vec<u8>)> {
     let (mut memory, kernel) = (Memory::new(0), MODULE.kernel(workload.kernel)?);
     let instance = Instance::new(&MODULE, &mut memory)?;
@@ -45,8 +55,11 @@ pub(crate) fn run_on(
     let (launch, mut options) = (Launch::new(grid, block, &arguments, &views), Options::default());
     (options.checks, options.host_threads) = (checks, threads);
 
-    let (seconds, outcome) =
-        timed(|| Ok(instance.launch(&mut memory, &kernel, &launch, &options)?))?;
+    let (seconds, outcome) = timed(|| {
+        let mut execution = instance.start(&mut memory, &kernel, &launch, &options)?;
+        execution.attach(probes);
+        Ok(execution.finish(&mut memory)?)
+    })?;
     if let Some(finding) = outcome.findings.first() {
         return Err(finding.to_string().into());
     }

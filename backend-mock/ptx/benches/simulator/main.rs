@@ -4,8 +4,8 @@
 //! cargo bench -p twinhal-ptx --bench simulator [-- TABLE... KERNEL... --cpu-time]
 //! ```
 //!
-//! The tables are `pocl`, `numpy`, `printf`, `oclgrind`, `cores`, `scaling` and `memory`. Naming kernels leaves the
-//! others out of `pocl` and `cores`.
+//! The tables are `pocl`, `numpy`, `printf`, `oclgrind`, `cores`, `scaling`, `probes` and `memory`. Naming kernels
+//! leaves the others out of `pocl`, `cores` and `probes`.
 
 mod engine;
 mod numpy;
@@ -20,7 +20,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use pocl::Pocl;
-use twinhal_ptx::Checks;
+use twinhal_ptx::{Checks, Probes, Recorder};
 use workload::{TWINS, Workload};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
@@ -51,13 +51,14 @@ fn main() -> Result {
     if let Ok(index) = env::var(MEMORY_OF) {
         return memory_of(&large(index.parse()?));
     }
-    let tables: [(_, fn() -> Result); 7] = [
+    let tables: [(_, fn() -> Result); 8] = [
         ("pocl", beside_pocl),
         ("numpy", beside_numpy),
         ("printf", printing),
         ("oclgrind", beside_oclgrind),
         ("cores", on_all_cores),
         ("scaling", scaling),
+        ("probes", with_probes),
         ("memory", memory),
     ];
     for (_, table) in chosen(&tables) {
@@ -180,6 +181,40 @@ fn scaling() -> Result {
         }
         println!();
     }
+    Ok(())
+}
+
+/// The runs with and without each probe alternate, and the quickest of each counts.
+fn with_probes() -> Result {
+    println!(
+        "| kernel | checked | with coverage | metrics | the trap for NaNs |\n|---|--:|--:|--:|--:|"
+    );
+    let (kernels, mut products) = (chosen(&TWINS), [1.0; 3]);
+    for &(kernel, [_, size]) in &kernels {
+        let (workload, mut probes) =
+            (Workload::new(kernel, size), [(); 4].map(|()| Probes::default()));
+        probes[1].recorders.push(Recorder::for_coverage());
+        probes[2].recorders.push(Recorder::for_costs());
+        probes[3].traps_nan = true;
+        let mut least = [f64::INFINITY; 4];
+        for round in 0..9 {
+            for (least, probes) in
+                least.iter_mut().zip(&probes).take(if round == 0 { 4 } else { 2 })
+            {
+                let (seconds, _) =
+                    engine::run_with(&workload, Checks::ALL, NonZero::new(1), probes.clone())?;
+                *least = least.min(seconds);
+            }
+        }
+        print!("| `{kernel}` | {:.1} ms |", least[0] * 1e3);
+        for (product, seconds) in products.iter_mut().zip(&least[1..]) {
+            print!(" {:.2}× |", seconds / least[0]);
+            *product *= seconds / least[0];
+        }
+        println!();
+    }
+    let means = products.map(|all: f64| format!(" {:.2}× |", all.powf(1.0 / kernels.len() as f64)));
+    println!("| geometric mean | |{}", means.concat());
     Ok(())
 }
 

@@ -52,6 +52,12 @@ KERNEL(naive_transpose) {
 
 KERNEL(scattered_atomics) { atomicAdd(out + scramble(thread()) % 256, in[thread()]); }
 
+KERNEL(coalesced_atomics) { atomicAdd(out + thread(), in[thread()]); }
+
+KERNEL(atomics_on_one_word) { atomicAdd(out, in[thread()]); }
+
+KERNEL(atomics_in_fours) { atomicAdd(out + thread() / 4, in[thread()]); }
+
 // Shared memory.
 
 template <unsigned PITCH> __device__ void transpose(const float *in, float *out) {
@@ -75,6 +81,20 @@ KERNEL(interleaved_reduction) {
         if (i < blockDim.x) sums[i] += sums[i + step];
     }
     if (threadIdx.x == 0) out[blockIdx.x] = sums[0];
+}
+
+KERNEL(tiled_product) {
+    __shared__ float a[16][16], b[16][16];
+    unsigned x = threadIdx.x % 16, y = threadIdx.x / 16;
+    float sum = 0;
+    for (unsigned start = 0; start < 64; start += 16) {
+        a[y][x] = in[(16 * blockIdx.x + y) * 64 + start + x];
+        b[x][y] = in[4096 + (start + y) * 16 + x];
+        __syncthreads();
+        for (unsigned k = 0; k < 16; k++) sum += a[y][k] * b[x][k];
+        __syncthreads();
+    }
+    out[thread()] = sum;
 }
 
 // Fills 16 KiB of shared memory side by side, and has each thread read one element of it.
