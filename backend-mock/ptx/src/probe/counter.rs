@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::traffic::{self, Cost};
+use super::vectors::Neighbours;
 use crate::exec::{ActiveLanes, MemoryAccess};
 use crate::ir::{Op, Pc};
 use crate::lanes::LaneMask;
@@ -44,13 +45,19 @@ pub(super) struct Counter {
     differences: Vec<Difference>,
     /// All else that is known.
     others: FxHashMap<Pc, Counts>,
+    neighbours: FxHashMap<Pc, Neighbours>,
     pub has_costs: bool,
 }
 
 impl Counter {
     pub(super) fn new(instructions: usize, has_costs: bool) -> Self {
         let differences = vec![Difference::default(); instructions + 1];
-        Self { differences, others: FxHashMap::default(), has_costs }
+        Self {
+            differences,
+            others: FxHashMap::default(),
+            neighbours: FxHashMap::default(),
+            has_costs,
+        }
     }
 
     pub(super) fn fork(&self) -> Self {
@@ -109,7 +116,8 @@ impl Counter {
     pub(super) fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) {
         let kernel = active.context.kernel;
         let pc = kernel.sites[access.access.site as usize].pc;
-        if let Some(cost) = traffic::of_access(&kernel.code[pc as usize].op, access) {
+        let neighbours = self.neighbours.entry(pc).or_insert_with(|| Neighbours::of(kernel, pc));
+        if let Some(cost) = traffic::of_access(&kernel.code[pc as usize].op, access, neighbours) {
             self.others.entry(pc).or_default().cost += cost;
         }
     }

@@ -5,6 +5,7 @@ mod heartbeat;
 mod nan;
 mod recording;
 mod traffic;
+mod vectors;
 mod watch;
 
 use std::ops::Range;

@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::vectors::Neighbours;
 use crate::exec::{ActiveLanes, Effect, MemoryAccess};
 use crate::ir::{Matrix, Op};
 use crate::isa::{SEGMENT_BYTES, Space};
@@ -59,7 +60,11 @@ impl AddAssign for Cost {
 }
 
 /// That of an access which `op` makes, if it goes through the load/store unit.
-pub(super) fn of_access(op: &Op, access: &MemoryAccess<'_>) -> Option<Cost> {
+pub(super) fn of_access(
+    op: &Op,
+    access: &MemoryAccess<'_>,
+    neighbours: &Neighbours,
+) -> Option<Cost> {
     let span = access.span;
     let is_request = match op {
         Op::Load { .. } | Op::Store { .. } | Op::Atomic(_) => true,
@@ -78,7 +83,7 @@ pub(super) fn of_access(op: &Op, access: &MemoryAccess<'_>) -> Option<Cost> {
     match span.space {
         _ if !is_request || access.access.space == Some(Space::Constant) => None,
         Space::Global => Some(global(&span.offsets, span.lanes, span.bytes, sharing)),
-        Space::Shared => Some(shared(&span.offsets, span.lanes, span.bytes, sharing)),
+        Space::Shared => Some(shared(&span.offsets, span.lanes, neighbours.width(span)?, sharing)),
         _ => None,
     }
 }
