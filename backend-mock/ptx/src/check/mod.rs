@@ -263,15 +263,18 @@ impl ParallelObserver for Checker {
         self.races.iter_mut().for_each(|races| races.end_waves(kernel, has_ended, cores));
     }
 
-    fn needs_only_footprint(&self) -> bool {
+    fn can_do_without_events(&self) -> bool {
         self.probes
             .as_ref()
-            .is_none_or(|it| it.detail() == Detail::Accesses && !it.needs_accesses())
+            .is_none_or(|it| it.detail() < Detail::Instructions && !it.needs_accesses())
     }
 
-    fn add_footprint(&mut self, footprint: PageMaps) {
+    fn add_unseen(&mut self, copy: Self, footprint: PageMaps) {
         if let Some(recorder) = &mut self.footprint {
             recorder.add(footprint);
+        }
+        if let Some((own, mut copy)) = self.probes.as_mut().zip(copy.probes) {
+            own.merge(copy.take_readings());
         }
     }
 

@@ -234,6 +234,12 @@ impl Backings {
 pub(super) struct BlankPage(HostPage);
 
 impl BlankPage {
+    pub(super) fn holding(self, bytes: &PageBytes) -> HostPage {
+        // SAFETY: it is the only way to its bytes, so they are not those.
+        unsafe { self.0.bytes.copy_from_nonoverlapping(NonNull::from(bytes), 1) };
+        self.0
+    }
+
     pub(super) fn zeroed(self) -> HostPage {
         // SAFETY: it is the only way to its bytes.
         unsafe { self.0.bytes.write_bytes(0, 1) };

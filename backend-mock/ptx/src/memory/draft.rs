@@ -8,9 +8,10 @@
 //! and those to any other go to a copy.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::backing::{Backings, HostPage, PAGE, PageBytes};
+use super::backing::{Backings, BlankPage, HostPage, PAGE, PageBytes};
 use super::byte_set::ByteSet;
 use super::line::{LINE, pieces, runs};
 use super::page::{PAGE_COST, Page, Resident};
@@ -19,6 +20,10 @@ use crate::cores::{Cores, lock};
 
 /// How many resident pages it may have a copy of: a gibibyte.
 const MAX_COPIES: u64 = 1 << 18;
+/// How many pages it may have claims in.
+const MAX_SHEETS: u64 = 1 << 20;
+/// Nothing can be claimed in a range of more page tables than this, as listing them would take too long.
+const MAX_TABLES: u64 = 1 << 17;
 /// So many of a block's latest claims are sure to be known as its own.
 const REMEMBERED: usize = 4096;
 /// How many pages one core commits at a time.
@@ -148,6 +153,7 @@ pub(crate) struct Draft {
     backings: Mutex<Backings>,
     /// Those of the copies, and how many have been taken.
     copies: Mutex<(Backings, u64)>,
+    sheets: AtomicU64,
 }
 
 /// The page that a host thread has locked, by its number.
@@ -161,7 +167,9 @@ impl<'a> Held<'a> {
             self.0 = None;
             self.0 = Some((address / PAGE, lock(draft.entry(address)?)));
         }
-        Some(self.0.as_mut()?.1.get_or_insert_with(Sheet::new))
+        let sheet = &mut *self.0.as_mut()?.1;
+        (sheet.is_some() || draft.sheets.fetch_add(1, Relaxed) < MAX_SHEETS).then_some(())?;
+        Some(sheet.get_or_insert_with(Sheet::new))
     }
 }
 
@@ -177,6 +185,7 @@ impl Draft {
     pub(crate) fn new(pages: &mut Pages, ranges: impl Iterator<Item = Range<u64>>) -> Self {
         let mut numbers =
             Vec::from_iter(ranges.map(|it| it.start / TABLE_SPAN..it.end.div_ceil(TABLE_SPAN)));
+        numbers.retain(|range| range.end - range.start <= MAX_TABLES);
         numbers.sort_unstable_by_key(|range| range.start);
         let mut stretches = Vec::<(u64, Vec<_>)>::new();
         for Range { start, end } in numbers {
@@ -192,6 +201,7 @@ impl Draft {
             stretches,
             backings: Mutex::new(std::mem::take(&mut pages.backings)),
             copies: Mutex::default(),
+            sheets: AtomicU64::new(0),
         }
     }
 
@@ -240,10 +250,13 @@ impl Draft {
                     .then_some(())?;
                 claims.add(claim);
                 sheet.written.insert(&within);
-                copy(
-                    &mut self.contents(sheet, pages, claim.address)?[within],
-                    &from[claim.threads()],
-                );
+                let elements = &from[claim.threads()];
+                match elements.as_flattened().try_into() {
+                    Ok(whole) if sheet.contents.is_none() => {
+                        sheet.contents = Some(self.take_page(pages, claim.address)?.holding(whole))
+                    }
+                    _ => copy(&mut self.contents(sheet, pages, claim.address)?[within], elements),
+                }
                 Some(())
             },
         )
@@ -317,13 +330,14 @@ impl Draft {
         address: u64,
     ) -> Option<&'a mut PageBytes> {
         if sheet.contents.is_none() {
-            sheet.contents = self.new_contents(pages, address);
+            sheet.contents = Some(self.take_page(pages, address)?.zeroed());
         }
         sheet.contents.as_deref_mut()
     }
 
+    /// Host memory for the sheet of `address`, which has none.
     #[inline(never)]
-    fn new_contents(&self, pages: &Pages, address: u64) -> Option<HostPage> {
+    fn take_page(&self, pages: &Pages, address: u64) -> Option<BlankPage> {
         let blank = if pages.is_resident(address) {
             let (backings, count) = &mut *lock(&self.copies);
             let start = *count * PAGE;
@@ -339,7 +353,7 @@ impl Draft {
             // SAFETY: the page is not resident, and its one sheet keeps what is taken for it.
             unsafe { lock(&self.backings).take_page(address) }
         };
-        Some(blank.ok()?.zeroed())
+        blank.ok()
     }
 
     /// Leaves memory as it was.

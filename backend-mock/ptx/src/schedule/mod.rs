@@ -68,10 +68,11 @@ pub(crate) trait ParallelObserver: Observer + Send + Sized {
     /// No more chunks will come. Unless the grid `has_ended`, its other blocks run here.
     fn end_waves(&mut self, kernel: &Linked, has_ended: bool, cores: Cores);
 
-    /// Whether it can do without seeing a launch in which nothing is wrong, if it is told that launch's footprint.
-    fn needs_only_footprint(&self) -> bool;
+    /// Whether, of a launch in which nothing is wrong, it needs only the footprint and where the threads have gone.
+    fn can_do_without_events(&self) -> bool;
 
-    fn add_footprint(&mut self, footprint: PageMaps);
+    /// Takes in a `copy` that has been told no more of some blocks than where they have gone, and their `footprint`.
+    fn add_unseen(&mut self, copy: Self, footprint: PageMaps);
 
     /// A copy that has in its slot 0 what this has in `slot`, for a block that will do only what is private. That
     /// block `has_started` here, or will start there.
@@ -142,12 +143,8 @@ impl<O: ParallelObserver> Grid<O> {
         let Self { totals, resident, stage } = self;
         let (deadline, blocks) =
             (totals.counters.instructions.saturating_add(instructions), launch.blocks());
-        if matches!(stage, Stage::Unstarted)
-            && totals.observer.needs_only_footprint()
-            && let Some((instructions, footprint)) = speculation::run(launch, memory)
-        {
-            (*stage, totals.counters.instructions) = (Stage::Speculated, instructions);
-            totals.observer.add_footprint(footprint);
+        if matches!(stage, Stage::Unstarted) && speculation::run(launch, memory, totals) {
+            *stage = Stage::Speculated;
         }
         if let Stage::Unstarted = stage {
             *stage = Stage::Serial;

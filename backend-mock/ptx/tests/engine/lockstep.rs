@@ -1,9 +1,10 @@
 //! A launch that runs in lockstep does just what it does in the interpreter, and one that is given up leaves no trace.
 
 use std::num::NonZero;
+use std::sync::Arc;
 
 use fastrand::Rng;
-use twinhal_ptx::{Dim3, Module};
+use twinhal_ptx::{Dim3, Module, Probes, Recorder};
 
 use crate::bench::{BYTES, Bench, CHOICES, DEBUG, LANGUAGE, LENGTH, LOCKSTEP, MEMORY, POINTERS};
 use crate::bench::{RACE_FREE, RACES, SYNCHRONIZATION, UNDEFINED, module_around};
@@ -24,6 +25,9 @@ fn compare(
         (options.lockstep, options.seed, options.footprint) = (lockstep, seed, true);
         (options.instruction_budget, options.host_threads) = (100_000, NonZero::new(3));
         let mut execution = bench.start(kernel, grid, block).unwrap();
+        let (mut probes, recorder) = (Probes::default(), Recorder::for_coverage());
+        probes.recorders.extend(seed.is_multiple_of(3).then(|| Arc::clone(&recorder)));
+        execution.attach(probes);
         execution.resume(&mut bench.memory, u64::MAX).unwrap();
         let has_ended = execution.has_run_in_lockstep();
         let outcome = execution.finish(&mut bench.memory).unwrap();
@@ -31,7 +35,15 @@ fn compare(
         let unwritten =
             Vec::from_iter(pieces.map(|at| bench.memory.first_unwritten(at, 64).unwrap()));
         let memory = (bench.read(bench.input, 3 * LENGTH), unwritten, bench.memory.host_bytes());
-        (has_ended, (outcome, bench.undefined_result(), memory))
+        (
+            has_ended,
+            (
+                outcome,
+                bench.undefined_result(),
+                memory,
+                format!("{:?}", recorder.take().coverage()),
+            ),
+        )
     });
     assert!(first == second, "{grid} blocks of {block} with seed {seed} differ in {name}");
     [has_ended, first.0.findings.is_empty()]

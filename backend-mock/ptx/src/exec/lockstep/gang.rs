@@ -29,7 +29,8 @@ pub(crate) struct Gangs {
 /// One of them.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Gang {
-    /// That of its first block.
+    /// The index of its first block, and where that is.
+    pub first_block: u32,
     position: [u32; 3],
     pub threads: usize,
 }
@@ -61,6 +62,11 @@ impl Gangs {
         Dim3 { x: self.grid.x.div_ceil(self.size), ..self.grid }
     }
 
+    /// How many warps each has.
+    pub(crate) fn warps(&self) -> usize {
+        self.thread_ids.len()
+    }
+
     pub(crate) fn count(&self) -> u32 {
         self.grid_of_gangs().count() as u32
     }
@@ -70,6 +76,7 @@ impl Gangs {
         let [x, y, z] = self.grid_of_gangs().position(index).axes();
         let blocks = self.size.min(self.grid.x - x * self.size);
         Gang {
+            first_block: (z * self.grid.y + y) * self.grid.x + x * self.size,
             position: [x * self.size, y, z],
             threads: (self.shape.count() as u32 / self.size * blocks) as usize,
         }

@@ -35,16 +35,17 @@ pub(crate) use gang::Gangs;
 pub(crate) use global::{Trail, Written};
 use paths::Paths;
 
-use super::{PreparedLaunch, stack};
+use super::{Context, Detail, Observer, PreparedLaunch, stack};
 use crate::alu::{Handler, ZeroDivisor};
 use crate::analysis::Action;
 use crate::ir::{
-    Barrier, BarrierKind, CARRY, FRAME, Guard, Instruction, Op, Operands, STACK, Special, Use,
+    Barrier, BarrierKind, CARRY, FRAME, Guard, Instruction, Op, Operands, Pc, STACK, Special, Use,
 };
 use crate::lanes::{
-    Affine, BlockFile, LaneMask, RegisterFilter, Slot, ThreadMask, VectorRegister, Wide, Writers,
+    Affine, BlockFile, LaneMask, RegisterFilter, Slot, ThreadMask, VectorRegister, WARP, Wide,
+    Writers,
 };
-use crate::memory::{Draft, Pages};
+use crate::memory::{Allocations, Draft, Pages};
 use crate::passes::{Linked, Tally, Work};
 
 /// The most that a block may cost, so that one which never ends soon comes to the interpreter.
@@ -58,6 +59,7 @@ pub(crate) struct Attempt<'a> {
     pub wide: Wide,
     pub launch: &'a PreparedLaunch,
     pub gangs: &'a Gangs,
+    pub allocations: &'a Allocations,
     pub pages: &'a Pages,
     pub written: &'a Written<'a>,
     pub draft: &'a Draft,
@@ -78,6 +80,15 @@ pub(crate) struct Lockstep<'a> {
     pub instructions: u64,
     /// No less than the running block would have cost in the interpreter.
     cost: u64,
+    /// The instructions that the observer has yet to hear of.
+    unsampled: u64,
+}
+
+/// The instructions that the active threads have run straight through, and that have not been counted.
+#[derive(Default)]
+struct Stretch {
+    start: usize,
+    tally: Tally,
 }
 
 impl<'a> Lockstep<'a> {
@@ -96,16 +107,21 @@ impl<'a> Lockstep<'a> {
             unassigned: Vec::new(),
             instructions: 0,
             cost: 0,
+            unsampled: 0,
         })
     }
 
-    /// Runs the gangs with these indices.
-    pub(crate) fn run(&mut self, mut gangs: std::ops::Range<u32>) -> Option<()> {
+    /// Runs the gangs with these indices. The `observer` is told only where threads go, and only if it [asks](Detail::Branches).
+    pub(crate) fn run(
+        &mut self,
+        mut gangs: std::ops::Range<u32>,
+        observer: &mut impl Observer,
+    ) -> Option<()> {
         let outcome = self.attempt.wide.run(
             #[inline(always)]
             || loop {
                 let Some(index) = gangs.next() else { return Some(()) };
-                self.run_block(index)?;
+                self.run_block(index, observer)?;
             },
         );
         if outcome.is_none() {
@@ -140,22 +156,23 @@ impl<'a> Lockstep<'a> {
     }
 
     #[inline(always)]
-    fn run_block(&mut self, index: u32) -> Option<()> {
-        let Attempt { wide, launch, gangs, has_failed, .. } = self.attempt;
+    fn run_block(&mut self, index: u32, observer: &mut impl Observer) -> Option<()> {
+        let Attempt { wide, launch, gangs, .. } = self.attempt;
         let (steps, code) = (self.kernel.handlers.steps(), &self.kernel.code[..]);
         let (gang, actions) = (gangs.get(index), launch.regions.actions());
         let linear = &self.kernel.lockstep_plan().linear[..];
-        let budget = launch.options.instruction_budget.min(MAX_COST);
         let (mut watched, mut passing) = (self.start_block(gang), ThreadMask::default());
-        let (mut pc, mut tally) = (0, Tally::default());
+        let (mut pc, mut stretch, follows) =
+            (0, Stretch::default(), observer.detail() == Detail::Branches);
         loop {
             if pc >= self.paths.reconvergence {
-                self.count(&mut tally);
+                self.count(observer, &mut stretch, (Share::None, &passing));
                 pc = self.paths.reconverge(pc);
+                stretch.start = pc;
                 self.memories.forget_layouts();
             }
             let step = &steps[pc];
-            tally = tally + step.tally;
+            stretch.tally = stretch.tally + step.tally;
             let share = match step.guard {
                 None => Share::All,
                 Some(guard) => share(wide, &self.file, guard, &self.paths.active, &mut passing),
@@ -205,9 +222,9 @@ impl<'a> Lockstep<'a> {
                 }
                 &Work::Branch(target) => {
                     let target = target as usize;
-                    if target <= pc || is_guarded {
-                        self.count(&mut tally);
-                        (self.cost <= budget && !has_failed.load(Relaxed)).then_some(())?;
+                    if target <= pc || is_guarded || follows {
+                        self.count(observer, &mut stretch, (share, &passing));
+                        self.may_go_on(observer, gang, pc)?;
                     }
                     if is_guarded {
                         self.memories.forget_layouts();
@@ -215,6 +232,7 @@ impl<'a> Lockstep<'a> {
                     } else {
                         pc = target;
                     }
+                    stretch.start = pc;
                     continue;
                 }
                 _ => match &code[pc].op {
@@ -229,17 +247,18 @@ impl<'a> Lockstep<'a> {
                         memories.shared.pass_barrier();
                     }
                     Op::Exit => {
-                        self.count(&mut tally);
+                        self.count(observer, &mut stretch, (share, &passing));
+                        self.may_go_on(observer, gang, pc)?;
                         self.memories.forget_layouts();
                         if is_guarded {
                             self.paths.active.remove(&passing);
-                        } else if let Some(next) = self.paths.take_next() {
-                            pc = next;
-                            continue;
+                            pc += 1;
                         } else {
-                            return (self.cost <= budget && !has_failed.load(Relaxed))
-                                .then_some(());
+                            let Some(next) = self.paths.take_next() else { return Some(()) };
+                            pc = next;
                         }
+                        stretch.start = pc;
+                        continue;
                     }
                     Op::Atomic(atomic) => memories.update(file, atomic, writers, is_guarded)?,
                     Op::Collective(op) => collective::run(wide, file, op, writers)?,
@@ -250,13 +269,53 @@ impl<'a> Lockstep<'a> {
         }
     }
 
-    /// Counts what the active threads have run.
+    /// Counts what the active threads have run. A share of them is `leaving` by its last instruction.
     #[inline(always)]
-    fn count(&mut self, tally: &mut Tally) {
-        let (tally, warps) = (std::mem::take(tally), self.paths.active.warps().size() as u64);
-        self.instructions += warps * tally.instructions();
-        self.cost += warps * ((1 + TURN_COST) * tally.instructions() + tally.surcharge());
+    fn count(
+        &mut self,
+        observer: &mut impl Observer,
+        stretch: &mut Stretch,
+        (leaving, passing): (Share, &ThreadMask),
+    ) {
+        let (Stretch { start, tally }, active) = (std::mem::take(stretch), &self.paths.active);
+        let instructions = active.warps().size() as u64 * tally.instructions();
+        (self.instructions, self.unsampled) =
+            (self.instructions + instructions, self.unsampled + instructions);
+        self.cost +=
+            (1 + TURN_COST) * instructions + active.warps().size() as u64 * tally.surcharge();
         self.cost += std::mem::take(&mut self.memories.cost);
+        if observer.detail() == Detail::Branches {
+            for (warp, lanes) in active.iter() {
+                let taken = match leaving {
+                    Share::None => LaneMask::NONE,
+                    Share::Some => passing.lanes(warp),
+                    Share::All => lanes,
+                };
+                observer.ran(start..start + tally.instructions() as usize, lanes, taken);
+            }
+        }
+    }
+
+    /// Fails if the gang has run for too long, or another has failed. Otherwise the observer may learn that it is at `pc`.
+    #[inline(always)]
+    fn may_go_on(&mut self, observer: &mut impl Observer, gang: Gang, pc: usize) -> Option<()> {
+        let Attempt { launch, has_failed, .. } = self.attempt;
+        if observer.is_due_for_a_sample(std::mem::take(&mut self.unsampled)) {
+            self.sample(observer, gang, pc);
+        }
+        (self.cost <= launch.options.instruction_budget.min(MAX_COST) && !has_failed.load(Relaxed))
+            .then_some(())
+    }
+
+    #[cold]
+    fn sample(&self, observer: &mut impl Observer, gang: Gang, pc: usize) {
+        let (Attempt { launch, allocations, .. }, log) = (self.attempt, Default::default());
+        let (context, warp) =
+            (Context::new(launch, allocations, &log), self.paths.active.warps().lowest());
+        let thread = warp * WARP + self.paths.active.lanes(warp).lowest();
+        let block = gang.first_block + (thread / launch.threads) as u32;
+        observer
+            .sample(&context, context.past_event("loop", block, thread % launch.threads, pc as Pc));
     }
 
     /// Fails if `instruction` reads a register that is not assigned. Gives those that some threads still have not.
