@@ -335,7 +335,8 @@ fn one_thread_that_touches_the_byte_of_a_distant_block_sends_the_whole_grid_to_t
     let own = "ld.global.u8 %r2, [%rd0]; add.u32 %r2, %r2, %r0; st.global.u8 [%rd0], %r2;";
     let update =
         "and.b32 %r2, %r0, 4095; mad.wide.u32 %rd2, %r2, 4, %rd1; red.global.add.u32 [%rd2], %r0;";
-    for usual in [own, update] {
+    let greatest = "and.b32 %r2, %r0, 3; mad.wide.u32 %rd2, %r2, 4, %rd1; sub.s32 %r2, 9000, %r0; red.global.max.s32 [%rd2 + 8000], %r2;";
+    for usual in [own, update, greatest] {
         assert_eq!(on_all_cores(usual), [true; 2]);
         for (stray, thread) in
             ["ld.global.u8 %r3, [%rd1 + 8000];", "st.global.u8 [%rd1 + 8000], 1;"]

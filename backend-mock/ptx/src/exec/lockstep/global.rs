@@ -215,7 +215,7 @@ impl<'a> GlobalMemory<'a> {
         if self.footprint.is_some() {
             self.record(access, Effect::Modify { returns: false }, (layout, start), threads)?;
         }
-        self.updates.expect(meaning, N);
+        self.updates.expect(&self.attempt, meaning, N);
         let rows = layout::rows::<N>(file, words);
         for (warp, lanes) in threads.iter() {
             let (offsets, operands) =
