@@ -54,6 +54,7 @@ pub(crate) fn run_with(
     let [grid, block] = [workload.grid, workload.block].map(|[x, y]| [x, y, 1]);
     let (launch, mut options) = (Launch::new(grid, block, &arguments, &views), Options::default());
     (options.checks, options.host_threads) = (checks, threads);
+    options.lockstep = !std::env::args().any(|word| word == "--interpreter");
 
     let (seconds, outcome) = timed(|| {
         let mut execution = instance.start(&mut memory, &kernel, &launch, &options)?;

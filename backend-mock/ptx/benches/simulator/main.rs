@@ -1,11 +1,11 @@
 //! The simulator's speed beside its peers', how its time grows, and what checking costs in memory.
 //!
 //! ```text
-//! cargo bench -p twinhal-ptx --bench simulator [-- TABLE... KERNEL... --cpu-time]
+//! cargo bench -p twinhal-ptx --bench simulator [-- TABLE... KERNEL... --cpu-time --interpreter]
 //! ```
 //!
 //! The tables are `pocl`, `numpy`, `printf`, `oclgrind`, `cores`, `scaling`, `probes` and `memory`. Naming kernels
-//! leaves the others out of `pocl`, `cores` and `probes`.
+//! leaves the others out of `pocl`, `cores` and `probes`. `--interpreter` tries no launch in lockstep.
 
 mod engine;
 mod numpy;
@@ -222,8 +222,10 @@ fn with_probes() -> Result {
 fn memory() -> Result {
     println!("| kernel | its buffers | peak added by checks | ratio |\n|---|---|---|---|");
     for index in 0..FEW {
-        let status =
-            Command::new(env::current_exe()?).env(MEMORY_OF, index.to_string()).status()?;
+        let status = Command::new(env::current_exe()?)
+            .args(env::args().skip(1))
+            .env(MEMORY_OF, index.to_string())
+            .status()?;
         assert!(status.success());
     }
     Ok(())
