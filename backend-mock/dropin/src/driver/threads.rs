@@ -15,7 +15,8 @@ use std::{fs, process, thread};
 use parking_lot::Mutex;
 use twinhal_machine::Command;
 
-use crate::ffi::{dispatch, signals};
+use super::{System, report};
+use crate::ffi::{Site, dispatch, signals};
 
 pub(super) const BACKGROUND_THREAD: &str = "twinhal-devices";
 /// The names of the lasting threads that run none of the program's code.
@@ -129,20 +130,27 @@ pub(super) fn are_debugged() -> bool {
     *IS_TRACED
 }
 
-/// Call it when a thread ends by itself. After the main one, the process has to end with the program's last.
+/// Call it when a thread ends by itself. After the main one, a process ends with its last thread, and
+/// NVIDIA's driver has one that never does. That is reported, and the process ended.
 pub(super) fn note_exit() {
-    let end_with_the_last = || {
+    // SAFETY: it has no preconditions.
+    if unsafe { libc::gettid() } != process::id() as i32 {
+        return;
+    }
+    let site = Site::here("the main thread's exit");
+    let end_with_the_last = move || {
         // One can start another and end while they are being listed.
         while (0..2).any(|_| threads().any(is_alive)) {
             thread::sleep(100 * POLL_INTERVAL);
         }
+        if System::get().is_ok() {
+            let what = "the process never ends, as the driver's own threads outlive the program's";
+            report::mistake(&site, None, what, "call `exit` in the last thread");
+        }
         process::exit(0)
     };
-    // SAFETY: it has no preconditions.
-    if unsafe { libc::gettid() } == process::id() as i32 {
-        let thread = thread::Builder::new().name(BACKGROUND_THREAD.into());
-        thread.spawn(end_with_the_last).expect("a thread can be started");
-    }
+    let thread = thread::Builder::new().name(BACKGROUND_THREAD.into());
+    thread.spawn(end_with_the_last).expect("a thread can be started");
 }
 
 /// Whether the program has more than one thread.

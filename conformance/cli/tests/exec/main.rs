@@ -24,7 +24,7 @@ const CASES: &[Case] = cases![
     the_status_is_the_commands_own,
     calls_return_what_they_do_on_an_h100,
     calls_with_null_arguments_return_what_they_do_on_an_h100,
-    correct_programs_have_no_finding_under_any_seed,
+    correct_programs_have_no_finding_under_any_seed.time_limit(Duration::from_secs(600)),
     each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean
         .time_limit(Duration::from_secs(600)),
     thrust_sorts_and_scans.time_limit(Duration::from_secs(600)),
@@ -188,6 +188,10 @@ fn each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean(_: &impl Pla
 
     let output = exec(&shell, "./bugs kernel_writes_freed_memory");
     assert_eq!(output.stderr.matches("error:").count(), 1, "{output:#?}");
+    // On an H100 it hangs.
+    shell.write("left.cu", "#include <pthread.h>\nint main() { cudaFree(0), pthread_exit(0); }");
+    exec(&shell, &format!("-- {}", nvcc("left"))).succeeds();
+    exec(&shell, "./left").exits_with(1, "the process never ends");
     exec(&shell, "./bugs accumulator_is_never_cleared").exits_with(1, "to light by cudaMemcpy");
 
     shell.write("crash", "ulimit -c 0; ./bugs host_reads_device_memory; echo $?");

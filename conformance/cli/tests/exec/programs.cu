@@ -238,11 +238,10 @@ CASE(a_handler_on_a_small_stack_makes_a_system_call) {
     EXPECT(halves[65] == 8 && std::count(room[0], room[1], 0) + std::count(room[2], room[3], 0) == 2 * 8192);
 }
 
-CASE(the_process_ends_with_its_last_thread) {
+CASE(a_thread_outlives_the_main_one) {
     static int *x = managed(64);
     fill<<<1, 64>>>(x, 1);
-    std::thread([] { usleep(30000), EXPECT(download(x) == 1), x[0] = 2; }).detach();
-    atexit([] { if (x[0] != 2) _exit(3); });
+    std::thread([] { usleep(30000), EXPECT(download(x) == 1), exit(0); }).detach();
     pthread_exit(nullptr);
 }
 
