@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{Location, Pc};
 use crate::lanes::{LaneMask, VectorRegister};
-use crate::memory::{LINE, PAGE, Span, byte_mask, pieces, within_line};
+use crate::memory::{ByteSet, LINE, PAGE, Span, byte_mask, pieces, within_line};
 use crate::module::Kernel;
 use crate::rules::Atomicity;
 
@@ -78,28 +78,38 @@ impl Usage {
 }
 
 /// Which bytes of one page are touched, and of the instructions that touch each line the first in the code.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PageMap {
     /// A bit for each byte, in the two halves of each line.
     bytes: [[u64; 2]; LINES_PER_PAGE],
     /// A bit for each line that has any.
     lines: u32,
+    /// The greatest there can be, for a line that has none.
     instructions: [Pc; LINES_PER_PAGE],
 }
 
 impl PageMap {
+    #[inline(never)]
+    fn of_run(run: Range<u64>, pc: Pc) -> Box<Self> {
+        let (bytes, instructions) = ([[0; 2]; LINES_PER_PAGE], [Pc::MAX; LINES_PER_PAGE]);
+        let mut map = Box::new(Self { bytes, lines: 0, instructions });
+        if !run.is_empty() {
+            map.add(run, pc);
+        }
+        map
+    }
+
     /// Adds `range`, which stays inside the page.
     #[inline(always)]
-    pub(crate) fn add(&mut self, range: Range<u64>, pc: Pc) {
-        if (range.start | range.end).is_multiple_of(LINE as u64) {
-            let (first, last) = (line_index(range.start), line_index(range.end - 1));
-            self.bytes[first..=last].fill([u64::MAX; 2]);
-            return self.touch((2_u32 << last).wrapping_sub(1 << first), pc);
-        }
-        for piece in pieces(range, LINE as u64) {
-            let line = line_index(piece.start);
-            self.set_line(line, self.line(line) | byte_mask(within_line(&piece)));
-            self.touch(1 << line, pc);
+    fn add(&mut self, range: Range<u64>, pc: Pc) {
+        let (start, last) = ((range.start % PAGE) as usize, ((range.end - 1) % PAGE) as usize);
+        ByteSet(self.bytes.as_flattened_mut()).insert(&(start..last + 1));
+        let (first, last) = (start / LINE, last / LINE);
+        if first == last {
+            self.instructions[first] = pc.min(self.instructions[first]);
+            self.lines |= 1 << first;
+        } else {
+            self.touch((2_u32 << last).wrapping_sub(1 << first), pc);
         }
     }
 
@@ -117,9 +127,8 @@ impl PageMap {
 
     #[inline(always)]
     fn touch(&mut self, lines: u32, pc: Pc) {
-        for line in LaneMask(lines) {
-            let known = if self.lines >> line & 1 != 0 { self.instructions[line] } else { pc };
-            self.instructions[line] = known.min(pc);
+        for (line, known) in self.instructions.iter_mut().enumerate() {
+            *known = (*known).min(if lines >> line & 1 != 0 { pc } else { Pc::MAX });
         }
         self.lines |= lines;
     }
@@ -135,16 +144,55 @@ impl PageMap {
     }
 
     pub(crate) fn merge(&mut self, later: &Self) {
-        for line in LaneMask(later.lines) {
-            self.set_line(line, self.line(line) | later.line(line));
-            self.touch(1 << line, later.instructions[line]);
+        let words = self.bytes.as_flattened_mut().iter_mut().zip(later.bytes.as_flattened());
+        words.for_each(|(own, later)| *own |= later);
+        let instructions = self.instructions.iter_mut().zip(later.instructions);
+        instructions.for_each(|(own, later)| *own = later.min(*own));
+        self.lines |= later.lines;
+    }
+}
+
+/// What is touched of one page.
+#[derive(Debug)]
+enum Touched {
+    /// Neighbouring bytes, by one instruction, as most are. It starts out empty.
+    Run(Range<u64>, Pc),
+    Map(Box<PageMap>),
+}
+
+impl Touched {
+    #[inline(always)]
+    fn add(&mut self, new: Range<u64>, pc: Pc) {
+        match self {
+            Self::Map(map) => map.add(new, pc),
+            Self::Run(run, _) if run.is_empty() => *self = Self::Run(new, pc),
+            Self::Run(run, own) if *own == pc && new.start <= run.end && run.start <= new.end => {
+                *run = run.start.min(new.start)..run.end.max(new.end);
+            }
+            Self::Run(..) => self.map().add(new, pc),
+        }
+    }
+
+    #[inline(always)]
+    fn map(&mut self) -> &mut PageMap {
+        if let Self::Run(run, pc) = self {
+            *self = Self::Map(PageMap::of_run(run.clone(), *pc));
+        }
+        let Self::Map(map) = self else { unreachable!("it has just been made one") };
+        map
+    }
+
+    fn merge(&mut self, later: &Self) {
+        match later {
+            Self::Run(run, pc) => self.add(run.clone(), *pc),
+            Self::Map(map) => self.map().merge(map),
         }
     }
 }
 
 /// A footprint that is being recorded, by a [key](Self::page) made of each page's address and usage.
 #[derive(Debug, Default)]
-pub(crate) struct PageMaps(FxHashMap<u64, (Usage, Box<PageMap>)>);
+pub(crate) struct PageMaps(FxHashMap<u64, (Usage, Touched)>);
 
 impl PageMaps {
     pub(crate) fn host_bytes(&self) -> u64 {
@@ -153,8 +201,28 @@ impl PageMaps {
 
     #[inline(always)]
     pub(crate) fn add_range(&mut self, range: Range<u64>, usage: Usage, pc: Pc) {
-        for piece in pieces(range, PAGE) {
-            self.page(usage, piece.start).add(piece, pc);
+        self.add_ranges(std::iter::once(range), usage, pc);
+    }
+
+    /// The same for several, of which neighbours are likely to be in one page.
+    #[inline(always)]
+    pub(crate) fn add_ranges(
+        &mut self,
+        ranges: impl Iterator<Item = Range<u64>>,
+        usage: Usage,
+        pc: Pc,
+    ) {
+        let mut latest: Option<(u64, &mut Touched)> = None;
+        for Range { mut start, end } in ranges {
+            while start < end {
+                let (page, stop) = (start / PAGE, end.min((start | (PAGE - 1)) + 1));
+                let map = match latest {
+                    Some((known, map)) if known == page => map,
+                    _ => self.page(usage, start),
+                };
+                map.add(start..stop, pc);
+                (latest, start) = (Some((page, map)), stop);
+            }
         }
     }
 
@@ -192,19 +260,20 @@ impl PageMaps {
         }
         let offsets = VectorRegister::from_fn(|lane| span.offsets.0[lane] + displacement);
         if extent.start / PAGE == (extent.end - 1) / PAGE {
-            return self.page(usage, extent.start).add_elements(&offsets.0, span.bytes, pc);
+            return self.page(usage, extent.start).map().add_elements(&offsets.0, span.bytes, pc);
         }
         for in_page in offsets.0.chunk_by(|a, b| (a ^ b) < PAGE as u32) {
             self.page(usage, span.base | u64::from(in_page[0]))
+                .map()
                 .add_elements(in_page, span.bytes, pc);
         }
     }
 
-    /// The map of the page that holds `address`.
+    /// That of the page that holds `address`.
     #[inline(always)]
-    fn page(&mut self, usage: Usage, address: u64) -> &mut PageMap {
+    fn page(&mut self, usage: Usage, address: u64) -> &mut Touched {
         let key = address - address % PAGE + u64::from(usage.number());
-        &mut self.0.entry(key).or_insert_with(|| (usage, Box::default())).1
+        &mut self.0.entry(key).or_insert_with(|| (usage, Touched::Run(0..0, 0))).1
     }
 
     pub(crate) fn merge(&mut self, later: Self) {
@@ -221,7 +290,16 @@ impl PageMaps {
         let pages = self.0.iter().map(|(key, (usage, map))| ((*usage, key - key % PAGE), map));
         let (mut pages, mut footprint) = (Vec::from_iter(pages), Footprint::default());
         pages.sort_unstable_by_key(|(key, _)| *key);
-        pages.into_iter().for_each(|((usage, start), map)| footprint.add_page(start, usage, map));
+        for ((usage, start), touched) in pages {
+            match touched {
+                Touched::Run(run, pc) => footprint.push(Patch {
+                    range: run.clone(),
+                    usage,
+                    coverage: Coverage(Bytes::All(*pc)),
+                }),
+                Touched::Map(map) => footprint.add_page(start, usage, map),
+            }
+        }
         footprint
     }
 }
@@ -331,10 +409,9 @@ impl Footprint {
         let from = (first * LINE) as u64 + u64::from(map.line(first).trailing_zeros());
         let to = ((last + 1) * LINE) as u64 - u64::from(map.line(last).leading_zeros());
         let pc = map.instructions[first];
-        let is_whole = pieces(from..to, LINE as u64).all(|piece| {
-            let line = line_index(piece.start);
-            map.line(line) == byte_mask(within_line(&piece)) && map.instructions[line] == pc
-        });
+        let mut bytes = map.bytes;
+        let is_whole = ByteSet(bytes.as_flattened_mut()).has_all(&(from as usize..to as usize))
+            && map.instructions[first..=last].iter().fold(true, |all, &it| all & (it == pc));
         let bytes = if is_whole { Bytes::All(pc) } else { Bytes::Some(Arc::new(map.clone())) };
         self.push(Patch { range: start + from..start + to, usage, coverage: Coverage(bytes) });
     }

@@ -3,12 +3,15 @@
 //! ```text
 //! cargo bench -p twinhal-cli --bench exec
 //! ```
+//!
+//! Kernels are timed by the CPU time of all of a process's threads, which a busy host disturbs least.
 
 use std::env;
 use std::error::Error;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use cpu_time::ProcessTime;
 use twinhal::{Argument, Device, Launch, Operand, Platform};
 use twinhal_cuda::Cuda;
 use twinhal_mock::Simulator;
@@ -82,7 +85,7 @@ fn run(device: &impl Device, work: &str) -> Result {
     };
     stream.synchronize()?;
 
-    let start = Instant::now();
+    let start = ProcessTime::now();
     for _ in 0..launches {
         // SAFETY: the sizes keep each kernel inside its buffers.
         unsafe { stream.launch_unchecked(&kernel, launch, &arguments, &[])? };

@@ -341,10 +341,13 @@ fn regions(
 
 fn thread_ids(launch: &Launch<'_>, threads: usize) -> Vec<[VectorRegister; 3]> {
     let mut ids = vec![[VectorRegister::ZERO; 3]; threads.div_ceil(WARP)];
-    for thread in 0..threads {
-        let position = launch.block.position(thread as u32).axes();
-        for (register, coordinate) in ids[thread / WARP].iter_mut().zip(position) {
-            register.0[thread % WARP] = coordinate;
+    let [x, y, z] = launch.block.axes();
+    let rows = (0..z).flat_map(|z| (0..y).map(move |y| [y, z]));
+    for (first, [y, z]) in (0..threads).step_by(x as usize).zip(rows) {
+        for (thread, x) in (first..).zip(0..x) {
+            for (register, coordinate) in ids[thread / WARP].iter_mut().zip([x, y, z]) {
+                register.0[thread % WARP] = coordinate;
+            }
         }
     }
     ids

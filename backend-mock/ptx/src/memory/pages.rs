@@ -323,13 +323,24 @@ impl Pages {
             if page.is_defined(piece.clone()) {
                 return piece.end - piece.start;
             }
-            let is_defined =
-                |byte: &u64| page.line(*byte).undefined >> (byte % LINE as u64) & 1 == 0;
-            (if backward {
-                piece.rev().take_while(is_defined).count()
-            } else {
-                piece.take_while(is_defined).count()
-            }) as u64
+            let (start, end) = (piece.start, piece.end);
+            let undefined = |line: u64| {
+                let within = start.max(line)..end.min(line + LINE as u64);
+                Some((line, page.line(line).undefined & byte_mask(within_line(&within))))
+                    .filter(|it| it.1 != 0)
+            };
+            let mut lines =
+                (start / LINE as u64..end.div_ceil(LINE as u64)).map(|it| it * LINE as u64);
+            let nearest = match backward {
+                true => lines
+                    .rev()
+                    .find_map(undefined)
+                    .map(|(line, bits)| end - 1 - line - u64::from(bits.ilog2())),
+                false => lines
+                    .find_map(undefined)
+                    .map(|(line, bits)| line + u64::from(bits.trailing_zeros()) - start),
+            };
+            nearest.unwrap_or(end - start)
         };
         let mut range = address..address;
         for piece in pieces(address..limits.end, PAGE) {

@@ -255,9 +255,12 @@ impl<'a> GlobalMemory<'a> {
                     .warps()
                     .all(|warp| matches!(layout.shapes[warp], Shape::Row(_) | Shape::Runs(_, true)))
                 {
-                    for run in layout.runs(threads) {
-                        footprint.add_range(run.range(start, access.bytes.into()), usage, pc);
-                    }
+                    let runs = layout.runs(threads).iter();
+                    footprint.add_ranges(
+                        runs.map(|run| run.range(start, access.bytes.into())),
+                        usage,
+                        pc,
+                    );
                 } else {
                     for warp in threads.iter() {
                         footprint.add_span(
