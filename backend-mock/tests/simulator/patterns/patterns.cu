@@ -97,6 +97,23 @@ KERNEL(tiled_product) {
     out[thread()] = sum;
 }
 
+// Each thread writes four neighbouring words, and reads those of another.
+template <unsigned PITCH> __device__ void exchange_rows(const float *in, float *out) {
+    __shared__ float rows[256][PITCH];
+    for (unsigned i = 0; i < 4; i++) rows[threadIdx.x][i] = in[1024 * i + thread()];
+    __syncthreads();
+    const float *row = rows[255 - threadIdx.x];
+    out[thread()] = row[0] * row[1] + row[2] * row[3];
+}
+
+KERNEL(rows_of_4) { exchange_rows<4>(in, out); }
+
+KERNEL(rows_of_5) { exchange_rows<5>(in, out); }
+
+KERNEL(rows_of_6) { exchange_rows<6>(in, out); }
+
+KERNEL(rows_of_8) { exchange_rows<8>(in, out); }
+
 // Fills 16 KiB of shared memory side by side, and has each thread read one element of it.
 template <typename T> __device__ void look_up(const float *in, float *out, unsigned index) {
     __shared__ T table[16384 / sizeof(T)];
