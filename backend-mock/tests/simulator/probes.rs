@@ -212,6 +212,52 @@ fn a_nan_from_numbers_is_found_where_it_is_made_and_one_from_the_input_is_not() 
 }
 
 #[test]
+fn a_nan_that_an_atomic_addition_makes_in_memory_is_found() -> Result<()> {
+    twinhal::kernel!(Sum = "sum"(terms: &[u64], sum: &mut [u64]));
+    let floats = |x: f32| u64::from(x.to_bits()) << 32 | u64::from(x.to_bits());
+    // The addition, and the bits of infinity, of its negative and of a NaN.
+    let cases = [
+        ("red.global.add.f32 [sum], low", [f32::INFINITY, -f32::INFINITY, f32::NAN].map(floats)),
+        (
+            "atom.add.f64 term, [sum], term",
+            [f64::INFINITY, -f64::INFINITY, f64::NAN].map(f64::to_bits),
+        ),
+        ("red.global.add.noftz.f16x2 [sum], low", [0x7c00 << 16, 0xfc00 << 16, 0x7fff << 16]),
+        ("red.global.add.v2.f32 [sum], {low, high}", [0x7f80 << 48, 0xff80 << 48, 0x7fff << 48]),
+    ];
+    // The larger grid would run in waves, whose blocks do not see each other's sums.
+    for ((addition, [plus, minus, nan]), blocks) in
+        cases.map(|case| (case, 2)).into_iter().chain([(cases[0], 4000)])
+    {
+        let ptx = format!(
+            ".version 8.1 .target sm_90 .address_size 64 .entry sum(.param .u64 a, .param .u64 b) {{
+            .reg .b32 i, low, high; .reg .b64 terms, sum, term; .reg .pred p;
+            ld.param.u64 terms, [a]; ld.param.u64 sum, [b]; mov.u32 i, %ctaid.x; mad.wide.u32 terms, i, 8, terms;
+            wait: add.u32 i, i, 1; and.b32 low, i, 127; setp.ne.u32 p, low, 0; @p bra wait;
+            ld.u64 term, [terms]; mov.b64 {{low, high}}, term; {addition}; }}"
+        );
+        let run = |middle, last| {
+            let device = Simulator::builder().trap_nan().build().open(0)?;
+            let (stream, mut terms) = (device.stream()?, vec![0; blocks]);
+            (terms[blocks / 2 - 1], terms[blocks - 1]) = (middle, last);
+            let (terms, sum) = (stream.upload(&terms)?, stream.zeros(1)?);
+            // SAFETY: the simulator stops a kernel that breaks its promise.
+            let kernel = unsafe { device.load(&ptx)?.kernel::<Sum>()? };
+            stream.launch(&kernel, Launch::new(blocks as u32, 1), (&terms, &sum))?;
+            stream.synchronize()
+        };
+        run(plus, plus).and(run(nan, minus)).and(run(plus, nan))?;
+        let error = run(plus, minus).expect_err(addition);
+        let Finding { kind, detail, .. } = error.cause().unwrap();
+        assert!(
+            *kind == FindingKind::Nan && detail.ends_with("inf in an atomic addition"),
+            "{error}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn a_finding_shows_the_lines_that_allocated_its_buffer_and_queued_its_launch() -> Result<()> {
     let device = Simulator::new().open(0)?;
     let (stream, store) = (device.stream()?, kernels::bind::<kernels::Store>(&device)?);

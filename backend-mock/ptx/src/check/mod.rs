@@ -23,9 +23,11 @@ use crate::cores::Cores;
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
 use crate::footprint::{Footprint, PageMaps};
+use crate::ir::Atomic;
 use crate::isa::Space;
 use crate::lanes::LaneMask;
 use crate::launch::{Launch, Options};
+use crate::memory::{Payload, Span};
 use crate::module::Kernel;
 use crate::passes::{Burst, Linked};
 use crate::probe::{Prober, Readings};
@@ -190,6 +192,21 @@ impl Observer for Checker {
 
     fn retried(&mut self, active: &ActiveLanes<'_>) {
         self.probes.iter_mut().for_each(|probes| probes.retried(active));
+    }
+
+    #[inline(always)]
+    fn follows_updates(&self, atomic: &Atomic) -> bool {
+        self.probes.as_ref().is_some_and(|probes| probes.follows_updates(atomic))
+    }
+
+    fn updated(
+        &mut self,
+        active: &ActiveLanes<'_>,
+        atomic: &Atomic,
+        span: &Span,
+        values: [&Payload; 3],
+    ) -> ExecResult {
+        self.probes.as_mut().map_or(Ok(()), |probes| probes.updated(active, atomic, span, values))
     }
 
     #[inline(always)]

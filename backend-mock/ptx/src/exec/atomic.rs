@@ -29,7 +29,7 @@ pub(super) fn run(
         if (sets_flag || atomic.operator.accumulates()) && active.yield_before_write(&addresses) {
             return Ok(Next::Reschedule);
         }
-        let changes = active.counters.changes;
+        let (changes, is_followed) = (active.counters.changes, observer.follows_updates(atomic));
         while addresses.resolve_next(active, observer, access, effect, &mut target)? {
             let span = &target.span;
             observer.access(active, &target.access(access, effect))?;
@@ -46,7 +46,10 @@ pub(super) fn run(
             if is_blind && lsu.global.try_update_blindly(span, atomic, &lsu.buffers.operand) {
                 continue;
             }
-            if !stale::concerns(active, access) && try_in_place(active, lsu, atomic, span)? {
+            if !is_followed
+                && !stale::concerns(active, access)
+                && try_in_place(active, lsu, atomic, span)?
+            {
                 deliver(active, lsu, atomic, span, returns);
                 continue;
             }
@@ -54,6 +57,10 @@ pub(super) fn run(
             let early = stale::concerns(active, access)
                 .then(|| stale::go_before(active, access, span, &mut lsu.buffers.loaded, true));
             apply_in_order(active, lsu, atomic, span);
+            if is_followed {
+                let Buffers { loaded, operand, stored, .. } = &*lsu.buffers;
+                observer.updated(active, atomic, span, [loaded, operand, stored])?;
+            }
             if let Some(early) = early {
                 let values = (&lsu.buffers.loaded, &mut lsu.buffers.stored);
                 stale::write(active, (access, Some(atomic)), span, &early, values);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{ActiveLanes, BarrierState, BlockThreads, Context, ExecResult, Participants, Path};
 use crate::analysis::Referent;
 use crate::footprint::{Sharing, Usage};
-use crate::ir::{Access, Fence, Pc, Proxy, Scope, Strength};
+use crate::ir::{Access, Atomic, Fence, Pc, Proxy, Scope, Strength};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::{Contents, Payload, Source, Span};
@@ -68,6 +68,22 @@ pub(crate) trait Observer {
 
     /// They have yielded instead, and will come to it again.
     fn retried(&mut self, _: &ActiveLanes<'_>) {}
+
+    /// Whether it has to be told what `atomic` finds and leaves. A write buffer knows neither, so none is used.
+    fn follows_updates(&self, _atomic: &Atomic) -> bool {
+        false
+    }
+
+    /// Each lane of `span` has made such an update. The values are the old ones, the operands and the new ones.
+    fn updated(
+        &mut self,
+        _: &ActiveLanes<'_>,
+        _: &Atomic,
+        _: &Span,
+        _: [&Payload; 3],
+    ) -> ExecResult {
+        Ok(())
+    }
 
     /// A block has run so many instructions more. Says whether it wants a [`sample`](Self::sample).
     fn is_due_for_a_sample(&mut self, _instructions: u64) -> bool {

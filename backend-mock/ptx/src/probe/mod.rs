@@ -22,8 +22,9 @@ pub use watch::{Write, WriteLog};
 
 use crate::exec::{ActiveLanes, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer};
-use crate::ir::Pc;
+use crate::ir::{Atomic, Pc};
 use crate::lanes::LaneMask;
+use crate::memory::{Payload, Span};
 use crate::module::Kernel;
 use crate::report::RawEvent;
 
@@ -172,6 +173,22 @@ impl Observer for Prober {
 
     fn retried(&mut self, active: &ActiveLanes<'_>) {
         self.counter.iter_mut().for_each(|counter| counter.take_back(active));
+    }
+
+    #[inline(always)]
+    fn follows_updates(&self, atomic: &Atomic) -> bool {
+        self.nan.is_some() && nan::adds_floats(atomic)
+    }
+
+    #[inline(never)]
+    fn updated(
+        &mut self,
+        active: &ActiveLanes<'_>,
+        atomic: &Atomic,
+        span: &Span,
+        values: [&Payload; 3],
+    ) -> ExecResult {
+        nan::check_sums(active, atomic.ty, span, values)
     }
 
     #[inline(always)]

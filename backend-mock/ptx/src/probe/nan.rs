@@ -12,9 +12,10 @@ use crate::exec::{ActiveLanes, ExecResult};
 use crate::ir::{
     ApproxFunction, BitOp, CompareOp, FloatOp, Matrix, MatrixMultiply, MatrixOp, MultiplyForm,
 };
-use crate::ir::{Op, Opcode, Operands, Operation, Use, visit_bindings};
+use crate::ir::{Atomic, AtomicOperator, Op, Opcode, Operands, Operation, Use, visit_bindings};
 use crate::isa::Type;
 use crate::lanes::{LaneMask, Slot, WARP};
+use crate::memory::{Payload, Span};
 use crate::report::{FindingKind, RawEvent, RawFinding};
 
 /// Where a NaN was made, and from what.
@@ -22,6 +23,13 @@ use crate::report::{FindingKind, RawEvent, RawFinding};
 pub(super) struct Origin {
     event: RawEvent,
     formula: String,
+}
+
+impl Origin {
+    fn report(&self, active: &ActiveLanes<'_>) -> ExecResult {
+        let detail = format!("a NaN is made from {}", self.formula);
+        active.context.report(RawFinding::new(FindingKind::Nan, self.event.clone(), detail))
+    }
 }
 
 type Mark = Option<Arc<Origin>>;
@@ -214,16 +222,38 @@ impl NanTrap {
             } else if let Some(origin) =
                 lanes.into_iter().find_map(|lane| self.mark(active, slot, words, lane))
             {
-                let detail = format!("a NaN is made from {}", origin.formula);
-                active.context.report(RawFinding::new(
-                    FindingKind::Nan,
-                    origin.event.clone(),
-                    detail,
-                ))?;
+                origin.report(active)?;
             }
         }
         Ok(())
     }
+}
+
+pub(super) fn adds_floats(atomic: &Atomic) -> bool {
+    atomic.operator == AtomicOperator::Add && atomic.ty.format().is_some()
+}
+
+/// Reports a NaN that an atomic addition has made. It is in memory already, so it needs no mark.
+pub(super) fn check_sums(
+    active: &ActiveLanes<'_>,
+    ty: Type,
+    span: &Span,
+    values: [&Payload; 3],
+) -> ExecResult {
+    for lane in span.lanes {
+        let [old, operands, sums] = values.map(|payload| {
+            let bits = payload.value(lane, span.words());
+            let shifts = (0..8 * span.bytes).step_by(ty.bits() as usize);
+            shifts.flat_map(move |shift| numbers(ty, (bits >> shift) as u64))
+        });
+        let is_made =
+            |&((a, b), sum): &((f64, f64), f64)| sum.is_nan() && !a.is_nan() && !b.is_nan();
+        if let Some(((a, b), _)) = old.zip(operands).zip(sums).find(is_made) {
+            return origin(active, lane, format!("{a:?} + {b:?} in an atomic addition"))
+                .report(active);
+        }
+    }
+    Ok(())
 }
 
 fn key(active: &ActiveLanes<'_>, register: usize) -> (usize, usize) {

@@ -22,6 +22,7 @@ use crate::exec::{
     Context, Counters, ExecResult, Log, Observer, PreparedLaunch, StaleValues, Worker,
 };
 use crate::footprint::PageMaps;
+use crate::ir::{Instruction, Op};
 use crate::memory::{Global, Memory};
 use crate::passes::Linked;
 
@@ -154,7 +155,8 @@ impl<O: ParallelObserver> Grid<O> {
                 resident.head_starts.enable();
             } else {
                 let (next, waves) = Waves::sample(resident, &mut totals.worker(launch, memory))?;
-                match waves {
+                let is_followed = |instruction: &Instruction| matches!(&instruction.op, Op::Atomic(atomic) if totals.observer.follows_updates(atomic));
+                match waves.filter(|_| !launch.kernel.linked.code.iter().any(is_followed)) {
                     Some(waves) => *stage = Stage::Parallel(waves),
                     None => resident.assign(next..blocks),
                 }
