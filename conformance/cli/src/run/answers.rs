@@ -13,7 +13,7 @@ use crate::exit::{print_diagnostic, print_line};
 pub(super) struct Answers {
     /// Compares an output with the array in a file
     #[arg(long = "expect", value_name = "OUTPUT=REFERENCE", value_parser = expectation)]
-    expectations: Vec<[Place; 2]>,
+    expectations: Vec<Expectation>,
     /// The part of its reference by which an element may differ
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = tolerance)]
     rtol: f64,
@@ -24,6 +24,10 @@ pub(super) struct Answers {
     #[arg(long)]
     print: bool,
 }
+
+/// An output and its reference, for each `=` in the option, as a path may have one too.
+#[derive(Clone, Debug)]
+struct Expectation(Vec<[Place; 2]>);
 
 /// What an output should hold.
 #[derive(Debug)]
@@ -48,9 +52,14 @@ pub(super) struct WrongAnswer {
     pub worst: usize,
 }
 
-fn expectation(text: &str) -> Result<[Place; 2], &'static str> {
-    let (output, reference) = text.split_once('=').ok_or("the form is OUTPUT=REFERENCE")?;
-    Ok([output, reference].map(Place::new))
+fn expectation(text: &str) -> Result<Expectation, &'static str> {
+    let split = |(at, _): (usize, _)| [&text[..at], &text[at + 1..]].map(Place::new);
+    let readings = Vec::from_iter(text.match_indices('=').map(split));
+    if readings.is_empty() {
+        Err("the form is OUTPUT=REFERENCE")
+    } else {
+        Ok(Expectation(readings))
+    }
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {
@@ -64,10 +73,14 @@ impl Answers {
     /// Reads those that are expected. Raw bytes on either side take the other's type.
     pub(super) fn references(&self, all: &[Storage<'_>], limit: u64) -> Result<Vec<Reference>> {
         let invalid = |message| Error::new(ErrorKind::InvalidArgument, message);
-        let read = |[place, source]: &[Place; 2]| {
-            let mut outputs = all.iter().filter(|it| it.output().is_some()).enumerate();
-            let absent = || invalid(format!("no `out:` or `inout:` names {place}"));
-            let (output, storage) = outputs.find(|(_, it)| it.is_at(place)).ok_or_else(absent)?;
+        let outputs = Vec::from_iter(all.iter().filter(|it| it.output().is_some()));
+        let read = |Expectation(readings): &Expectation| {
+            let mut named = readings.iter().filter_map(|reading @ [place, _]| {
+                Some((outputs.iter().position(|it| it.is_at(place))?, reading))
+            });
+            let absent = || invalid(format!("no `out:` or `inout:` names {}", readings[0][0]));
+            let (output, [place, source]) = named.next().ok_or_else(absent)?;
+            let storage = outputs[output];
             let (array, flat) = (source.read(limit)?, storage.layout_or(Element::BYTE));
             let own = storage.layout.as_ref().or(array.layout.as_ref()).unwrap_or(&flat);
             let other = array.layout.as_ref().unwrap_or(own);

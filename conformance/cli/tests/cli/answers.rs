@@ -35,6 +35,9 @@ fn raw_bytes_take_the_type_of_the_other_side_and_shapes_have_to_agree() {
     let shell = shell();
     let raw = [DOUBLE[0], DOUBLE[1], "out:y:96"];
     add(&shell, raw, "--expect y=doubled.npy").succeeds();
+    let swept = [DOUBLE[0], DOUBLE[1], "out:rate=1.npy:u32[2,3,4]"];
+    add(&shell, swept, "--expect rate=1.npy=doubled.npy").succeeds();
+    add(&shell, raw, "--expect y=rate=1.npy").succeeds();
     add(&shell, raw, "--expect y=plain.npy").exits_with(1, "23 of 24 elements differ");
     add(&shell, DOUBLE, "--expect y.npy=y").succeeds();
     add(&shell, raw, "--expect y=doubles.npy").exits_with(2, "y is 96 bytes");
