@@ -5,8 +5,9 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::process;
 use std::sync::{Arc, OnceLock};
-use std::{mem, process};
+use std::time::UNIX_EPOCH;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -104,12 +105,20 @@ impl Probes {
         new: impl FnOnce(Config) -> Arc<Machine>,
     ) -> Arc<Machine> {
         let Some(directory) = self.directory.clone() else { return new(config) };
-        let watcher =
-            |element: &WatchedElement| Arc::new(Watcher(element.clone(), Mutex::default()));
+        let watcher = |(index, element): (usize, &WatchedElement)| {
+            // A later process may get the same number.
+            let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+            let name = format!("{now:020}-{}-{index}", process::id());
+            let mut measured = Measurement::default();
+            measured.writes.resize_with(index + 1, Writes::default);
+            let (element, directory, measured) =
+                (element.clone(), directory.clone(), measured.into());
+            Arc::new(Watcher { element, directory, name, measured })
+        };
         let attached = PROBES.get_or_init(|| Attached {
             coverage: self.coverage.then(Recorder::for_coverage),
             metrics: self.metrics.then(Recorder::for_costs),
-            watchers: self.watches.iter().map(watcher).collect(),
+            watchers: self.watches.iter().enumerate().map(watcher).collect(),
             directory: directory.clone(),
         });
         config.probes.recorders.extend(attached.coverage.iter().chain(&attached.metrics).cloned());
@@ -133,8 +142,8 @@ struct Attached {
 
 /// Leaves what has been measured since the last call, as the process may be about to end.
 pub(crate) fn flush() {
-    let Some(Attached { coverage, metrics, watchers, directory }) = PROBES.get() else { return };
-    if coverage.is_none() && metrics.is_none() && watchers.is_empty() {
+    let Some(Attached { coverage, metrics, directory, .. }) = PROBES.get() else { return };
+    if coverage.is_none() && metrics.is_none() {
         return;
     }
     let (mut measured, sources) = (Measurement::default(), Sources::default());
@@ -145,22 +154,38 @@ pub(crate) fn flush() {
     if let Some(recorder) = metrics {
         measured.costs = Metrics::new(&recorder.take(), &sources).lines().to_vec();
     }
-    measured.writes = watchers.iter().map(|watcher| mem::take(&mut *watcher.1.lock())).collect();
     let append = |path: &Path| {
         let line = serde_json::to_string(&measured)? + "\n";
         OpenOptions::new().create(true).append(true).open(path)?.write_all(line.as_bytes())
     };
-    if let Err(error) = append(&directory.join(format!("{MEASURED}{:010}", process::id()))) {
-        _ = writeln!(io::stderr(), "warning: cannot keep what this process has measured: {error}");
-    }
+    append(&directory.join(format!("{MEASURED}{:010}", process::id())))
+        .unwrap_or_else(warn_of_loss);
 }
 
+fn warn_of_loss(error: io::Error) {
+    _ = writeln!(io::stderr(), "warning: cannot keep what this process has measured: {error}");
+}
+
+/// Writes the file with that `prefix` and `name` so that no reader finds a part of it.
+fn replace(directory: &Path, prefix: &str, name: &str, text: &str) -> io::Result<()> {
+    let draft = directory.join(name);
+    fs::write(&draft, text)
+        .and_then(|()| fs::rename(draft, directory.join(format!("{prefix}{name}"))))
+}
+
+/// It rewrites a file of its own after each launch, as a test that finds a wrong value often aborts.
 #[derive(Debug)]
-struct Watcher(WatchedElement, Mutex<Writes>);
+struct Watcher {
+    element: WatchedElement,
+    directory: PathBuf,
+    name: String,
+    /// Its own writes are the last in this.
+    measured: Mutex<Measurement>,
+}
 
 impl Watch for Watcher {
     fn range(&self, kernel: &Kernel, arguments: &[u8]) -> Option<Range<u64>> {
-        let WatchedElement { kernel: name, parameter, bytes } = &self.0;
+        let WatchedElement { kernel: name, parameter, bytes } = &self.element;
         let parameter =
             kernel.signature().parameters.get(*parameter).filter(|_| kernel.is_named(name))?;
         let value = arguments.get(parameter.offset as usize..)?.get(..parameter.size as usize)?;
@@ -169,7 +194,8 @@ impl Watch for Watcher {
     }
 
     fn record(&self, range: Range<u64>, log: WriteLog) {
-        let Writes { launches, count, latest } = &mut *self.1.lock();
+        let measured = &mut *self.measured.lock();
+        let Some(Writes { launches, count, latest }) = measured.writes.last_mut() else { return };
         (*launches, *count) = (*launches + 1, *count + log.count);
         let describe = |write: &twinhal_ptx::Write| {
             (
@@ -179,6 +205,9 @@ impl Watch for Watcher {
         };
         latest.extend(log.latest.iter().map(describe));
         latest.drain(..latest.len().saturating_sub(WriteLog::KEPT));
+        let text = serde_json::to_string(measured).map_err(io::Error::from);
+        text.and_then(|text| replace(&self.directory, MEASURED, &self.name, &text))
+            .unwrap_or_else(warn_of_loss);
     }
 }
 
@@ -191,11 +220,10 @@ impl Monitor for Announcer {
     fn update(&self, launch: u64, progress: Option<Progress>) {
         let (name, text) =
             (format!("{:010}-{launch}", process::id()), progress.map(|it| it.to_string()));
-        let (draft, path) = (self.0.join(&name), self.0.join(format!("{RUNNING}{name}")));
         // All that is lost is a note.
         _ = match &text {
-            Some(text) => fs::write(&draft, text).and_then(|()| fs::rename(draft, path)),
-            None => fs::remove_file(path),
+            Some(text) => replace(&self.0, RUNNING, &name, text),
+            None => fs::remove_file(self.0.join(format!("{RUNNING}{name}"))),
         };
         if io::stderr().is_terminal() {
             // It saves the cursor, writes without wrapping, and goes back.

@@ -47,16 +47,20 @@ impl Probes {
     }
 
     pub(crate) fn needs_metrics(&self) -> bool {
-        self.metrics.is_some()
-            || self.max_sectors_per_request.is_some()
-            || self.max_bank_conflicts.is_some()
+        self.metrics.is_some() || self.has_limits()
     }
 
-    /// Writes and prints what is asked for, and gives the lines that pass a limit.
+    fn has_limits(&self) -> bool {
+        self.max_sectors_per_request.is_some() || self.max_bank_conflicts.is_some()
+    }
+
+    /// Writes and prints what is asked for, and gives the lines that pass a limit. A limit on no lines fails too,
+    /// unless the job `has_failed` already.
     pub(crate) fn report(
         &self,
         coverage: Coverage,
         metrics: &Metrics,
+        has_failed: bool,
         print: Print,
     ) -> Result<Vec<Finding>> {
         if let Some(path) = &self.coverage {
@@ -66,7 +70,11 @@ impl Probes {
                 coverage.merge_into(path).map_err(|error| file::failure("add to", path, error))?;
             print(&all)?;
         }
-        if self.needs_metrics() && metrics.lines().is_empty() {
+        let mut findings = Vec::new();
+        if self.has_limits() && metrics.lines().is_empty() && !has_failed {
+            let text = "no kernel has run, so the limits on metrics have checked nothing";
+            findings.push(Finding::print("no_metrics", "", text.into(), &[], &Default::default()));
+        } else if self.needs_metrics() && metrics.lines().is_empty() {
             print_diagnostic("warning", "no kernel has run, so there are no metrics");
         } else if self.metrics.is_some() {
             print(metrics)?;
@@ -74,7 +82,8 @@ impl Probes {
         let mut files = Transaction::default();
         self.metrics.iter().for_each(|path| files.write(path, metrics.to_json() + "\n"));
         files.commit()?;
-        Ok(metrics.lines().iter().flat_map(|line| self.excesses(line)).collect())
+        findings.extend(metrics.lines().iter().flat_map(|line| self.excesses(line)));
+        Ok(findings)
     }
 
     fn excesses(&self, line: &LineCost) -> impl Iterator<Item = Finding> {

@@ -59,8 +59,12 @@ impl Exec {
                 }
                 break;
             }
+            // Further schedules would multiply the counts, and so pass a limit that one keeps.
+            settings.probes.metrics = false;
+            settings.probes.watches.clear();
         }
-        let excesses = self.report_measurements(&settings.probes)?;
+        let excesses =
+            self.report_measurements(&settings.probes, own != 0 || !reasons.is_empty())?;
         if own == 0 && !excesses.is_empty() {
             own = Exit::Finding as i32;
         }

@@ -28,7 +28,11 @@ impl Exec {
     }
 
     /// It prints on standard error, as standard output is the command's. Gives the lines that pass a limit.
-    pub(super) fn report_measurements(&self, probes: &Probes) -> Result<Vec<Finding>> {
+    pub(super) fn report_measurements(
+        &self,
+        probes: &Probes,
+        has_failed: bool,
+    ) -> Result<Vec<Finding>> {
         let failed =
             |cause| Error::new(ErrorKind::Io, format!("cannot read what was measured: {cause}"));
         let (all, mut coverage) =
@@ -59,7 +63,7 @@ impl Exec {
             }
         }
         let metrics = all.into_iter().flat_map(|measured| measured.costs).collect();
-        self.probes.report(coverage, &metrics, |text| {
+        self.probes.report(coverage, &metrics, has_failed, |text| {
             _ = writeln!(io::stderr(), "{text}");
             Ok(())
         })

@@ -52,7 +52,9 @@ impl Run {
         } else {
             Metrics::default()
         };
-        findings.extend(self.probes.report(coverage, &metrics, |text| print_line(text))?);
+        let has_failed = !findings.is_empty();
+        findings
+            .extend(self.probes.report(coverage, &metrics, has_failed, |text| print_line(text))?);
         if findings.is_empty() { first.operands.save().map(|()| findings) } else { Ok(findings) }
     }
 

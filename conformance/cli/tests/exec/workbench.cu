@@ -1,4 +1,4 @@
-// Reads the scale and the stride from its arguments. With a stride of 0 it never ends.
+// Reads the scale and the stride from its arguments. With a stride of 0 it never ends, and with a third argument it aborts.
 #include <cstdlib>
 
 __global__ void divide(float *x, float scale, int stride) {
@@ -8,11 +8,13 @@ __global__ void divide(float *x, float scale, int stride) {
     }
 }
 
-int main(int, char **arguments) {
+int main(int count, char **arguments) {
     float *x;
     cudaMalloc(&x, 65 * sizeof(float));
     cudaMemset(x, 0, 65 * sizeof(float));
     int stride = std::atoi(arguments[2]);
     for (int round = 0; round < 2; round++) divide<<<1, stride ? 32 : 1>>>(x, std::atof(arguments[1]), stride);
-    return cudaDeviceSynchronize();
+    int status = cudaDeviceSynchronize();
+    if (count > 3) std::abort();
+    return status;
 }

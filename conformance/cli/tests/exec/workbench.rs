@@ -19,11 +19,20 @@ pub(crate) fn kernels_are_measured_and_traced_in_every_process(_: &impl Platform
             && shell.text("m.json").contains("\"version\": 1")
     );
 
+    exec(&shell, "--max-bank-conflicts 0 -- true").exits_with(1, "have checked nothing");
+    exec(&shell, "--metrics once.json -- ./workbench 2 1").exits_with(0, "kernel \"divide\"");
+    exec(&shell, "--seeds 3 --metrics first.json --watch divide:1:f32[40] -- ./workbench 2 1")
+        .exits_with(0, "written 2 times");
+    assert_eq!(shell.text("first.json"), shell.text("once.json"));
+
     let watched =
         exec(&shell, "--watch divide:1:f32[40] --watch absent:1:u8[0] -- ./workbench 2 1");
     let watched = watched
         .exits_with(0, "written 2 times:\n  20.0: write by block (0, 0, 0) thread (8, 0, 0)");
     watched.exits_with(0, "\n  30.0: write").exits_with(0, "no launch of a kernel `absent`");
+
+    exec(&shell, "--watch absent:1:u8[0] --watch divide:1:f32[40] -- ./workbench 2 1 abort")
+        .exits_with(134, "written 2 times:");
 
     exec(&shell, "-- ./workbench 0 1").succeeds();
     exec(&shell, "--trap-nan -- ./workbench 0 1")
