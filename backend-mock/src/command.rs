@@ -83,6 +83,7 @@ fn translate_launch(kernel: &machine::Kernel, from: &KernelLaunch<'_>) -> machin
         machine::Launch::new(kernel.clone(), axes(shape.grid), axes(shape.block), &*from.arguments);
     launch.shared_bytes = shape.shared_bytes;
     launch.cooperative = shape.cooperative;
+    (launch.cluster, launch.dependent) = (shape.cluster.map(|it| axes(it).into()), shape.dependent);
     launch.concurrent = from.operands.iter().any(|operand| operand.access == Access::Concurrent);
     launch.site = from.site;
     launch.views = Some(from.operands.iter().map(view).collect());

@@ -71,7 +71,10 @@ pub use half::{bf16, f16};
 pub use device::{Device, Platform};
 pub use error::{Error, ErrorKind, Fault, NativeCode, Result};
 pub use graph::Graph;
-pub use kernel::{Argument, Concurrent, Kernel, Module, Operand, Untyped, signature};
+pub use kernel::{
+    Argument, Concurrent, Kernel, Module, Operand, Swizzle, TensorLayout, TensorMap, Untyped,
+    signature,
+};
 pub use memory::{
     AsView, Buffer, Memory, PinError, Pinned, PinnedMut, PinnedRef, Pool, PoolUsage, View,
 };

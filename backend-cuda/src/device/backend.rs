@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use twinhal::backend::tensor_map::{self, TensorMap};
 use twinhal::backend::{
     ByteRange, Caching, DeviceBackend, GraphBackend, GraphNode, Handle, Image, PinnedBlock,
     StreamBackend,
 };
 use twinhal::diagnostics::{RdmaScope, RdmaTarget};
-use twinhal::{DeviceInfo, KernelInfo, Limit, Result};
+use twinhal::{DeviceInfo, KernelInfo, Launch, Limit, Result};
 
 use crate::context::{Context, Event, Pinned};
 use crate::graph::CudaGraph;
-use crate::kernel::{Kernel, Module};
+use crate::kernel::{Kernel, Module, encode_tensor_map};
 use crate::memory::{self, Pool, Registered};
 use crate::stream::CudaStream;
 use crate::{diagnostics, nvtx};
@@ -124,6 +125,14 @@ impl DeviceBackend for Backend {
 
     fn occupancy(&self, kernel: &Handle, threads: u32, shared_bytes: u32) -> Result<u32> {
         kernel.get::<Kernel>()?.function.occupancy(&self.context.enter()?, threads, shared_bytes)
+    }
+
+    fn cluster_occupancy(&self, kernel: &Handle, shape: &Launch) -> Result<u32> {
+        kernel.get::<Kernel>()?.function.cluster_occupancy(&self.context.enter()?, shape)
+    }
+
+    fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; tensor_map::BYTES]> {
+        encode_tensor_map(&self.context.enter()?, map)
     }
 
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {

@@ -101,7 +101,9 @@ entry_points! {
             fn cuFuncLoad(function: CUfunction);
             fn cuFuncGetName(name: *mut *const c_char, function: CUfunction);
             fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
-            fn cuTensorMapEncodeTiled(map: *mut c_void, data_type: CUtensorMapDataType, rank: c_uint, start: CUdeviceptr, lengths: *const u64, strides: *const u64, tile: *const u32, steps: *const u32, interleave: CUtensorMapInterleave, swizzle: CUtensorMapSwizzle, promotion: CUtensorMapL2promotion, fill: CUtensorMapFloatOOBfill);
+            fn cuOccupancyMaxActiveClusters(clusters: *mut c_int, function: CUfunction, shape: *const CUlaunchConfig);
+            fn cuTensorMapEncodeTiled(map: *mut c_void, element: c_uint, rank: c_uint, start: CUdeviceptr, sizes: *const u64, strides: *const u64, tile: *const u32, steps: *const u32, interleave: c_uint, swizzle: c_uint, promotion: c_uint, fill: c_uint);
+            fn cuTensorMapEncodeIm2col(map: *mut c_void, element: c_uint, rank: c_uint, start: CUdeviceptr, sizes: *const u64, strides: *const u64, lower: *const c_int, upper: *const c_int, channels: u32, pixels: u32, steps: *const u32, interleave: c_uint, swizzle: c_uint, promotion: c_uint, fill: c_uint);
             fn cuGraphConditionalHandleCreate(handle: *mut CUgraphConditionalHandle, graph: CUgraph, context: CUcontext, initial: c_uint, flags: c_uint);
             fn cuGraphAddNode_v2(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, edges: *const CUgraphEdgeData, count: usize, parameters: *mut CUgraphNodeParams);
         }

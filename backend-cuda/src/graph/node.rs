@@ -3,18 +3,18 @@
 use std::ptr;
 
 use twinhal::backend::library::Status;
-use twinhal::{Rectangle, Result};
+use twinhal::{Dim3, Rectangle, Result};
 
 use crate::context::Context;
 use crate::driver::Entered;
 use crate::driver::sys::{self, CUgraph, CUgraphExec, CUgraphNode};
-use crate::kernel::{KernelCall, cooperative_attribute};
+use crate::kernel::{KernelCall, cluster_attribute, cooperative_attribute};
 use crate::stream::{Direction, Operation};
 
 /// What the driver cannot change about a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
-    Kernel { cooperative: bool },
+    Kernel { cooperative: bool, cluster: Option<Dim3> },
     Copy(Direction),
     Copy2d(Direction),
     Set,
@@ -29,7 +29,7 @@ impl Form {
     pub(super) fn placeholder(self, context: &Context) -> Option<Operation<'_>> {
         let dummy = context.builtins.dummy;
         match self {
-            Self::Kernel { cooperative: false } => {
+            Self::Kernel { cooperative: false, cluster: None } => {
                 Some(Operation::Kernel(KernelCall::copy(&context.builtins, 0, 0, 0)))
             }
             Self::Copy(direction @ Direction::OnDevice) => {
@@ -46,7 +46,11 @@ impl Form {
 impl Operation<'_> {
     pub(super) fn form(&self) -> Form {
         match *self {
-            Self::Kernel(ref call) => Form::Kernel { cooperative: call.shape.cooperative },
+            Self::Kernel(ref call) => {
+                // A node keeps the cluster of a kernel that it has had, even if it is given another.
+                let cluster = call.shape.cluster.or(call.required_cluster);
+                Form::Kernel { cooperative: call.shape.cooperative, cluster }
+            }
             Self::Copy { direction, .. } => Form::Copy(direction),
             Self::Copy2d { direction, .. } => Form::Copy2d(direction),
             Self::Set { .. } => Form::Set,
@@ -76,8 +80,10 @@ impl Operation<'_> {
                         cuda.cuGraphAddKernelNode_v2(&mut node, graph, after, count, launch)
                     };
                     call.check(cuda, call.as_node(add))?;
-                    if call.shape.cooperative {
-                        let sys::CUlaunchAttribute { id, value, .. } = cooperative_attribute();
+                    let cooperative = call.shape.cooperative.then(cooperative_attribute);
+                    let attributes =
+                        call.shape.cluster.map(cluster_attribute).into_iter().chain(cooperative);
+                    for sys::CUlaunchAttribute { id, value, .. } in attributes {
                         cuda.check(cuda.cuGraphKernelNodeSetAttribute(node, id, &value))?;
                     }
                 }

@@ -51,8 +51,7 @@ fn call(function: Object<CUfunction>, shape: Launch, arguments: Vec<u8>) -> Kern
         shape,
         arguments: arguments.into(),
         offsets: &[],
-        overlaps: false,
-        cluster: 1,
+        required_cluster: None,
     }
 }
 

@@ -6,7 +6,7 @@ use std::ptr;
 
 use twinhal::backend::KernelLaunch;
 use twinhal::backend::library::Status;
-use twinhal::{ErrorKind, Launch, Result};
+use twinhal::{Dim3, ErrorKind, Launch, Result};
 
 use super::{Function, Kernel};
 use crate::context::RawStream;
@@ -21,32 +21,37 @@ pub(crate) struct KernelCall<'a> {
     pub(super) arguments: Cow<'a, [u8]>,
     /// Those offsets, if the call may be cooperative.
     pub(super) offsets: &'a [usize],
-    pub(super) overlaps: bool,
-    /// The blocks in a cluster, or 1 to leave that to the kernel.
-    pub(super) cluster: u32,
+    /// The cluster that the kernel is compiled for.
+    pub(crate) required_cluster: Option<Dim3>,
 }
 
 impl<'a> KernelCall<'a> {
     pub(crate) fn new(function: &Function, shape: Launch, arguments: &'a [u8]) -> Self {
         let arguments = Cow::Borrowed(arguments);
-        Self { function: function.raw, shape, arguments, offsets: &[], overlaps: false, cluster: 1 }
+        Self { function: function.raw, shape, arguments, offsets: &[], required_cluster: None }
     }
 
     /// Makes it a programmatic dependent launch, which may start before the previous kernel on its
     /// stream has finished. The kernel has to wait for that one with `griddepcontrol.wait`.
-    pub(crate) fn overlapping(self, overlaps: bool) -> Self {
-        Self { overlaps, ..self }
+    pub(crate) fn overlapping(mut self, overlaps: bool) -> Self {
+        self.shape.dependent = overlaps;
+        self
     }
 
-    /// Groups the blocks along x in clusters of `blocks`.
-    pub(crate) fn in_clusters(self, blocks: u32) -> Self {
-        Self { cluster: blocks, ..self }
+    /// Groups the blocks along x in clusters of `blocks`. With 1 it leaves that to the kernel.
+    pub(crate) fn in_clusters(mut self, blocks: u32) -> Self {
+        self.shape.cluster = (blocks > 1).then(|| blocks.into());
+        self
     }
 
     #[inline]
     pub(crate) fn of(launch: &'a KernelLaunch<'_>) -> Result<Self> {
-        let Kernel { function, offsets, .. } = launch.kernel.get()?;
-        Ok(Self { offsets, ..Self::new(function, launch.launch, &launch.arguments) })
+        let &Kernel { ref function, ref offsets, required_cluster, .. } = launch.kernel.get()?;
+        Ok(Self {
+            offsets,
+            required_cluster,
+            ..Self::new(function, launch.launch, &launch.arguments)
+        })
     }
 
     /// # Safety
@@ -54,23 +59,13 @@ impl<'a> KernelCall<'a> {
     #[inline(always)]
     pub(crate) unsafe fn launch(&self, stream: &RawStream) -> Result<()> {
         let cuda = stream.context().enter()?;
-        let Launch { grid, block, shared_bytes, cooperative, .. } = self.shape;
+        let Launch { cooperative, cluster, dependent, .. } = self.shape;
         // It allocates nothing for a plain launch.
         let mut attributes = Vec::from_iter(cooperative.then(cooperative_attribute));
-        attributes.extend(self.overlaps.then(overlap_attribute));
-        attributes.extend((self.cluster > 1).then(|| cluster_attribute(self.cluster)));
-        let shape = CUlaunchConfig {
-            gridDimX: grid.x,
-            gridDimY: grid.y,
-            gridDimZ: grid.z,
-            blockDimX: block.x,
-            blockDimY: block.y,
-            blockDimZ: block.z,
-            sharedMemBytes: shared_bytes,
-            hStream: stream.raw(),
-            numAttrs: attributes.len() as u32,
-            attrs: if attributes.is_empty() { ptr::null_mut() } else { attributes.as_mut_ptr() },
-        };
+        let overlaps = dependent && stream.context().info.compute_capability.has_clusters();
+        attributes.extend(overlaps.then(overlap_attribute));
+        attributes.extend(cluster.map(cluster_attribute));
+        let shape = configuration(&self.shape, stream.raw(), &mut attributes);
         // SAFETY: the arguments are laid out for the function, and the caller vouches for the rest.
         let status = self.with_arguments(|arguments| unsafe {
             cuda.cuLaunchKernelEx(&shape, self.function.0, ptr::null_mut(), arguments)
@@ -146,6 +141,28 @@ impl<'a> KernelCall<'a> {
     }
 }
 
+/// It points to `attributes`.
+#[inline(always)]
+pub(super) fn configuration(
+    shape: &Launch,
+    stream: sys::CUstream,
+    attributes: &mut [sys::CUlaunchAttribute],
+) -> CUlaunchConfig {
+    let &Launch { grid, block, shared_bytes, .. } = shape;
+    CUlaunchConfig {
+        gridDimX: grid.x,
+        gridDimY: grid.y,
+        gridDimZ: grid.z,
+        blockDimX: block.x,
+        blockDimY: block.y,
+        blockDimZ: block.z,
+        sharedMemBytes: shared_bytes,
+        hStream: stream,
+        numAttrs: attributes.len() as u32,
+        attrs: if attributes.is_empty() { ptr::null_mut() } else { attributes.as_mut_ptr() },
+    }
+}
+
 /// What makes a launch or a graph's node cooperative.
 #[cold]
 pub(crate) fn cooperative_attribute() -> sys::CUlaunchAttribute {
@@ -163,9 +180,9 @@ fn overlap_attribute() -> sys::CUlaunchAttribute {
 }
 
 #[cold]
-fn cluster_attribute(blocks: u32) -> sys::CUlaunchAttribute {
+pub(crate) fn cluster_attribute(Dim3 { x, y, z }: Dim3) -> sys::CUlaunchAttribute {
     let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
-    (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (blocks, 1, 1);
+    (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (x, y, z);
     let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     sys::CUlaunchAttribute { id, pad: [0; 4], value }
 }

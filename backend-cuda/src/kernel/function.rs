@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 
 use twinhal::backend::Handle;
-use twinhal::{KernelInfo, Parameter, Result};
+use twinhal::{Dim3, KernelInfo, Launch, Parameter, Result};
 
 use super::Module;
+use super::call::{cluster_attribute, configuration};
 use crate::driver::Entered;
 use crate::driver::sys::CUfunction_attribute::*;
 use crate::driver::sys::{CUfunction, CUresult};
@@ -23,6 +24,7 @@ pub(crate) struct Kernel {
     pub(crate) function: Function,
     /// Where each argument starts.
     pub(super) offsets: Box<[usize]>,
+    pub(super) required_cluster: Option<Dim3>,
     _module: Handle,
 }
 
@@ -46,9 +48,30 @@ impl Kernel {
         let shared = module.context.info.limits.shared_bytes_per_block;
         let function = Function { raw };
         function.allow_shared_bytes(&cuda, shared.saturating_sub(info.static_shared_bytes))?;
+        if module.context.info.compute_capability.has_clusters() {
+            let required = Dim3::new(
+                attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)?,
+                attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
+                attribute(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
+            );
+            info.required_cluster = Some(required).filter(|it| it.count() > 0);
+            info.needs_clusters =
+                required.count() > 0 || attribute(CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)? != 0;
+            let large = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+            // SAFETY: the function is live.
+            cuda.check(unsafe { cuda.cuFuncSetAttribute(raw.0, large, 1) })?;
+        }
 
         let offsets = info.parameters.iter().map(|parameter| parameter.offset).collect();
-        Ok((Self { function, offsets, _module: owner.clone() }, info))
+        Ok((
+            Self {
+                function,
+                offsets,
+                required_cluster: info.required_cluster,
+                _module: owner.clone(),
+            },
+            info,
+        ))
     }
 }
 
@@ -71,6 +94,19 @@ impl Function {
             cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, self.raw.0, threads, shared)
         })?;
         Ok(blocks as u32)
+    }
+
+    /// The grid of `shape` is one cluster.
+    pub(crate) fn cluster_occupancy(&self, cuda: &Entered, shape: &Launch) -> Result<u32> {
+        let (mut clusters, mut attributes) = (0, [cluster_attribute(shape.grid)]);
+        let shape = configuration(shape, std::ptr::null_mut(), &mut attributes);
+        // SAFETY: the function is live, and the driver writes one integer.
+        let status =
+            unsafe { cuda.cuOccupancyMaxActiveClusters(&mut clusters, self.raw.0, &shape) }?;
+        match is(status, CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE) {
+            true => Ok(0),
+            false => cuda.check(status).map(|()| clusters as u32),
+        }
     }
 }
 

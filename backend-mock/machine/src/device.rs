@@ -91,6 +91,26 @@ impl DeviceProperties {
         limits.resident_blocks(threads, shared_bytes, registers) as u32
     }
 
+    /// Whether it has clusters and tensor maps.
+    pub fn has_clusters(&self) -> bool {
+        self.architecture >= 90
+    }
+
+    /// How many clusters of so many `blocks` can be resident, if `each` multiprocessor has room for so many.
+    ///
+    /// A cluster stays within one group of multiprocessors, and the groups differ from one GPU of a model to the
+    /// next. Here they have 16, and those that are left over take only clusters of one or two.
+    pub fn cluster_occupancy(&self, blocks: u64, each: u32) -> u32 {
+        const GROUP: u32 = 16;
+        const MAX_BLOCKS_EACH: u32 = 8;
+        let (all, each) = (self.multiprocessors, each.min(MAX_BLOCKS_EACH));
+        match u32::try_from(blocks).unwrap_or(u32::MAX) {
+            blocks @ 1..=2 => all * each / blocks,
+            blocks @ 3..=GROUP => (all / (GROUP + 2)).max(1) * (GROUP.min(all) * each / blocks),
+            _ => 0,
+        }
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.multiprocessors = self.multiprocessors;

@@ -59,6 +59,11 @@ impl Execution {
         self.grid.totals.observer.connect(peers, &self.launch.kernel);
     }
 
+    /// Makes it a programmatic dependent launch, after a kernel with this `footprint`. Call it before it runs.
+    pub fn follow(&mut self, footprint: Footprint) {
+        self.grid.totals.observer.follow(footprint);
+    }
+
     /// Takes the parts of its [footprint](crate::Options::footprint) that are new since the last call.
     /// Each comes with what its threads had acquired from other work.
     pub fn take_accesses(&mut self) -> Vec<(Clock, Footprint)> {
@@ -77,7 +82,8 @@ impl Execution {
 
     /// How many of its blocks may not have ended.
     pub fn unfinished_blocks(&self) -> u64 {
-        self.grid.unfinished_blocks().unwrap_or(self.launch.grid.count())
+        let together = u64::from(self.launch.together);
+        self.grid.unfinished_blocks().map_or(self.launch.grid.count(), |count| count * together)
     }
 
     /// Whether some of those are kept from starting only by the multiprocessors that it has been denied.

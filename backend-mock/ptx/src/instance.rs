@@ -16,6 +16,7 @@ use crate::shadow::Tracking;
 use crate::variables::Variables;
 
 const MAX_SHARED_BYTES: u32 = 1 << 20;
+const MAX_CLUSTER_BLOCKS: u32 = 16;
 /// The size of the memory in which the blocks of a cooperative launch count their arrivals.
 const WORKSPACE_BYTES: u64 = 64;
 
@@ -95,7 +96,11 @@ impl Instance {
             tracking,
             workspace.clone(),
         );
-        let checker = Checker::new(options, launch, &self.variables.placement);
+        let checker = Checker::new(
+            options,
+            &Launch { cluster: Some(prepared.cluster), ..*launch },
+            &self.variables.placement,
+        );
         let replay = (checks.synchronization && kernel.has_unoptimized())
             .then(|| Replay::new(kernel, launch, &self.variables, workspace.clone(), memory));
         Ok(Execution::new(prepared, checker, workspace.map(|range| range.start), replay))
@@ -107,7 +112,12 @@ impl Instance {
         launch: &Launch<'_>,
         options: &Options,
     ) -> Result<(), String> {
-        let (signature, &Launch { grid, block, cluster, .. }) = (kernel.signature(), launch);
+        let (signature, &Launch { grid, block, .. }) = (kernel.signature(), launch);
+        let explicit = launch.cluster.or(signature.required_cluster);
+        let cluster = explicit.unwrap_or(1.into());
+        let most = signature
+            .max_cluster_blocks
+            .map_or(MAX_CLUSTER_BLOCKS, |it| it.min(MAX_CLUSTER_BLOCKS));
         let needed = signature.parameters.last().map_or(0, |last| last.offset + last.size) as usize;
         let shared = kernel.static_shared_bytes().saturating_add(launch.shared_bytes);
         let (registers, stack) = (kernel.registers(), kernel.local_bytes());
@@ -122,6 +132,12 @@ impl Instance {
             )
         } else if !(1..=u64::from(u32::MAX)).contains(&grid.count()) {
             format!("the grid {grid} must have from 1 to {} blocks", u32::MAX)
+        } else if !(1..=most.into()).contains(&cluster.count()) {
+            format!("the cluster {cluster} must have from 1 to {most} blocks")
+        } else if let Some(required) = signature.required_cluster.filter(|&it| it != cluster) {
+            format!("the kernel requires the cluster {required}, not {cluster}")
+        } else if signature.needs_clusters && explicit.is_none() {
+            "the kernel has to be launched in clusters".into()
         } else if grid
             .axes()
             .into_iter()

@@ -46,9 +46,9 @@ pub struct Launch<'a> {
     pub grid: Dim3,
     /// The number of threads in a block.
     pub block: Dim3,
-    /// The number of blocks in a cluster, which is what the `.cluster` scope covers. Each of its axes
-    /// divides the grid's. The instructions that need a cluster are not simulated.
-    pub cluster: Dim3,
+    /// The number of blocks in a cluster. Each of its axes divides the grid's. Without it, a cluster is what
+    /// the kernel requires, or else one block.
+    pub cluster: Option<Dim3>,
     /// The size of the `extern` shared array.
     pub shared_bytes: u32,
     /// Whether the grid may synchronize. All of its blocks must then fit on the device at once.
@@ -74,7 +74,7 @@ impl<'a> Launch<'a> {
         Self {
             grid: grid.into(),
             block: block.into(),
-            cluster: 1.into(),
+            cluster: None,
             shared_bytes: 0,
             cooperative: false,
             arguments,

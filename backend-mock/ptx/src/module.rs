@@ -233,6 +233,12 @@ impl Kernel {
         provenance.derivations(pointers).bases.contains(&None)
     }
 
+    /// The registers that each thread starts with, if the kernel lets the assembler know.
+    pub(crate) fn registers_at_entry(&self) -> Option<u32> {
+        let declared = self.signature().max_registers?;
+        Some(self.registers().unwrap_or(declared).next_multiple_of(8))
+    }
+
     /// Whether its module has an unoptimized build of it.
     pub(crate) fn has_unoptimized(&self) -> bool {
         self.linked.listing(self.module.program()).witness() == Witness::UnoptimizedBuild

@@ -106,7 +106,8 @@ impl Replay {
 
         let mut groups = BTreeMap::<Option<u32>, Vec<Doubt>>::new();
         for doubt in doubts {
-            let block = (!original.kernel.linked.communicates).then_some(doubt.subject.block);
+            let is_alone = !original.kernel.linked.communicates && original.together == 1;
+            let block = is_alone.then_some(doubt.subject.block);
             groups.entry(block).or_default().push(doubt);
         }
         let mut buffer = self.undo_log.take().map(|log| log.lines).unwrap_or_default();

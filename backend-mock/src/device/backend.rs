@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use twinhal::backend::dnn::DnnBackend;
+use twinhal::backend::tensor_map::{self, TensorMap};
 use twinhal::backend::{
     ByteRange, Caching, DeviceBackend, GraphBackend, GraphNode, Handle, HostFunction, Image,
     PinnedBlock, StorageBackend, StreamBackend,
 };
 use twinhal::diagnostics::{RdmaScope, RdmaTarget};
-use twinhal::{DeviceInfo, Error, ErrorKind, KernelInfo, Limit, Result};
+use twinhal::{DeviceInfo, Error, ErrorKind, KernelInfo, Launch, Limit, Result};
 use twinhal_machine::{Event, Machine, MemoryPool, Work};
 
 use super::Simulation;
@@ -171,6 +172,27 @@ impl DeviceBackend for Backend {
         let kernel = kernel.get::<Kernel>()?;
         let shared = shared_bytes.saturating_add(kernel.static_shared_bytes());
         Ok(self.machine().config().properties.occupancy(threads, shared, kernel.registers()))
+    }
+
+    fn cluster_occupancy(&self, kernel: &Handle, shape: &Launch) -> Result<u32> {
+        let (blocks, each) = (
+            shape.grid.count(),
+            self.occupancy(kernel, shape.block.count() as u32, shape.shared_bytes)?,
+        );
+        let most = match kernel.get::<Kernel>()? {
+            Kernel::Ptx(kernel) => kernel.code().signature().max_cluster_blocks,
+            Kernel::Twin(_) => None,
+        };
+        let is_allowed = most.is_none_or(|most| blocks <= most.into());
+        Ok(if is_allowed {
+            self.machine().config().properties.cluster_occupancy(blocks, each)
+        } else {
+            0
+        })
+    }
+
+    fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; tensor_map::BYTES]> {
+        Ok(map.to_bytes())
     }
 
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {

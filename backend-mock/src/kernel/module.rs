@@ -137,6 +137,8 @@ fn describe(signature: &twinhal_ptx::Signature, threads: u32) -> KernelInfo {
     let parameters = parameters.map(|p| Parameter::new(p.offset as _, p.size as _));
     let mut info = KernelInfo::new(parameters.collect(), signature.max_threads(None).min(threads));
     info.required_block = signature.required_block.map(|b| Dim3::new(b.x, b.y, b.z));
+    info.required_cluster = signature.required_cluster.map(|b| Dim3::new(b.x, b.y, b.z));
+    info.needs_clusters = signature.needs_clusters || info.required_cluster.is_some();
     info
 }
 

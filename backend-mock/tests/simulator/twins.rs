@@ -86,22 +86,22 @@ fn a_twin_does_not_make_a_cubin_for_another_architecture_load() -> Result<()> {
 
 #[test]
 fn a_twin_stands_in_for_unsupported_ptx_only_with_its_real_parameters() -> Result<()> {
-    twinhal::kernel!(Right = "clustered"(out: &mut [u32]));
-    twinhal::kernel!(Wrong = "clustered"(out: &mut [u32], extra: u32));
+    twinhal::kernel!(Right = "paused"(out: &mut [u32]));
+    twinhal::kernel!(Wrong = "paused"(out: &mut [u32], extra: u32));
     const PTX: &str = ".version 8.0\n.target sm_90\n.address_size 64\n\
-        .visible .entry clustered(.param .u64 out) { barrier.cluster.arrive; ret; }";
+        .visible .entry paused(.param .u64 out) { brkpt; ret; }";
 
     let device =
-        Simulator::builder().twin::<Right>("clustered", |_, (out,)| out[0] = 7).build().open(0)?;
+        Simulator::builder().twin::<Right>("paused", |_, (out,)| out[0] = 7).build().open(0)?;
     let stream = device.stream()?;
     let out = stream.alloc(1)?;
     // SAFETY: only its twin runs, which is safe code.
     stream.launch(&unsafe { device.load(PTX)?.kernel::<Right>()? }, Launch::linear(1), (&out,))?;
     assert_eq!(stream.download(&out)?, [7]);
 
-    let device = Simulator::builder().twin::<Wrong>("clustered", |_, _| {}).build().open(0)?;
+    let device = Simulator::builder().twin::<Wrong>("paused", |_, _| {}).build().open(0)?;
     assert_eq!(
-        device.load(PTX)?.untyped("clustered").unwrap_err().kind(),
+        device.load(PTX)?.untyped("paused").unwrap_err().kind(),
         ErrorKind::SignatureMismatch
     );
     Ok(())

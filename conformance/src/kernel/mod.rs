@@ -1,12 +1,14 @@
 //! Modules, signatures and launches.
 
 mod argument;
+mod cluster;
 mod fatbin;
 mod launch;
 mod module;
 mod resources;
 pub(crate) mod samples;
 mod signature;
+mod tensor_map;
 mod types;
 mod variable;
 
@@ -20,6 +22,8 @@ pub(crate) fn cases() -> Vec<Case> {
         types::CASES,
         argument::CASES,
         launch::CASES,
+        cluster::CASES,
+        tensor_map::CASES,
         resources::CASES,
         variable::CASES,
     ]

@@ -1,7 +1,9 @@
 //! One launch with seeded arguments, which runs alike on every device.
 
 use twinhal::bytemuck::cast_slice;
-use twinhal::{Argument, Device, Launch, Module, Operand, Pod, Result};
+use twinhal::{
+    Argument, Device, Launch, Module, Operand, Pod, Result, TensorLayout, TensorMap, f16,
+};
 
 use crate::element::{Element, Random};
 
@@ -23,6 +25,8 @@ enum Parameter {
     Output(Element, usize),
     /// Scratch memory of this many unwritten bytes, which is not compared.
     Scratch(usize),
+    /// A tensor map of `f16`, in place of the pointer that the parameter inside would be.
+    Mapped(TensorLayout, Box<Parameter>),
 }
 
 /// The methods that add parameters are called in the kernel's order.
@@ -107,6 +111,12 @@ impl Job {
         self.with(Parameter::Scratch(bytes))
     }
 
+    /// Passes the last parameter, which has `f16` elements, as a tensor map.
+    pub(crate) fn mapped(mut self, layout: TensorLayout) -> Self {
+        let last = self.parameters.pop().expect("a parameter");
+        self.with(Parameter::Mapped(layout, Box::new(last)))
+    }
+
     fn generate(&mut self, len: usize, one: impl Fn(&mut Random) -> Vec<u8>) -> Vec<u8> {
         (0..len).flat_map(|_| one(&mut self.random)).collect()
     }
@@ -123,24 +133,37 @@ impl Job {
         module: &Module,
     ) -> Result<Vec<(Element, Vec<u8>)>> {
         let stream = device.stream()?;
-        let buffers = self.parameters.iter().map(|parameter| match parameter {
-            Parameter::Value(_) => stream.alloc::<u8>(0),
+        let unmapped = || {
+            self.parameters
+                .iter()
+                .map(|it| if let Parameter::Mapped(_, inner) = it { inner } else { it })
+        };
+        let buffers = unmapped().map(|parameter| match parameter {
+            Parameter::Value(_) | Parameter::Mapped(..) => stream.alloc::<u8>(0),
             Parameter::Input(bytes) | Parameter::Updated(_, bytes) => stream.upload(bytes),
             Parameter::Output(element, len) => stream.alloc(len * element.size()),
             Parameter::Scratch(bytes) => stream.alloc(*bytes),
         });
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
-        let parameters = || self.parameters.iter().zip(&buffers);
-        let arguments: Vec<_> = parameters()
-            .map(|(parameter, buffer)| match parameter {
+        let parameters = || unmapped().zip(&buffers);
+        let (mut arguments, mut extra) = (Vec::new(), Vec::new());
+        for (outer, (parameter, buffer)) in self.parameters.iter().zip(parameters()) {
+            let is_input = matches!(parameter, Parameter::Input(_));
+            let operand = if is_input { Operand::read } else { Operand::write }(buffer.view());
+            arguments.push(match outer {
                 Parameter::Value(bytes) => Argument::bytes(bytes),
-                Parameter::Input(_) => Operand::read(buffer.view()).into(),
-                _ => Operand::write(buffer.view()).into(),
-            })
-            .collect();
+                Parameter::Mapped(layout, _) => {
+                    extra.push(operand);
+                    Argument::bytes(
+                        TensorMap::new(&buffer.view().cast::<f16>()?, layout)?.as_bytes(),
+                    )
+                }
+                _ => operand.into(),
+            });
+        }
         let kernel = module.untyped(&self.kernel)?;
         // SAFETY: each job's sizes keep its kernel inside its buffers, as the simulator confirms.
-        unsafe { stream.launch_unchecked(&kernel, self.launch, &arguments, &[])? };
+        unsafe { stream.launch_unchecked(&kernel, self.launch, &arguments, &extra)? };
         let results = parameters().filter_map(|(parameter, buffer)| match *parameter {
             Parameter::Updated(element, _) | Parameter::Output(element, _) => {
                 Some(stream.download(buffer).map(|bytes| (element, bytes)))

@@ -12,6 +12,7 @@ pub mod dnn;
 pub mod dtype;
 pub mod early_exits;
 pub mod resources;
+pub mod tensor_map;
 #[cfg(feature = "assembler")]
 pub mod toolkit;
 pub mod vector_clock;

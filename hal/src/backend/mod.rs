@@ -33,6 +33,7 @@ mod refusals;
 mod stream;
 
 pub use stream::{AdoptedStream, adopt_stream, stream_as};
+pub use twinhal_base::tensor_map;
 
 pub use crate::device::finish;
 pub use crate::error::{is_reported, mark_reported};

@@ -3,10 +3,12 @@
 use super::Operand;
 use super::packer::Packer;
 use super::signature::sealed::Sealed;
-use super::signature::{Extent, Marker, Optional, Parameters, Read, Value, Write};
+use super::signature::{
+    Extent, Mapped, Marker, Optional, Parameters, Read, TensorBox, Value, Write,
+};
 use super::types::ArgumentType;
 use crate::traits::Access;
-use crate::{AsView, Pod, Result, View};
+use crate::{AsView, Pod, Result, TensorMap, View};
 
 /// A tuple that has one argument for each of the parameters `P`.
 ///
@@ -137,6 +139,20 @@ impl<T: Pod> Pass<Optional<Write<T>>> for Option<View<'_, T>> {
         nullable(*self, Access::Write, packer)
     }
 }
+
+macro_rules! tensor_maps {
+    ($($marker:ident: $access:expr),*) => {$(
+        impl<T: Pod> Pass<Mapped<$marker<T>>> for &TensorMap<T> {
+            fn pack<'a>(&'a self, packer: &mut Packer<'a, '_>) -> TensorBox {
+                packer.tensor_map(&self.bytes, Operand::new(self.view(), $access));
+                packer.overhangs |= self.overhangs && $access != Access::Read;
+                self.taken
+            }
+        }
+    )*};
+}
+
+tensor_maps!(Read: Access::Read, Write: Access::Write);
 
 macro_rules! tuple {
     ($(($M:ident $A:ident $index:tt))*) => {

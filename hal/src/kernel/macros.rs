@@ -33,6 +33,7 @@ use std::fmt::Debug;
 /// | `&[T]` | `const T *` | any [`AsView`](crate::AsView) | an [`Extent`](crate::signature::Extent) |
 /// | `&mut [T]` | `T *` | the same, or [`Concurrent`](crate::Concurrent) | an `Extent` |
 /// | `Option` of either | a pointer or null | `Option<View>` | `Option<Extent>` |
+/// | `&TensorMap<T>`, `&mut TensorMap<T>` | `const __grid_constant__ CUtensorMap` | a [`&TensorMap`](crate::TensorMap) | a [`TensorBox`](crate::signature::TensorBox) |
 /// | any [`Pod`](crate::Pod) type | a scalar or a struct | a value of it | the value |
 ///
 /// There can be up to 64 parameters. One buffer can be passed for several, to work in place.
@@ -71,6 +72,14 @@ macro_rules! __kernel {
     (@list $head:tt [$($done:tt)*] $name:ident: Option<&mut [$T:ty]>, $($rest:tt)*) => {
         $crate::__kernel!(@list $head
             [$($done)* $name: $crate::signature::Optional<$crate::signature::Write<$T>>,] $($rest)*);
+    };
+    (@list $head:tt [$($done:tt)*] $name:ident: &TensorMap<$T:ty>, $($rest:tt)*) => {
+        $crate::__kernel!(@list $head
+            [$($done)* $name: $crate::signature::Mapped<$crate::signature::Read<$T>>,] $($rest)*);
+    };
+    (@list $head:tt [$($done:tt)*] $name:ident: &mut TensorMap<$T:ty>, $($rest:tt)*) => {
+        $crate::__kernel!(@list $head
+            [$($done)* $name: $crate::signature::Mapped<$crate::signature::Write<$T>>,] $($rest)*);
     };
     (@list $head:tt [$($done:tt)*] $name:ident: $T:ty, $($rest:tt)*) => {
         $crate::__kernel!(@list $head [$($done)* $name: $crate::signature::Value<$T>,] $($rest)*);

@@ -12,6 +12,7 @@ mod packer;
 pub(crate) mod ptx;
 pub mod signature;
 mod template;
+mod tensor_map;
 mod types;
 mod untyped;
 
@@ -26,6 +27,7 @@ pub(crate) use function::Function;
 pub(crate) use image::MAX_BYTES as MAX_IMAGE_BYTES;
 pub use module::Module;
 pub(crate) use template::{LaunchTemplate, Placeholder};
+pub use tensor_map::{Swizzle, TensorLayout, TensorMap};
 pub use untyped::{Argument, Operand, Untyped};
 
 use crate::Result;
@@ -59,6 +61,21 @@ impl<S> Kernel<S> {
         self.function.device().call("Kernel::occupancy", |_| {
             self.function.check_shape(&launch)?;
             self.function.occupancy(&launch)
+        })
+    }
+
+    /// How many clusters of such blocks can be resident on the whole device. It is 0 if the cluster is too large.
+    pub fn cluster_occupancy(
+        &self,
+        cluster: impl Into<Dim3>,
+        block: impl Into<Dim3>,
+        shared_bytes: u32,
+    ) -> Result<u32> {
+        let cluster = cluster.into();
+        let launch = Launch::new(cluster, block).shared(shared_bytes).cluster(cluster);
+        self.function.device().call("Kernel::cluster_occupancy", |_| {
+            self.function.check_shape(&launch)?;
+            Ok(self.function.cluster_occupancy(&launch)?.1)
         })
     }
 }

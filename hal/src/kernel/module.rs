@@ -129,7 +129,14 @@ impl Module {
         let (handle, info) = self.device().backend().kernel(&self.handle, symbol)?;
         let in_ptx = self.kernels.entries.get(symbol).cloned();
         let types = ParameterTypes::new(symbol, &info.parameters, in_ptx);
-        Ok(Function { name: symbol.to_owned(), info, types, handle, module: self.resource.clone() })
+        Ok(Function {
+            name: symbol.to_owned(),
+            info,
+            types,
+            handle,
+            module: self.resource.clone(),
+            last_cluster: Default::default(),
+        })
     }
 }
 

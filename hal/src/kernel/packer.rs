@@ -14,6 +14,8 @@ use crate::traits::{self, Access, ByteRange};
 pub struct Packer<'a, 'b> {
     pub(super) function: &'a Function,
     names: &'static [&'static str],
+    /// Whether a store through one of its tensor maps could go past the end of the view.
+    pub(super) overhangs: bool,
     /// How many arguments, and how many operands, it has.
     next: usize,
     views: usize,
@@ -59,6 +61,7 @@ impl<'a> Packer<'a, '_> {
         body(&mut Packer {
             function,
             names,
+            overhangs: false,
             next: 0,
             views: 0,
             bytes: &mut bytes[..size],
@@ -82,6 +85,13 @@ impl<'a> Packer<'a, '_> {
         let name = self.names.get(self.next).copied();
         let offset = self.value(&operand.region.range.start.to_le_bytes());
         self.add(operand, Some(offset), name);
+    }
+
+    /// Adds the next argument, the `bytes` of a tensor map for `operand`.
+    pub(super) fn tensor_map(&mut self, bytes: &[u8], operand: Operand<'a>) {
+        let name = self.names.get(self.next).copied();
+        self.value(bytes);
+        self.add(operand, None, name);
     }
 
     #[inline(always)]

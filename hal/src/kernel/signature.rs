@@ -1,16 +1,18 @@
 //! The traits behind [`kernel!`](crate::kernel!), for code that is generic over kernels.
 //!
 //! A parameter's type maps to a marker: `&[T]` to [`Read<T>`], `&mut [T]` to [`Write<T>`], an
-//! `Option` of either to [`Optional`], and anything else to [`Value<T>`].
+//! `Option` of either to [`Optional`], a tensor map to [`Mapped`], and anything else to [`Value<T>`].
 
 use std::fmt;
 use std::marker::PhantomData;
+
+use twinhal_base::tensor_map::{self, MAX_RANK, Window};
 
 pub use super::argument::{Arguments, Pass};
 #[doc(hidden)]
 pub use super::macros::{Show, ShowAnything, ShowDebug};
 use super::types::{ArgumentType, NumberType};
-use crate::{Launch, Pod};
+use crate::{Launch, Pod, Swizzle};
 
 /// The parameters of a kernel, and the condition that its launches must meet.
 ///
@@ -109,6 +111,10 @@ pub struct Write<T>(PhantomData<T>);
 #[derive(Debug)]
 pub struct Optional<M>(PhantomData<M>);
 
+/// A tensor map, through which the kernel does what [`Read`] or [`Write`] says.
+#[derive(Debug)]
+pub struct Mapped<M>(PhantomData<M>);
+
 /// A scalar or a struct, passed by value.
 #[derive(Debug)]
 pub struct Value<T>(PhantomData<T>);
@@ -137,6 +143,8 @@ markers! {
     Write<T> => Extent, u64, ArgumentType::slice(NumberType::of::<T>()), Extent::at;
     Optional<Read<T>> => Option<Extent>, u64, Read::<T>::argument_type(), Extent::unless_null;
     Optional<Write<T>> => Option<Extent>, u64, Write::<T>::argument_type(), Extent::unless_null;
+    Mapped<Read<T>> => TensorBox, Encoded, ArgumentType::value(tensor_map::BYTES, None), TensorBox::in_bytes;
+    Mapped<Write<T>> => TensorBox, Encoded, ArgumentType::value(tensor_map::BYTES, None), TensorBox::in_bytes;
     Value<T> => T, T, ArgumentType::value(size_of::<T>(), NumberType::of::<T>()), value;
 }
 
@@ -179,5 +187,42 @@ impl Extent {
 impl fmt::Debug for Extent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{} elements]", self.len)
+    }
+}
+
+type Encoded = [u8; tensor_map::BYTES];
+
+/// What a `requires` condition sees of a tensor map: what one copy puts in shared memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TensorBox {
+    sizes: [u32; MAX_RANK],
+    rank: usize,
+    swizzle: u32,
+}
+
+impl TensorBox {
+    pub(super) fn of(map: &tensor_map::TensorMap) -> Self {
+        let (sizes, rank) = match map.window {
+            Window::Tiled(sizes) => {
+                (std::array::from_fn(|axis| sizes[axis].div_ceil(map.steps[axis].max(1))), map.rank)
+            }
+            Window::Im2col { channels, pixels, .. } => ([channels, pixels, 0, 0, 0], 2),
+        };
+        Self { sizes, rank, swizzle: map.swizzle }
+    }
+
+    fn in_bytes(bytes: &[u8], _: usize) -> Self {
+        let map = bytes.first_chunk().and_then(|it| tensor_map::TensorMap::from_bytes(it).ok());
+        map.as_ref().map(Self::of).unwrap_or_default()
+    }
+
+    /// The elements along each axis, the fastest first. In im2col mode they are the channels and the pixels.
+    pub fn sizes(&self) -> &[u32] {
+        &self.sizes[..self.rank]
+    }
+
+    /// Whether it has this swizzle.
+    pub fn has(&self, swizzle: Swizzle) -> bool {
+        self.swizzle == swizzle as u32
     }
 }

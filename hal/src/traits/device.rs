@@ -5,10 +5,12 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use twinhal_base::tensor_map::{self, TensorMap};
+
 use super::dnn::DnnBackend;
 use super::{ByteRange, GraphBackend, GraphNode, Handle, HostFunction, StreamBackend};
 use crate::types::{RdmaScope, RdmaTarget};
-use crate::{DeviceInfo, KernelInfo, Limit, Result};
+use crate::{DeviceInfo, KernelInfo, Launch, Limit, Result};
 
 /// The contents of a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,6 +194,21 @@ pub trait DeviceBackend: Debug + Send + Sync {
     /// How many blocks of `threads` threads and `shared_bytes` of dynamic shared memory, both
     /// within the limits, can be resident on one multiprocessor.
     fn occupancy(&self, kernel: &Handle, threads: u32, shared_bytes: u32) -> Result<u32>;
+
+    /// How many clusters can be resident on the device, or 0 if the kernel cannot have such clusters. The grid
+    /// of `shape` is one cluster, and the rest of it is within the limits.
+    ///
+    /// It is called only if the device [has clusters](crate::ComputeCapability::has_clusters).
+    fn cluster_occupancy(&self, kernel: &Handle, shape: &Launch) -> Result<u32> {
+        let _ = (kernel, shape);
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no clusters"))
+    }
+
+    /// What a kernel is given for `map`, which has been checked. It is called only on such a device too.
+    fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; tensor_map::BYTES]> {
+        let _ = map;
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no tensor maps"))
+    }
 
     /// The device memory of the module's global or constant variable with this symbol, which has
     /// no NUL. Fails with `NotFound`.

@@ -22,6 +22,11 @@ impl ComputeCapability {
         Self { major, minor }
     }
 
+    /// Whether it has clusters, tensor maps and programmatic dependent launch.
+    pub const fn has_clusters(self) -> bool {
+        self.major >= 9
+    }
+
     /// The capability of the target `sm_{number}`.
     pub const fn from_sm(number: u32) -> Self {
         Self::new(number / 10, number % 10)

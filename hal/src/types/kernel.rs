@@ -32,6 +32,10 @@ pub struct KernelInfo {
     pub max_threads_per_block: u32,
     /// The only block that it accepts, if it has one and the backend can tell.
     pub required_block: Option<Dim3>,
+    /// The only cluster that it accepts, if it has one. Its launches need not name that.
+    pub required_cluster: Option<Dim3>,
+    /// Whether it has to be launched in clusters.
+    pub needs_clusters: bool,
     /// The registers of each thread. With neither an assembler nor a record, the simulator does not
     /// know them, and nothing that depends on them is limited.
     pub registers: Option<u32>,
@@ -47,6 +51,8 @@ impl KernelInfo {
             static_shared_bytes: 0,
             max_threads_per_block,
             required_block: None,
+            required_cluster: None,
+            needs_clusters: false,
             registers: None,
             local_bytes: None,
         }

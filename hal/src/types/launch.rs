@@ -83,12 +83,23 @@ pub struct Launch {
     pub shared_bytes: u32,
     /// Whether all blocks are resident at once, so that the grid can synchronize.
     pub cooperative: bool,
+    /// The blocks in a cluster, unless that is left to the kernel.
+    pub cluster: Option<Dim3>,
+    /// Whether it may start before the kernel in front of it on its stream has ended.
+    pub dependent: bool,
 }
 
 impl Launch {
     /// `grid` blocks of `block` threads.
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
-        Self { grid: grid.into(), block: block.into(), shared_bytes: 0, cooperative: false }
+        Self {
+            grid: grid.into(),
+            block: block.into(),
+            shared_bytes: 0,
+            cooperative: false,
+            cluster: None,
+            dependent: false,
+        }
     }
 
     /// At least one thread for each of `elements`, in blocks of up to 256.
@@ -113,6 +124,26 @@ impl Launch {
     #[must_use]
     pub const fn cooperative(mut self) -> Self {
         self.cooperative = true;
+        self
+    }
+
+    /// Groups the blocks in clusters of this extent, which has to divide the grid. It needs compute capability 9.0.
+    ///
+    /// Any such GPU runs clusters of up to 8 blocks. Larger ones need no further step, and are refused if
+    /// [none fits](crate::Kernel::cluster_occupancy).
+    #[must_use]
+    pub fn cluster(mut self, blocks: impl Into<Dim3>) -> Self {
+        self.cluster = Some(blocks.into());
+        self
+    }
+
+    /// Makes it a programmatic dependent launch, which may start before the kernel in front of it on its stream
+    /// has ended. It has to call `cudaGridDependencySynchronize` before it touches what that one does.
+    ///
+    /// In a graph, and before compute capability 9.0, it starts as any other launch does.
+    #[must_use]
+    pub const fn dependent(mut self) -> Self {
+        self.dependent = true;
         self
     }
 
@@ -157,6 +188,25 @@ impl Launch {
             refuse(format_args!("{stack} bytes of stack is over the limit of {MAX_STACK_BYTES}"))
         } else {
             Ok(())
+        }
+    }
+
+    /// Gives its cluster, whether it or `kernel` names that.
+    pub(crate) fn check_cluster(&self, kernel: &KernelInfo) -> Result<Dim3> {
+        let refuse = |problem: fmt::Arguments<'_>| Err(invalid_launch(problem));
+        let (grid, required) = (self.grid, kernel.required_cluster);
+        let Some(cluster) = self.cluster.or(required) else {
+            return refuse(format_args!("it has to be launched in clusters"));
+        };
+        let divides = [(grid.x, cluster.x), (grid.y, cluster.y), (grid.z, cluster.z)];
+        if let Some(required) = required.filter(|&required| required != cluster) {
+            refuse(format_args!(
+                "the cluster is {cluster}, but the kernel was compiled for {required}"
+            ))
+        } else if !divides.into_iter().all(|(all, one)| all.is_multiple_of(one)) {
+            refuse(format_args!("the cluster {cluster} does not divide the grid {grid}"))
+        } else {
+            Ok(cluster)
         }
     }
 }

@@ -74,7 +74,7 @@ pub(super) fn agree_within(
     build: impl Fn(&Graph, &[Tensor]) -> Result<Tensor>,
 ) -> Result<Vec<String>> {
     let mut gpu = Simulator::new().open(0)?.info().clone();
-    // The newest whose launches have no clusters, which are not simulated.
+    // The newest whose launches have no clusters.
     gpu.compute_capability = ComputeCapability::new(8, 9);
     agree_on(gpu, tolerance, shapes, build)
 }

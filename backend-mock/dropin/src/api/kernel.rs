@@ -4,9 +4,10 @@ use std::ffi::c_char;
 use std::sync::Arc;
 
 use super::entry::{EntryPoint, functions};
+use super::launch::Configuration;
 use super::registration::resolve;
 use crate::driver::{Function, Kernel, Library, Module};
-use crate::ffi::{Api, Call, Handle, Out, Result, Status, ensure, unsupported};
+use crate::ffi::{Api, Call, Handle, In, Out, Result, Status, ensure};
 
 pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuFuncGetAttribute" => attribute,
@@ -28,6 +29,10 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
     "cuOccupancyMaxActiveBlocksPerMultiprocessor" | "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags" => occupancy,
     "cudaOccupancyMaxActiveBlocksPerMultiprocessor" | "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags" => occupancy,
     "cuOccupancyMaxPotentialBlockSize" | "cuOccupancyMaxPotentialBlockSizeWithFlags" => best_block_size,
+    "cuOccupancyMaxActiveClusters" => cluster_occupancy::<u32>,
+    "cudaOccupancyMaxActiveClusters" => cluster_occupancy::<u64>,
+    "cuOccupancyMaxPotentialClusterSize" => largest_cluster::<u32>,
+    "cudaOccupancyMaxPotentialClusterSize" => largest_cluster::<u64>,
     "cuOccupancyAvailableDynamicSMemPerBlock" | "cudaOccupancyAvailableDynamicSMemPerBlock" => available_shared_bytes,
 };
 
@@ -63,16 +68,18 @@ fn attribute_on(
 struct Attributes {
     sizes: [usize; 3],
     numbers: [i32; 7],
-    clusters_and_reserved: [i32; 22],
+    clusters: [i32; 6],
+    reserved: [i32; 16],
 }
 
 fn attributes(call: &Call, out: Out<Attributes>, function: usize) -> Result<()> {
     let (out, function) = (out.required()?, find(call, function)?);
-    let values = (0..10).map(|number| function.attribute(number)).collect::<Result<Vec<_>>>()?;
+    let values = (0..16).map(|number| function.attribute(number)).collect::<Result<Vec<_>>>()?;
     out.set(Attributes {
         sizes: [1, 2, 3].map(|number| values[number] as usize),
         numbers: [0, 4, 5, 6, 7, 8, 9].map(|number| values[number]),
-        clusters_and_reserved: [0; 22],
+        clusters: [10, 11, 12, 13, 15, 14].map(|number| values[number]),
+        reserved: [0; 16],
     })
 }
 
@@ -90,7 +97,7 @@ fn set_attribute(call: &Call, function: usize, number: u32, value: i32) -> Resul
             *function.carveout.lock() = value;
             Ok(())
         }
-        11..=15 => Err(unsupported("a kernel's attributes for clusters")),
+        11..=15 => function.set_for_clusters(number, value),
         _ => Err(Status::INVALID_VALUE),
     }
 }
@@ -177,6 +184,28 @@ fn occupancy(
     let function = find(call, function)?;
     ensure(threads > 0, Status::INVALID_VALUE)?;
     blocks.set(function.occupancy(threads as u32, shared_bytes)?)
+}
+
+fn cluster_occupancy<Bytes: Copy + Into<u64>>(
+    call: &Call,
+    clusters: Out<u32>,
+    function: usize,
+    configuration: In<Configuration<Bytes>>,
+) -> Result<()> {
+    let (function, shape) = (find(call, function)?, configuration.get()?.shape()?);
+    let blocks = function.cluster(shape)?.map_or(0, |it| it.0.map(u64::from).iter().product());
+    clusters.set(function.cluster_occupancy(shape, blocks)?)
+}
+
+fn largest_cluster<Bytes: Copy + Into<u64>>(
+    call: &Call,
+    blocks: Out<u32>,
+    function: usize,
+    configuration: In<Configuration<Bytes>>,
+) -> Result<()> {
+    let (function, shape) = (find(call, function)?, configuration.get()?.shape()?);
+    let most = function.cluster(shape).map(|_| function.max_cluster_blocks())?;
+    blocks.set(if function.cluster_occupancy(shape, most.into())? > 0 { most } else { 0 })
 }
 
 /// The largest block of whole warps with which the most threads are resident.

@@ -23,7 +23,7 @@ pub(super) const FUNCTIONS: &[EntryPoint] = functions! {
 /// A `cudaLaunchConfig_t`, or with `Bytes` as `u32` a `CUlaunchConfig`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Configuration<Bytes> {
+pub(super) struct Configuration<Bytes> {
     grid: Dim3,
     block: Dim3,
     shared_bytes: Bytes,
@@ -47,42 +47,48 @@ impl AttributeValue {
     pub(super) fn apply(self, number: u32, shape: &mut Shape) -> Result<()> {
         match number {
             2 => shape.is_cooperative = self.0[0] != 0,
-            4 | 11 if self.0[..3].iter().all(|&blocks| blocks <= 1) => {}
-            4 | 11 => return Err(unsupported("a launch in clusters")),
+            4 => {
+                shape.cluster =
+                    Some(Dim3([self.0[0], self.0[1], self.0[2]])).filter(|it| it.0 != [0; 3])
+            }
+            6 => shape.is_dependent = self.0[0] != 0,
             7 => return Err(unsupported("`cudaLaunchAttributeProgrammaticEvent`")),
             12 => return Err(unsupported("`cudaLaunchAttributeLaunchCompletionEvent`")),
             13 => return Err(unsupported("`cudaLaunchAttributeDeviceUpdatableKernelNode`")),
-            // Hints, and a permission to start early that need not be used.
-            0 | 1 | 3 | 5 | 6 | 8..=10 | 14 | 16 => {}
+            // Hints.
+            0 | 1 | 3 | 5 | 8..=11 | 14 | 16 => {}
             _ => return Err(Status::INVALID_VALUE),
         }
         Ok(())
     }
 }
 
-impl<Bytes> Configuration<Bytes> {
+impl<Bytes: Copy + Into<u64>> Configuration<Bytes> {
+    pub(super) fn shape(&self) -> Result<Shape> {
+        let mut shape = Shape::new(self.grid, self.block, self.shared_bytes.into() as usize);
+        for Attribute { number, value } in self.attributes.slice(self.attribute_count as usize)? {
+            value.apply(*number, &mut shape)?;
+        }
+        Ok(shape)
+    }
+
     fn new(grid: Dim3, block: Dim3, shared_bytes: Bytes, stream: Handle<Stream>) -> Self {
         Self { grid, block, shared_bytes, stream, attributes: In::NULL, attribute_count: 0 }
     }
 }
 
-fn launch<Bytes: Into<u64>>(
+fn launch<Bytes: Copy + Into<u64>>(
     call: &Call,
     configuration: Configuration<Bytes>,
     function: usize,
     arguments: Arguments,
     is_cooperative: bool,
 ) -> Result<()> {
-    let Configuration { grid, block, shared_bytes, stream, attributes, attribute_count } =
-        configuration;
-    let stream = call.stream(stream)?;
+    let stream = call.stream(configuration.stream)?;
     let capture = Capture::position_of(&stream)?.map(|position| position.capture);
-    let mut shape =
-        Shape { grid, block, shared_bytes: shared_bytes.into() as usize, is_cooperative };
-    let mut check = || {
-        for Attribute { number, value } in attributes.slice(attribute_count as usize)? {
-            value.apply(*number, &mut shape)?;
-        }
+    let check = || {
+        let mut shape = configuration.shape()?;
+        shape.is_cooperative |= is_cooperative;
         // The runtime launches on the current device, whichever the stream is of.
         let function = resolve(&call.context().unwrap_or(stream.context.clone()), function)?;
         ensure(function.module.context.id == stream.context.id, Status::INVALID_HANDLE)?;

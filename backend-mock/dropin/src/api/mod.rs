@@ -23,6 +23,7 @@ mod properties;
 mod random;
 mod registration;
 mod stream;
+mod tensor_map;
 mod value;
 
 use std::collections::HashMap;
@@ -34,7 +35,7 @@ const FAMILIES: &[&[&[EntryPoint]]] = &[
     &[capture::FUNCTIONS, context::FUNCTIONS, device::FUNCTIONS, event::FUNCTIONS],
     &[kernel::FUNCTIONS, launch::FUNCTIONS, lookup::FUNCTIONS, module::FUNCTIONS],
     &[properties::FUNCTIONS, random::FUNCTIONS, registration::FUNCTIONS, stream::FUNCTIONS],
-    &[dump::FUNCTIONS, link::FUNCTIONS, value::FUNCTIONS],
+    &[dump::FUNCTIONS, link::FUNCTIONS, tensor_map::FUNCTIONS, value::FUNCTIONS],
     blas::FAMILIES,
     graph::FAMILIES,
     memory::FAMILIES,

@@ -43,6 +43,7 @@ pub(crate) fn value(device: &DeviceProperties, ordinal: usize, number: u32) -> O
         axis @ 5..=7 => MAX_GRID[axis - 5],
         8 => SHARED_BYTES_WITHOUT_OPT_IN,
         16 => device.multiprocessors,
+        120 | 127 => device.has_clusters().into(),
         33 => pci_bus(ordinal),
         39 => device.threads_per_multiprocessor,
         75 => device.architecture / 10,

@@ -14,6 +14,9 @@ use super::memory::watch::{self, Uses};
 use super::{Module, attributes, report};
 use crate::ffi::{Call, Dim3, Handle, In, Object, Registry, Result, Status, ensure};
 
+/// The attributes from this on are a cluster's extent, whether it may be large, and where it is to be put.
+const FIRST_FOR_CLUSTERS: u32 = 11;
+
 #[derive(Debug)]
 pub(crate) struct Function {
     pub handle: Handle<Function>,
@@ -25,6 +28,8 @@ pub(crate) struct Function {
     /// The most dynamic shared memory, if the program has set it.
     dynamic_limit: Mutex<Option<u32>>,
     pub carveout: Mutex<i32>,
+    /// What the program has set of the attributes for clusters, from [`FIRST_FOR_CLUSTERS`] on.
+    for_clusters: Mutex<[u32; 5]>,
 }
 
 /// How many threads a launch has, and what they share.
@@ -34,6 +39,21 @@ pub(crate) struct Shape {
     pub block: Dim3,
     pub shared_bytes: usize,
     pub is_cooperative: bool,
+    pub cluster: Option<Dim3>,
+    pub is_dependent: bool,
+}
+
+impl Shape {
+    pub(crate) fn new(grid: Dim3, block: Dim3, shared_bytes: usize) -> Self {
+        Self {
+            grid,
+            block,
+            shared_bytes,
+            is_cooperative: false,
+            cluster: None,
+            is_dependent: false,
+        }
+    }
 }
 
 /// The two ways in which a program passes arguments, of which it uses one.
@@ -67,9 +87,19 @@ impl Object for Function {
 impl Function {
     pub(super) fn new(handle: Handle<Self>, module: Arc<Module>, signature: Signature) -> Self {
         let symbol = CString::new(&*signature.name).unwrap_or_default();
-        let (code, dynamic_limit) = Default::default();
+        let (code, dynamic_limit, for_clusters) = Default::default();
         let (first_launch, carveout) = (Once::new(), Mutex::new(-1));
-        Self { handle, module, signature, symbol, code, first_launch, dynamic_limit, carveout }
+        Self {
+            handle,
+            module,
+            signature,
+            symbol,
+            code,
+            first_launch,
+            dynamic_limit,
+            carveout,
+            for_clusters,
+        }
     }
 
     pub(crate) fn code(&self) -> Result<&twinhal_machine::Kernel> {
@@ -89,7 +119,12 @@ impl Function {
             6 => properties.architecture as i32,
             8 => self.dynamic_limit()? as i32,
             9 => *self.carveout.lock(),
-            2 | 7 | 10..=15 => 0,
+            10 => self.signature.needs_clusters.into(),
+            11..=13 => self
+                .required_cluster()
+                .map_or(0, |it| it.0[(number - FIRST_FOR_CLUSTERS) as usize] as i32),
+            14 | 15 => self.for_clusters.lock()[(number - FIRST_FOR_CLUSTERS) as usize] as i32,
+            2 | 7 => 0,
             _ => return Err(Status::INVALID_VALUE),
         })
     }
@@ -114,6 +149,45 @@ impl Function {
         ensure(bytes <= self.highest_dynamic_limit()?, Status::INVALID_VALUE)?;
         *self.dynamic_limit.lock() = Some(bytes);
         Ok(())
+    }
+
+    pub(crate) fn set_for_clusters(&self, number: u32, value: i32) -> Result<()> {
+        let value = u32::try_from(value).or(Err(Status::INVALID_VALUE))?;
+        ensure(number > 13 || self.signature.required_cluster.is_none(), Status::NOT_PERMITTED)?;
+        self.for_clusters.lock()[(number - FIRST_FOR_CLUSTERS) as usize] = value;
+        Ok(())
+    }
+
+    fn required_cluster(&self) -> Option<Dim3> {
+        let [x, y, z, ..] = *self.for_clusters.lock();
+        let compiled = self.signature.required_cluster.map(|it| [it.x, it.y, it.z]);
+        compiled.or(Some([x, y, z]).filter(|&it| it != [0; 3])).map(Dim3)
+    }
+
+    /// The most blocks in one of its clusters.
+    pub(crate) fn max_cluster_blocks(&self) -> u32 {
+        let most = if self.for_clusters.lock()[3] == 0 { 8 } else { 16 };
+        self.signature.max_cluster_blocks.map_or(most, |declared| declared.min(most))
+    }
+
+    /// The cluster of a launch, if it has one.
+    pub(crate) fn cluster(&self, shape: Shape) -> Result<Option<Dim3>> {
+        let required = self.required_cluster();
+        let Some(cluster) = shape.cluster.or(required) else {
+            return ensure(!self.signature.needs_clusters, Status::INVALID_CLUSTER_SIZE)
+                .map(|()| None);
+        };
+        let is_valid = required.is_none_or(|required| required.0 == cluster.0)
+            && (0..3).all(|axis| shape.grid.0[axis].is_multiple_of(cluster.0[axis]))
+            && (1..=self.max_cluster_blocks().into()).contains(&extent(cluster).count())
+            && self.module.context.system.properties().has_clusters();
+        ensure(is_valid, Status::INVALID_CLUSTER_SIZE).map(|()| Some(cluster))
+    }
+
+    /// How many clusters of so many `blocks` of `shape` fit on the device.
+    pub(crate) fn cluster_occupancy(&self, shape: Shape, blocks: u64) -> Result<u32> {
+        let each = self.occupancy(extent(shape.block).count() as u32, shape.shared_bytes)?;
+        Ok(self.module.context.system.properties().cluster_occupancy(blocks, each))
     }
 
     fn static_shared_bytes(&self) -> Result<u32> {
@@ -177,6 +251,13 @@ impl Function {
         }
         ensure(bytes <= limit as usize, Status::INVALID_VALUE)?;
 
+        if let Some(blocks) = self.cluster(shape)?.map(|it| extent(it).count()) {
+            let resident = u64::from(self.cluster_occupancy(shape, blocks)?) * blocks;
+            ensure(
+                !shape.is_cooperative || grid.count() <= resident,
+                Status::COOPERATIVE_LAUNCH_TOO_LARGE,
+            )?;
+        }
         if shape.is_cooperative {
             let multiprocessors = self.module.context.system.properties().multiprocessors;
             let resident = self.occupancy(block.count() as u32, bytes)? * multiprocessors;
@@ -228,10 +309,12 @@ impl KernelLaunch {
     }
 
     pub(super) fn command(&self) -> Command {
-        let Shape { grid, block, shared_bytes, is_cooperative } = self.shape;
+        let Shape { grid, block, shared_bytes, is_cooperative, cluster, is_dependent } = self.shape;
         let mut launch =
             Launch::new(self.code.clone(), extent(grid), extent(block), &*self.arguments);
         (launch.shared_bytes, launch.cooperative) = (shared_bytes as u32, is_cooperative);
+        launch.cluster = cluster.or(self.function.required_cluster()).map(extent);
+        launch.dependent = is_dependent;
         launch.concurrent = true;
         if watch::is_needed() {
             // A GPU also takes the host's own address of registered memory.

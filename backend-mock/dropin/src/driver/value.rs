@@ -73,7 +73,7 @@ impl ValueBatch {
             LazyLock::new(|| Library::create(&include_bytes!("value.ptx")[..]));
         ensure(operations.len() < 256, Status::INVALID_VALUE)?;
         let (one, mut launches) = (Dim3([1; 3]), Vec::new());
-        let shape = Shape { grid: one, block: one, shared_bytes: 0, is_cooperative: false };
+        let shape = Shape::new(one, one, 0);
         for arguments in operations.iter().filter_map(|it| it.arguments().transpose()) {
             let arguments = arguments?.map(u64::to_le_bytes).concat();
             let function = KERNELS.get()?.module(context)?.function("stream_value")?.get()?;

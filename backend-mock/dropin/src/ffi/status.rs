@@ -56,6 +56,7 @@ impl Status {
     pub(crate) const MISALIGNED_ADDRESS: Self = Self::new(716);
     pub(crate) const LAUNCH_FAILED: Self = Self::new(719);
     pub(crate) const COOPERATIVE_LAUNCH_TOO_LARGE: Self = Self::new(720);
+    pub(crate) const INVALID_CLUSTER_SIZE: Self = Self::new(912);
     pub(crate) const NOT_PERMITTED: Self = Self::new(800);
     pub(crate) const NOT_SUPPORTED: Self = Self::new(801);
     pub(crate) const CAPTURE_UNSUPPORTED: Self = Self::new(900);

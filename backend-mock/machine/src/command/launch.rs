@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::panic::Location;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -18,6 +18,8 @@ use crate::limits::DeviceLimits;
 /// A concurrent launch is suspended after about this many instructions even if it is not waiting, as
 /// a loop that polls and also writes cannot be told from work.
 const TIME_SLICE: u64 = 1 << 20;
+
+type Handover = Arc<OnceLock<Footprint>>;
 
 /// A kernel of a loaded [`Module`](crate::Module). Clones share it.
 #[derive(Clone, Debug)]
@@ -73,6 +75,14 @@ pub struct Launch {
     pub shared_bytes: u32,
     /// Whether the grid may synchronize.
     pub cooperative: bool,
+    /// The number of blocks in a cluster, unless that is left to the kernel.
+    pub cluster: Option<Dim3>,
+    /// Whether it may start before the kernel in front of it on its stream has ended. It never does, but if that
+    /// one has yet to start when this is submitted, it is checked as if it had.
+    pub dependent: bool,
+    /// Where the kernel in front leaves its footprint for it, and where it leaves its own for the one behind.
+    predecessor: Option<Handover>,
+    successor: Option<Handover>,
     /// Whether other work may write the memory that it polls. It is then suspended when it waits,
     /// and from time to time, so that such work can run. Otherwise a wait that none of its own threads
     /// can end is a deadlock at once.
@@ -106,6 +116,10 @@ impl Launch {
             block: block.into(),
             shared_bytes: 0,
             cooperative: false,
+            cluster: None,
+            dependent: false,
+            predecessor: None,
+            successor: None,
             concurrent: false,
             arguments: arguments.into(),
             views: None,
@@ -127,6 +141,13 @@ impl Launch {
         }
     }
 
+    /// Notes that it is submitted right behind `previous`.
+    pub(crate) fn follow(&mut self, previous: &mut Self) {
+        if self.dependent {
+            self.predecessor = Some(Arc::clone(previous.successor.insert(Handover::default())));
+        }
+    }
+
     /// Whether its order with other work is checked, by the bytes that it touches.
     pub(crate) fn is_checked(&self, config: &Config) -> bool {
         config.checks_order || self.concurrent || self.kernel.code().variables().next().is_some()
@@ -138,11 +159,12 @@ impl Launch {
         launch.shared_bytes = self.shared_bytes;
         launch.cooperative = self.cooperative;
         launch.site = self.site;
+        launch.cluster = self.cluster;
         launch.any_allocation = self.views.is_none();
         let (kernel, config) = (&self.kernel, environment.config);
         let limits = kernel.limits().lock().for_launch(kernel.code())?;
         let mut options = config.launch_options(seed, limits);
-        options.footprint = self.is_checked(config);
+        options.footprint = self.is_checked(config) || self.successor.is_some();
         let mut execution =
             kernel.instance().start(environment.memory, kernel.code(), &launch, &options)?;
         let watch =
@@ -153,6 +175,9 @@ impl Launch {
         let mut probes = config.probes.clone();
         probes.watches = watches.iter().map(|(range, _)| range.clone()).collect();
         execution.attach(probes);
+        if let Some(footprint) = self.predecessor.as_deref().and_then(OnceLock::get) {
+            execution.follow(footprint.clone());
+        }
         let peers = environment.peers.take();
         let is_connected = peers.map(|peers| execution.connect(peers)).is_some();
         // Its blocks may be waiting for those that have no room yet.
@@ -160,9 +185,15 @@ impl Launch {
         let is_suspended = self.concurrent || is_crowded && kernel.code().may_wait();
         if !is_suspended && !is_connected {
             let outcome = execution.finish(environment.memory)?;
-            return report(environment, outcome, Vec::new(), watches);
+            return report(environment, outcome, Vec::new(), watches, self.successor.as_deref());
         }
-        let launch = SuspendedLaunch { execution, is_connected, watches, status: Status::Running };
+        let launch = SuspendedLaunch {
+            execution,
+            is_connected,
+            watches,
+            successor: self.successor.clone(),
+            status: Status::Running,
+        };
         if is_suspended {
             Box::new(launch).resume(environment)
         } else {
@@ -180,6 +211,7 @@ pub(crate) struct SuspendedLaunch {
     execution: Execution,
     is_connected: bool,
     watches: Watches,
+    successor: Option<Handover>,
     /// How its last slice ended, or `Running` if memory may have changed since.
     pub(crate) status: Status,
 }
@@ -221,7 +253,7 @@ impl SuspendedLaunch {
         let mut outcome = self.execution.finish(environment.memory)?;
         let deadlocks = outcome.findings.iter_mut().filter(|it| it.kind == FindingKind::Deadlock);
         deadlocks.for_each(|finding| finding.detail += note);
-        report(environment, outcome, accesses, self.watches)
+        report(environment, outcome, accesses, self.watches, self.successor.as_deref())
     }
 }
 
@@ -231,7 +263,11 @@ fn report(
     outcome: Outcome,
     accesses: Vec<(Clock, Footprint)>,
     watches: Watches,
+    successor: Option<&OnceLock<Footprint>>,
 ) -> Result<Progress> {
+    if let Some(successor) = successor {
+        successor.get_or_init(|| outcome.footprint.clone());
+    }
     for ((range, watch), writes) in watches.into_iter().zip(outcome.writes) {
         watch.record(range, writes);
     }

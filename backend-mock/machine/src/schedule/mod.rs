@@ -191,7 +191,7 @@ impl Schedule {
         self.random.u64(..)
     }
 
-    pub(crate) fn push(&mut self, stream: StreamId, entry: Entry) {
+    pub(crate) fn push(&mut self, stream: StreamId, mut entry: Entry) {
         match &entry {
             Entry::Record(event) if self.is_idle(stream) => {
                 return event.complete(self.clock, self.order.clock_of(stream.number));
@@ -204,6 +204,12 @@ impl Schedule {
         self.slots_used += entry.queue_slots();
         self.host_entries += usize::from(entry.has_host_functions());
         let queue = self.queues.entry(stream).or_insert_with(|| mem::take(&mut self.spare_queue));
+        let mut in_front = queue.iter_mut().rev().filter(|it| !matches!(it.1, Entry::Origin(..)));
+        if let Entry::Command(Command::Launch(launch)) = &mut entry
+            && let Some((_, Entry::Command(Command::Launch(previous)))) = in_front.next()
+        {
+            launch.follow(previous);
+        }
         self.changed.extend(queue.is_empty().then_some(stream));
         self.entries_pushed += 1;
         self.waiters.extend(entry.may_wait().then_some(self.entries_pushed));

@@ -12,6 +12,7 @@ pub(crate) fn atomic_update(atomic: &Atomic, space: Space) -> AtomicUpdate {
     match (space, atomic.ty) {
         // Shared memory keeps the subnormal floats that global memory flushes.
         (Space::Shared, Type::F32) => add::<f32>,
+        (_, Type::F32) if atomic.keeps_subnormals => add::<f32>,
         (Space::Shared, Type::F64) => |old, value, _| add::<f64>(value, old, 0),
         _ => update(atomic.operator, atomic.ty).expect("decoding has checked the type"),
     }

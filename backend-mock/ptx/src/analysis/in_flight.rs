@@ -18,6 +18,7 @@ pub(crate) fn passes_in_flight(code: &[Instruction], function: Range<Pc>, read: 
         waits
             || instruction.op.is_exit()
             || matches!(instruction.op, Op::Fence(_) | Op::Mbarrier(_) | Op::Call(_))
+            || matches!(instruction.op, Op::ClusterBarrier(_) | Op::Bulk(_))
     };
     if op.strong_access().is_none_or(|access| access.ordering.acquires) {
         return Vec::new();

@@ -70,7 +70,11 @@ impl Uniformity {
 fn is_source(op: &Op) -> bool {
     match op {
         Op::Special { register, .. } => {
-            !matches!(register, Special::Block(_) | Special::Multiprocessor)
+            use Special::{Block, BlockInCluster, Cluster, Multiprocessor, RankInCluster};
+            !matches!(
+                register,
+                Block(_) | Cluster(_) | BlockInCluster(_) | RankInCluster | Multiprocessor
+            )
         }
         // Other memory can change between two threads' loads.
         Op::Load { access, .. } => {

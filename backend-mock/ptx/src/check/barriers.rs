@@ -53,8 +53,9 @@ impl Observer for BarrierChecker {
                 active.context.kernel.sites[access.access.site as usize].annotations.may_be_merged;
             let accesses = &mut self.blocks[active.block.slot].warps[active.warp.number].accesses;
             let shares = access.space == Space::Shared && writes;
-            accesses.add(span.lanes, active.path.outermost_pc(), merged, shares);
-            accesses.writers |= if writes { span.lanes } else { LaneMask::NONE };
+            let lanes = active.route.issuer.map_or(span.lanes, |it| LaneMask::only(it.lane));
+            accesses.add(lanes, active.path.outermost_pc(), merged, shares);
+            accesses.writers |= if writes { lanes } else { LaneMask::NONE };
         }
         Ok(())
     }
@@ -77,6 +78,9 @@ impl Observer for BarrierChecker {
                     EarlyReturn { backtrace: active.path.backtrace().collect(), exits },
                 );
                 Ok(())
+            }
+            WarpEvent::Misuse(finding) if finding.kind != FindingKind::Race => {
+                active.report(finding.clone())
             }
             WarpEvent::UnequalMasks { lanes, masks } => check_masks(active, lanes, masks),
             WarpEvent::PartialMatrix(lanes) => {

@@ -78,6 +78,12 @@ impl Checker {
         }
     }
 
+    pub(crate) fn follow(&mut self, footprint: Footprint) {
+        if let Some(races) = &mut self.races {
+            races.follow(footprint);
+        }
+    }
+
     /// Call it before and after each slice. In between, other launches can look at what it has done.
     pub(crate) fn exchange_trace(&mut self) {
         self.races.iter_mut().for_each(RaceChecker::exchange_trace);
@@ -284,6 +290,7 @@ impl ParallelObserver for Checker {
         self.probes
             .as_ref()
             .is_none_or(|it| it.detail() < Detail::Instructions && !it.needs_accesses())
+            && !self.races.as_ref().is_some_and(RaceChecker::has_predecessor)
     }
 
     fn add_unseen(&mut self, copy: Self, footprint: PageMaps) {

@@ -12,7 +12,6 @@ use crate::ir::{Access, Atomic, AtomicOperator, MAX_ACCESS_WORDS, Op, Ordering, 
 use crate::isa::{Mnemonic, Rejection, Space};
 use crate::syntax::Operand;
 
-/// `red` lacks the last two.
 const OPERATORS: &[(&str, AtomicOperator)] = &[
     ("add", AtomicOperator::Add),
     ("min", AtomicOperator::Min),
@@ -26,15 +25,14 @@ const OPERATORS: &[(&str, AtomicOperator)] = &[
     ("cas", AtomicOperator::CompareAndSwap),
 ];
 
+pub(super) const REDUCTIONS: &[(&str, AtomicOperator)] = OPERATORS.split_at(8).0;
+
 impl Decoder<'_, '_> {
     pub(super) fn atomic(
         &mut self,
         mnemonic: &mut Mnemonic<'_>,
         operands: &[Operand<'_>],
     ) -> Decoded {
-        if mnemonic.take("async") {
-            return Err(Rejection::unsupported("clusters are not simulated"));
-        }
         let operands = take_cache_hints(mnemonic, operands);
         let (acquires, releases) = take_semantics(mnemonic).unwrap_or_default();
         let strength = Strength::Atomic(take_scope(mnemonic).unwrap_or(Scope::Gpu));
@@ -42,7 +40,7 @@ impl Decoder<'_, '_> {
         if !matches!(space, None | Some(Space::Global | Space::Shared)) {
             return Err(Rejection::invalid("atomics are for global and shared memory"));
         }
-        let operators = &OPERATORS[..if mnemonic.opcode == "atom" { 10 } else { 8 }];
+        let operators = if mnemonic.opcode == "atom" { OPERATORS } else { REDUCTIONS };
         let operator = mnemonic.require(operators)?;
         mnemonic.take("noftz");
         let element = mnemonic.take_type()?;
@@ -59,6 +57,7 @@ impl Decoder<'_, '_> {
         let bits = element.bits();
         let access = self.access(space, &operands[returns], access_bytes(element, count)?)?;
         let mut atomic = Atomic {
+            keeps_subnormals: false,
             access: Access { ordering: Ordering { strength, acquires, releases }, ..access },
             operator,
             ty: element,

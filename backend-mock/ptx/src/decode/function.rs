@@ -14,7 +14,7 @@ use crate::ir::{
     Body, ConstantValue, Guard, IMPLICIT_REGISTERS, Instruction, LocalVariable, NamedRegister, Op,
     Origin, Parameter, Pc, Signature, retarget,
 };
-use crate::isa::{NEWEST_KNOWN, Rejection};
+use crate::isa::{NEWEST_KNOWN, Rejection, max_registers};
 use crate::lanes::Slot;
 use crate::syntax::{self, SourcePosition, Statement, Storage, Variable};
 
@@ -35,6 +35,8 @@ pub(super) struct Decoder<'m, 'a> {
     pub class: Option<Class>,
     /// Whether one of them has turned out to be a special register.
     pub names_special_register: bool,
+    /// Whether its state space is `.shared::cluster`.
+    pub names_cluster: bool,
     pub origin: Origin,
     /// The function's own results that each return has to pack.
     packed_results: Vec<PackedVector>,
@@ -70,6 +72,7 @@ impl<'m, 'a> Decoder<'m, 'a> {
             guard: None,
             class: None,
             names_special_register: false,
+            names_cluster: false,
             origin: Origin { ptx_line: function.line, source: None },
             packed_results: Vec::new(),
             labels: Vec::new(),
@@ -83,8 +86,8 @@ impl<'m, 'a> Decoder<'m, 'a> {
         };
         decoder.body.code.reserve(statements.len());
         decoder.gpu_offsets = locals::lay_out(statements, &mut decoder.body.frame);
-        decoder.body.refusal =
-            function.clusters.map(|line| unsupported(line, "clusters are not simulated"));
+        decoder.body.refusal = (function.blocks_are_clusters)
+            .map(|line| unsupported(line, "`.blocksareclusters` is not simulated"));
         decoder.module.symbols.open();
         let signature = if function.is_kernel {
             Some(decoder.signature(function)?)
@@ -138,7 +141,19 @@ impl<'m, 'a> Decoder<'m, 'a> {
             parameters.push(Parameter { offset: extent.offset, size: extent.bytes });
         }
         let &syntax::Function { name, max_block, required_block, .. } = function;
-        Ok(Signature { name: name.to_owned(), parameters, max_block, required_block })
+        let implied = max_block.or(required_block).zip(function.min_resident_blocks);
+        let implied = implied
+            .map(|(block, blocks)| max_registers(block.count().saturating_mul(blocks.into())));
+        Ok(Signature {
+            name: name.to_owned(),
+            parameters,
+            max_block,
+            required_block,
+            required_cluster: function.required_cluster,
+            needs_clusters: function.needs_clusters,
+            max_cluster_blocks: function.max_cluster_blocks,
+            max_registers: function.max_registers.or(implied),
+        })
     }
 
     fn block(&mut self, statements: &'a [Statement<'a>]) -> Result<()> {

@@ -12,9 +12,7 @@ use crate::syntax::{Instruction, Operand};
 const NOT_SIMULATED: &[(&str, &[&str])] = &[
     ("textures are", &["tex", "tld4", "txq", "istypep"]),
     ("surfaces are", &["suld", "sust", "sured", "suq"]),
-    ("clusters are", &["mapa", "getctarank", "clusterlaunchcontrol"]),
-    ("tensor maps are", &["tensormap"]),
-    ("warpgroup matrix instructions are", &["wgmma"]),
+    ("cancelling clusters is", &["clusterlaunchcontrol"]),
     ("tensor memory is", &["tcgen05"]),
     ("multicast memory is", &["multimem"]),
     ("discarding cached data is", &["discard"]),
@@ -22,7 +20,16 @@ const NOT_SIMULATED: &[(&str, &[&str])] = &[
 ];
 
 /// Modifiers that make an opcode that is simulated into a form that is not.
-const UNSIMULATED_FORMS: &[&str] = &["bulk", "reduce", "tensor", "tensormap", "tensormap::generic"];
+const UNSIMULATED_FORMS: &[&str] = &[
+    "cp_mask",
+    "cta_group::1",
+    "cta_group::2",
+    "ignore_oob",
+    "im2col::w",
+    "im2col::w::128",
+    "tile::gather4",
+    "tile::scatter4",
+];
 
 /// Modifiers of forms from later architectures, which no family takes.
 const LATER_MODIFIERS: &[&str] = &[
@@ -77,30 +84,40 @@ impl<'a> Decoder<'_, 'a> {
             self.module.available.insert(text);
         }
         self.class = Class::of_instruction(text, mnemonic.opcode);
-        let family: fn(&mut Self, &mut Mnemonic<'_>, &[Operand<'_>]) -> Decoded =
-            match mnemonic.opcode {
-                "mov" => Self::mov,
-                "cvta" => Self::convert_address,
-                "isspacep" => Self::test_space,
-                "ld" | "ldu" => Self::load,
-                "st" => Self::store,
-                "atom" | "red" => Self::atomic,
-                "alloca" | "stacksave" | "stackrestore" => Self::stack,
-                "bra" | "brx" => Self::branch,
-                "call" => Self::call,
-                "ret" | "exit" | "trap" => Self::exit,
-                "nanosleep" => Self::sleep,
-                "bar" | "barrier" => Self::barrier,
-                "fence" | "membar" => Self::fence,
-                "shfl" | "vote" | "match" | "redux" | "elect" => Self::collective,
-                "activemask" => Self::active_mask,
-                "cp" => Self::copy_async,
-                "mbarrier" => Self::mbarrier,
-                "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => Self::matrix,
-                "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "pmevent"
-                | "setmaxnreg" | "griddepcontrol" => Self::hint,
-                _ => return self.arithmetic(text, mnemonic, operands),
-            };
+        self.names_cluster = mnemonic.has("shared::cluster");
+        let family: fn(&mut Self, &mut Mnemonic<'_>, &[Operand<'_>]) -> Decoded = match mnemonic
+            .opcode
+        {
+            "mov" => Self::mov,
+            "cvta" => Self::convert_address,
+            "isspacep" => Self::test_space,
+            "ld" | "ldu" => Self::load,
+            "st" if mnemonic.has("bulk") => {
+                return Err(Rejection::unsupported("the `.bulk` form is not simulated"));
+            }
+            "st" | "red" if mnemonic.has("async") => Self::store_async,
+            "st" => Self::store,
+            "atom" | "red" => Self::atomic,
+            "alloca" | "stacksave" | "stackrestore" => Self::stack,
+            "bra" | "brx" => Self::branch,
+            "call" => Self::call,
+            "ret" | "exit" | "trap" => Self::exit,
+            "nanosleep" => Self::sleep,
+            "bar" | "barrier" => Self::barrier,
+            "fence" | "membar" => Self::fence,
+            "shfl" | "vote" | "match" | "redux" | "elect" => Self::collective,
+            "activemask" => Self::active_mask,
+            "cp" if mnemonic.has("bulk") => Self::bulk,
+            "cp" => Self::copy_async,
+            "mbarrier" => Self::mbarrier,
+            "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => Self::matrix,
+            "wgmma" | "setmaxnreg" => Self::warpgroup,
+            "mapa" | "getctarank" => Self::map_address,
+            "tensormap" => Self::tensor_map,
+            "griddepcontrol" => Self::grid_dependency,
+            "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "pmevent" => Self::hint,
+            _ => return self.arithmetic(text, mnemonic, operands),
+        };
         if let Some(form) = mnemonic.remaining().iter().find(|m| UNSIMULATED_FORMS.contains(m)) {
             return Err(Rejection::unsupported(format!("the `.{form}` form is not simulated")));
         }
@@ -114,6 +131,8 @@ impl<'a> Decoder<'_, 'a> {
         let version = unsimulated.map_or(version, |since| since.max(version));
         if target > architecture {
             Err(Rejection::invalid(format!("it needs `.target sm_{target}` or later")))
+        } else if mnemonic.is_foreign_to(self.module.target) {
+            Err(Rejection::invalid("it needs `.target sm_90a`"))
         } else if version > self.module.version {
             Err(Rejection::invalid(format!("it needs `.version {version}` or later")))
         } else if let Some(since) = unsimulated {
@@ -123,10 +142,12 @@ impl<'a> Decoder<'_, 'a> {
         }
     }
 
-    /// Instructions that tune caches, counters and scheduling, and change no result.
-    ///
-    /// `griddepcontrol` is among them because launches never overlap here.
-    fn hint(&mut self, mnemonic: &mut Mnemonic<'_>, operands: &[Operand<'_>]) -> Decoded {
+    /// Instructions that tune caches and counters, and change no result.
+    pub(super) fn hint(
+        &mut self,
+        mnemonic: &mut Mnemonic<'_>,
+        operands: &[Operand<'_>],
+    ) -> Decoded {
         while mnemonic.take_with(Some).is_some() {}
         if let ("createpolicy", Some(policy)) = (mnemonic.opcode, operands.first()) {
             let (policy, zero) = (self.destination(policy, 64)?, self.literal(0, 64));

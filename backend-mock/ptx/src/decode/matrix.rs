@@ -60,7 +60,7 @@ impl Decoder<'_, '_> {
     }
 
     /// The words of the registers of `operand`, of which there must be `expected`.
-    fn fragment(
+    pub(super) fn fragment(
         &mut self,
         operand: &Operand<'_>,
         expected: usize,

@@ -17,7 +17,6 @@ use crate::syntax::Operand;
 pub(super) fn take_space(mnemonic: &mut Mnemonic<'_>) -> Option<Space> {
     mnemonic.take_with(|modifier| match modifier {
         "global" => Some(Space::Global),
-        // Without clusters, a block's cluster is the block alone.
         "shared" | "shared::cta" | "shared::cluster" => Some(Space::Shared),
         "local" => Some(Space::Local),
         "const" => Some(Space::Constant),
@@ -85,9 +84,6 @@ struct Form {
 
 impl Form {
     fn take(mnemonic: &mut Mnemonic<'_>) -> Decoded<Self> {
-        if mnemonic.take("async") {
-            return Err(Rejection::unsupported("clusters are not simulated"));
-        }
         let cached = [("ca", true), ("cs", true), ("lu", true), ("wb", true), ("wt", true)];
         let cached = mnemonic.pick(&cached).or(mnemonic.pick(&[("cg", false), ("cv", false)]));
         let is_read_only = mnemonic.take("nc") | mnemonic.take("proxy::readonly");
@@ -250,7 +246,8 @@ impl Decoder<'_, '_> {
         let in_bounds = matches!((self.module.symbols.get(name), address),
             (Some(Symbol::Frame(extent)), &Operand::Address(_, at)) if is_inside(extent, at, bytes));
         let ordering = Ordering::default();
-        Ok(Access { space, base, wide, offset, bytes: bytes as u8, ordering, in_bounds, site: 0 })
+        let (bytes, may_be_remote) = (bytes as u8, space.is_none() || self.names_cluster);
+        Ok(Access { space, base, wide, offset, bytes, ordering, in_bounds, may_be_remote, site: 0 })
     }
 
     /// `alloca`, `stacksave` and `stackrestore` are arithmetic on the stack pointer.

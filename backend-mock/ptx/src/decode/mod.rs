@@ -3,7 +3,9 @@
 mod arithmetic;
 mod asynchronous;
 mod atomic;
+mod bulk;
 mod class;
+mod cluster;
 mod compute;
 mod control;
 mod depot;
@@ -18,6 +20,8 @@ mod parameters;
 mod special;
 mod symbols;
 mod synchronization;
+mod tensor_map;
+mod warpgroup;
 
 use std::collections::BTreeSet;
 
@@ -41,6 +45,7 @@ type Decoded<T = ()> = Result<T, Rejection>;
 struct ModuleScope<'a> {
     version: Version,
     architecture: u32,
+    target: &'a str,
     wide_addresses: bool,
     program: Program,
     symbols: SymbolTable<'a>,
@@ -61,6 +66,7 @@ pub(crate) fn decode(module: &syntax::Module<'_>, early_exits: Summaries<'_>) ->
     let mut scope = ModuleScope {
         version: module.version,
         architecture: module.architecture,
+        target: module.target,
         wide_addresses: module.wide_addresses,
         defined: (module.functions.iter())
             .filter(|function| {

@@ -139,7 +139,7 @@ impl Decoder<'_, '_> {
     ) -> Decoded {
         let [result, address] = exactly(operands)?;
         let space = take_space(mnemonic).ok_or_else(|| Rejection::invalid("it needs a space"))?;
-        let (upper, result) = (self.source(address, 64)?.plus(1), self.destination(result, 1)?);
+        let (address, result) = (self.source(address, 64)?, self.destination(result, 1)?);
         let (relation, bound) = match (space, window_of(space)) {
             (_, Some(window)) => (Relation(Relation::EQUAL), window),
             (Space::Global, None) => {
@@ -153,8 +153,11 @@ impl Decoder<'_, '_> {
             CompareOp::Setp { comparison, paired: false },
             Type::U32,
             result,
-            &[upper, bound],
+            &[address.plus(1), bound],
         );
+        if space == Space::Shared && !self.names_cluster && self.module.architecture >= 90 {
+            self.unless_remote(result, address);
+        }
         Ok(())
     }
 }

@@ -25,8 +25,12 @@ pub(super) fn vector(name: &str, axis: usize) -> Option<SpecialRegister> {
         ("%ctaid", 0..3) => SpecialRegister::Varying(Special::Block(axis), 0),
         ("%ntid", 0..3) => SpecialRegister::Constant(ConstantValue::BlockExtent(axis)),
         ("%nctaid", 0..3) => SpecialRegister::Constant(ConstantValue::GridExtent(axis)),
-        ("%tid" | "%ctaid" | "%ntid" | "%nctaid", 3) => {
-            SpecialRegister::Constant(ConstantValue::Literal(0))
+        ("%clusterid", 0..3) => SpecialRegister::Varying(Special::Cluster(axis), 0),
+        ("%cluster_ctaid", 0..3) => SpecialRegister::Varying(Special::BlockInCluster(axis), 0),
+        ("%nclusterid", 0..3) => SpecialRegister::Constant(ConstantValue::Clusters(axis)),
+        ("%cluster_nctaid", 0..3) => SpecialRegister::Constant(ConstantValue::ClusterExtent(axis)),
+        (_, 3) => {
+            vector(name, 0).and(Some(SpecialRegister::Constant(ConstantValue::Literal(0))))?
         }
         _ => return None,
     })
@@ -52,6 +56,9 @@ pub(super) fn scalar(name: &str) -> Option<Decoded<SpecialRegister>> {
         "%lanemask_ge" => lanes(false, true, true),
         "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => varying(Special::Clock),
         "%clock_hi" | "%globaltimer_hi" => SpecialRegister::Varying(Special::Clock, 1),
+        "%cluster_ctarank" => varying(Special::RankInCluster),
+        "%cluster_nctarank" => uniform(ConstantValue::ClusterSize),
+        "%is_explicit_cluster" => uniform(ConstantValue::HasExplicitClusters),
         "%nwarpid" => uniform(ConstantValue::Literal(64)),
         "%gridid" => uniform(ConstantValue::Literal(1)),
         "%nsmid" => uniform(ConstantValue::Multiprocessors),
@@ -74,9 +81,6 @@ pub(super) fn scalar(name: &str) -> Option<Decoded<SpecialRegister>> {
 
 /// How the names of the other special registers start.
 const NOT_SIMULATED: &[&str] = &[
-    "%cluster",
-    "%nclusterid",
-    "%is_explicit_cluster",
     "%aggr_smem_size",
     "%current_graph_exec",
     "%perctamemory",

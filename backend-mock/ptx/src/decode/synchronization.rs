@@ -9,7 +9,7 @@ use crate::ir::{
     Barrier, BarrierKind, Collective, CollectiveKind, Fence, Op, Proxy, Reduction, Restriction,
     Scope, Shuffle, Special, VoteMode,
 };
-use crate::isa::{Mnemonic, Rejection, Type};
+use crate::isa::{Mnemonic, Rejection, Space, Type};
 use crate::syntax::Operand;
 
 /// A collective's kind, with the widths of its results and of its arguments before the mask.
@@ -22,7 +22,7 @@ impl Decoder<'_, '_> {
         operands: &[Operand<'_>],
     ) -> Decoded {
         if mnemonic.take("cluster") {
-            return Err(Rejection::unsupported("clusters are not simulated"));
+            return self.cluster_barrier(mnemonic, operands);
         }
         if mnemonic.take("warp") {
             return self.collective(mnemonic, operands);
@@ -68,22 +68,10 @@ impl Decoder<'_, '_> {
         mnemonic: &mut Mnemonic<'_>,
         operands: &[Operand<'_>],
     ) -> Decoded {
-        let [] = exactly(operands)?;
         if mnemonic.take("proxy") {
-            // No two addresses are aliases, so the fence for those has nothing to order.
-            let proxies = [
-                ("async", Proxy::Async),
-                ("async::generic", Proxy::Async),
-                ("tensormap::generic", Proxy::Tensormap),
-            ];
-            if let Some(proxy) = mnemonic.pick(&proxies) {
-                self.emit(Op::ProxyFence(proxy));
-            }
-            mnemonic.take("alias");
-            mnemonic.take_with(|name| name.strip_prefix("sync_restrict::"));
-            _ = (take_space(mnemonic), take_semantics(mnemonic), take_scope(mnemonic));
-            return Ok(());
+            return self.proxy_fence(mnemonic, operands);
         }
+        let [] = exactly(operands)?;
         let (acquires, releases) = take_semantics(mnemonic).unwrap_or((true, true));
         let is_sequential = mnemonic.take("sc") || mnemonic.opcode == "membar";
         let restriction = mnemonic.take_with(|name| match name {
@@ -93,6 +81,44 @@ impl Decoder<'_, '_> {
         let scope = take_scope(mnemonic).or(mnemonic.pick(&[("gl", Scope::Gpu)]));
         let scope = scope.ok_or_else(|| Rejection::invalid("it needs a scope"))?;
         self.emit(Op::Fence(Fence { scope, acquires, releases, is_sequential, restriction }));
+        Ok(())
+    }
+
+    fn proxy_fence(&mut self, mnemonic: &mut Mnemonic<'_>, operands: &[Operand<'_>]) -> Decoded {
+        // No two addresses are aliases, so the fence for those has nothing to order.
+        let kinds = ["async", "async::generic", "tensormap::generic", "alias"];
+        let (kind, space) = (mnemonic.require(&kinds.map(|it| (it, it)))?, take_space(mnemonic));
+        let restriction = mnemonic.take_with(|name| name.strip_prefix("sync_restrict::"));
+        let (semantics, _) = (take_semantics(mnemonic), take_scope(mnemonic));
+        let proxies: &[Proxy] =
+            match (kind, space.or(restriction.and(Some(Space::Shared))), operands) {
+                ("alias", _, []) => &[],
+                ("tensormap::generic", _, []) if semantics == Some((false, true)) => {
+                    &[Proxy::ReleasedTensormap]
+                }
+                ("tensormap::generic", _, [map, _]) if semantics == Some((true, false)) => {
+                    self.access(None, map, 1)?;
+                    &[Proxy::Tensormap]
+                }
+                ("tensormap::generic", ..) | (.., [_, ..]) => {
+                    return Err(Rejection::invalid("it has another number of operands"));
+                }
+                (_, Some(Space::Shared), _) => &[Proxy::Async],
+                (_, Some(_), _) => &[Proxy::AsyncGlobal],
+                (_, None, _) => &[Proxy::Async, Proxy::AsyncGlobal],
+            };
+        proxies.iter().for_each(|&proxy| self.emit(Op::ProxyFence(proxy)));
+        Ok(())
+    }
+
+    pub(super) fn grid_dependency(
+        &mut self,
+        mnemonic: &mut Mnemonic<'_>,
+        operands: &[Operand<'_>],
+    ) -> Decoded {
+        let [] = exactly(operands)?;
+        let waits = mnemonic.require(&[("wait", true), ("launch_dependents", false)])?;
+        self.emit(Op::GridDependency { waits });
         Ok(())
     }
 

@@ -1,9 +1,10 @@
 //! The lanes of a warp that are running: their registers, and how they branch, part and exit.
 
 use super::address::Addresses;
+use super::route::Route;
 use super::stack::CallStack;
 use super::warp::{Path, State, Warp};
-use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess, Stored};
+use super::{BlockId, Context, Counters, ExecResult, Halt, MemoryAccess, Polling, Stored};
 use crate::alu::Handler;
 use crate::analysis::{Action, Referent};
 use crate::ir::{Access, Operands, Pc};
@@ -24,6 +25,7 @@ pub(crate) struct ActiveLanes<'a> {
     pub warp: &'a mut Warp,
     /// Which lanes they are, and where.
     pub path: Path,
+    pub route: Route,
     pub(super) counters: &'a mut Counters,
     /// The launch's, one step closer.
     pub(super) constants: &'a [VectorRegister],
@@ -61,6 +63,7 @@ impl<'a> ActiveLanes<'a> {
             block,
             warp,
             path,
+            route: Route::default(),
             counters,
             constants,
             actions,
@@ -254,6 +257,14 @@ impl<'a> ActiveLanes<'a> {
         yields
     }
 
+    /// Has `lanes`, which wait for other warps, run this instruction again in their next turn.
+    pub(super) fn try_again(&mut self, lanes: LaneMask) -> Next {
+        self.narrow(lanes);
+        self.path.state = State::Yielded;
+        self.warp.spin.polling = self.warp.spin.polling.max(Some(Polling::Shared));
+        Next::Reschedule
+    }
+
     #[inline(always)]
     pub(super) fn exit(&mut self, lanes: LaneMask) {
         self.narrow(lanes);
@@ -264,7 +275,7 @@ impl<'a> ActiveLanes<'a> {
 
     /// The number in its block of the thread in `lane`.
     pub(crate) fn thread(&self, lane: usize) -> usize {
-        self.warp.number * WARP + lane
+        self.warp.number * WARP + self.route.issuer.map_or(lane, |issuer| issuer.lane)
     }
 
     /// One of the lanes, at the current instruction.

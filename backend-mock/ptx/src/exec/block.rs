@@ -6,7 +6,9 @@ use super::barrier::Barriers;
 use super::interpreter::Interpreter;
 use super::lsu::LoadStoreUnit;
 use super::mbarrier::Mbarriers;
+use super::route::Peer;
 use super::warp::{Path, State, Warp};
+use super::warpgroup::Warpgroups;
 use super::{ActiveLanes, BlockEvent, Context, ExecResult, Halt, Leash, Observer, Polling, Worker};
 use crate::lanes::{WARP, Wide, widest};
 use crate::memory::Scratchpad;
@@ -43,25 +45,22 @@ impl BlockThreads<'_> {
 /// The state of a block. One that has finished can be started again as another.
 #[derive(Debug, Default)]
 pub(crate) struct Block {
-    id: BlockId,
-    warps: Vec<Warp>,
+    pub(super) id: BlockId,
+    pub(super) warps: Vec<Warp>,
     /// How many warps have threads that have not exited.
     live_warps: u32,
-    shared: Scratchpad,
+    pub(super) shared: Scratchpad,
     barriers: Barriers,
-    mbarriers: Mbarriers,
+    pub(super) mbarriers: Mbarriers,
+    warpgroups: Warpgroups,
+    pub(super) peers: Vec<Peer>,
     /// The instructions of its last round, which the observer has yet to hear of.
     unsampled: u64,
 }
 
 impl Block {
-    pub(crate) fn new(slot: usize) -> Self {
-        Self { id: BlockId { slot, ..BlockId::default() }, ..Self::default() }
-    }
-
-    /// Gives it another slot, as it goes to another observer, and gives the one that it had.
-    pub(crate) fn move_to(&mut self, slot: usize) -> usize {
-        std::mem::replace(&mut self.id.slot, slot)
+    pub(super) fn has_ended(&self) -> bool {
+        self.live_warps == 0
     }
 
     /// Whether a warp has put off an access, which it will make without being asked.
@@ -90,6 +89,7 @@ impl Block {
         self.shared.zero(context.kernel.shared.reserved.clone());
         self.barriers.clear();
         self.mbarriers.clear();
+        self.warpgroups.clear();
         worker.observer.block_event(self.threads(context), &BlockEvent::Started)
     }
 
@@ -169,13 +169,15 @@ impl Block {
         worker: &mut Worker<'_, impl Observer>,
     ) -> ExecResult<Option<Polling>> {
         let Worker { context, global, observer, counters, buffers, .. } = worker;
-        let Self { id, warps, shared, barriers, mbarriers, .. } = self;
+        let Self { id, warps, shared, barriers, mbarriers, warpgroups, peers, .. } = self;
         let warp = &mut warps[number];
         let before = warp.instructions;
         let polling = Interpreter {
             active: ActiveLanes::new(context, id, warp, counters),
             lsu: LoadStoreUnit { global: global.reborrow(), shared, buffers },
             mbarriers,
+            warpgroups,
+            peers,
             observer: *observer,
         }
         .run_turn(wide);
@@ -194,12 +196,12 @@ impl Block {
         Ok(polling)
     }
 
-    fn threads<'a>(&'a self, context: &'a Context<'a>) -> BlockThreads<'a> {
+    pub(super) fn threads<'a>(&'a self, context: &'a Context<'a>) -> BlockThreads<'a> {
         BlockThreads { context, block: &self.id, warps: &self.warps }
     }
 
     /// Every group of threads that has not exited, with its warp's number.
-    fn paths(&self) -> impl Iterator<Item = (usize, &Path)> {
+    pub(super) fn paths(&self) -> impl Iterator<Item = (usize, &Path)> {
         self.warps.iter().flat_map(|warp| warp.paths.iter().map(|path| (warp.number, path)))
     }
 

@@ -118,7 +118,12 @@ fn wake_for_matrix(active: &mut ActiveLanes<'_>) {
     let together = paths.iter().all(|path| {
         (path.state, path.pc, &path.callers) == (State::Converging, first.pc, &first.callers)
     });
-    if together && matches!(active.context.kernel.code[first.pc as usize].op, Op::Matrix(_)) {
+    if together
+        && matches!(
+            active.context.kernel.code[first.pc as usize].op,
+            Op::Matrix(_) | Op::Warpgroup(_)
+        )
+    {
         paths.iter_mut().for_each(|path| path.state = State::Ready);
     }
 }

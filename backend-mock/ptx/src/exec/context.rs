@@ -46,6 +46,9 @@ pub(crate) struct PreparedLaunch {
     pub tracking: Tracking,
     pub grid: Dim3,
     pub block: Dim3,
+    pub cluster: Dim3,
+    /// How many blocks are [scheduled as one](super::Cluster).
+    pub together: u32,
     pub threads: usize,
     /// `%tid` for each warp of a block.
     pub thread_ids: Vec<[VectorRegister; 3]>,
@@ -81,6 +84,8 @@ impl PreparedLaunch {
         let (program, kernel) = (owner.module.program(), &*owner.linked);
         let threads = launch.block.count() as usize;
         let shared_bytes = kernel.shared.static_bytes as u32 + launch.shared_bytes;
+        let explicit_cluster = launch.cluster.or(owner.signature().required_cluster);
+        let cluster = explicit_cluster.unwrap_or(1.into());
         let evaluate = |value| match value {
             ConstantValue::Literal(value) | ConstantValue::ReservedShared(value) => value,
             ConstantValue::Address(Item::Function(index), offset) => {
@@ -94,6 +99,12 @@ impl PreparedLaunch {
             ConstantValue::Argument(offset, shape) => argument(launch.arguments, offset, shape),
             ConstantValue::BlockExtent(axis) => launch.block.axes()[axis].into(),
             ConstantValue::GridExtent(axis) => launch.grid.axes()[axis].into(),
+            ConstantValue::ClusterExtent(axis) => cluster.axes()[axis].into(),
+            ConstantValue::Clusters(axis) => {
+                (launch.grid.axes()[axis] / cluster.axes()[axis]).into()
+            }
+            ConstantValue::ClusterSize => cluster.count(),
+            ConstantValue::HasExplicitClusters => explicit_cluster.is_some().into(),
             ConstantValue::Multiprocessors => options.limits.multiprocessors.into(),
             ConstantValue::DynamicSharedBytes => launch.shared_bytes.into(),
             ConstantValue::TotalSharedBytes => shared_bytes.into(),
@@ -134,6 +145,8 @@ impl PreparedLaunch {
             tracking,
             grid: launch.grid,
             block: launch.block,
+            cluster,
+            together: if kernel.synchronization.uses_clusters { cluster.count() as u32 } else { 1 },
             threads,
             thread_ids: thread_ids(launch, threads),
             constants,
@@ -151,8 +164,31 @@ impl PreparedLaunch {
         }
     }
 
+    /// How many blocks it has, if those that are scheduled as one count as one.
     pub(crate) fn blocks(&self) -> u32 {
-        self.grid.count() as u32
+        self.grid.count() as u32 / self.together
+    }
+
+    /// The same for a number of `blocks` that fit on the device.
+    pub(crate) fn fitting(&self, blocks: usize) -> usize {
+        (blocks / self.together as usize).max(1)
+    }
+
+    /// The block of this `rank` among those that are scheduled as the one with this `index`.
+    pub(crate) fn block_of(&self, index: u32, rank: u32) -> u32 {
+        if self.together == 1 {
+            return index;
+        }
+        let [grid, size] = [self.grid, self.cluster].map(Dim3::axes);
+        let clusters = Dim3::from([0, 1, 2].map(|axis| grid[axis] / size[axis]));
+        let [outer, inner] =
+            [clusters.position(index), self.cluster.position(rank)].map(Dim3::axes);
+        (0..3).rfold(0, |index, axis| index * grid[axis] + outer[axis] * size[axis] + inner[axis])
+    }
+
+    pub(crate) fn rank_in_cluster(&self, position: [u32; 3]) -> u32 {
+        let size = self.cluster.axes();
+        (0..3).rfold(0, |rank, axis| rank * size[axis] + position[axis] % size[axis])
     }
 
     /// What it takes to describe its undefined values once it has ended.

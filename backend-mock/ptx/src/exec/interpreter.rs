@@ -3,7 +3,9 @@
 use super::active::Next;
 use super::lsu::LoadStoreUnit;
 use super::mbarrier::Mbarriers;
+use super::route::Peer;
 use super::warp::State;
+use super::warpgroup::Warpgroups;
 use super::{ActiveLanes, Detail, ExecResult, Observer, Polling, WarpEvent};
 use super::{async_copy, atomic, barrier, call, collective, matrix, special};
 use super::{pointers, reorder, stale, transfer, undefined};
@@ -21,6 +23,9 @@ pub(super) struct Interpreter<'a, O> {
     pub active: ActiveLanes<'a>,
     pub lsu: LoadStoreUnit<'a>,
     pub mbarriers: &'a mut Mbarriers,
+    pub warpgroups: &'a mut Warpgroups,
+    /// The blocks of the cluster, by rank, if they run together.
+    pub peers: &'a mut [Peer],
     pub observer: &'a mut O,
 }
 
@@ -149,6 +154,11 @@ impl<O: Observer> Interpreter<'_, O> {
 
     #[inline(never)]
     fn execute_rarer(&mut self, op: &Op, lanes: LaneMask) -> ExecResult<Next> {
+        if self.active.context.kernel.synchronization.reaches_peers
+            && let Some(next) = self.run_remotely(op, lanes)?
+        {
+            return Ok(next);
+        }
         let (active, lsu, observer) = (&mut self.active, &mut self.lsu, &mut *self.observer);
         match op {
             Op::Special { result, register } => special::read(active, *result, *register, lanes),
@@ -184,6 +194,13 @@ impl<O: Observer> Interpreter<'_, O> {
                 stale::synchronize_block(active);
                 self.mbarriers.run(active, lsu, observer, op, lanes)?;
             }
+            Op::Bulk(op) => self.bulk(op, lanes)?,
+            Op::Warpgroup(op) => return self.warpgroups.run(active, lsu, observer, op, lanes),
+            &Op::ClusterBarrier(op) => return self.cluster_barrier(op, lanes),
+            Op::GridDependency { waits: true } => {
+                observer.warp_event(active, &WarpEvent::GridDependency(lanes))?
+            }
+            Op::GridDependency { waits: false } => {}
             &Op::Fence(fence) => {
                 stale::fence(active, fence);
                 observer.warp_event(active, &WarpEvent::Fence { lanes, fence })?;

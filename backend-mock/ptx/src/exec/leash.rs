@@ -53,6 +53,9 @@ impl ActiveLanes<'_> {
             | Op::Fence(_)
             | Op::ProxyFence(_)
             | Op::Mbarrier(_)
+            | Op::Bulk(_)
+            | Op::Warpgroup(_)
+            | Op::ClusterBarrier(_)
             | Op::Exit
             | Op::Trap => false,
             Op::Compute { .. }
@@ -65,6 +68,7 @@ impl ActiveLanes<'_> {
             | Op::Barrier(_)
             | Op::Collective(_)
             | Op::CommitCopies
+            | Op::GridDependency { .. }
             | Op::WaitCopies(_) => true,
         }
     }

@@ -2,6 +2,7 @@
 
 use super::address::Target;
 use super::segments::StridePredictor;
+use super::warpgroup::ProductBuffers;
 use super::{ActiveLanes, Effect, ExecResult, MemoryAccess, Observer, Stored, pointers};
 use crate::analysis::Action;
 use crate::ir::Access;
@@ -23,6 +24,7 @@ pub(super) struct Buffers {
     /// The places of [bursts](crate::passes::Burst).
     pub fetched: Vec<VectorRegister>,
     pub matrices: Option<Box<Workspace>>,
+    pub products: Option<Box<ProductBuffers>>,
     pub strides: StridePredictor,
 }
 

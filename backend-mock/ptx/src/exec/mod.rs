@@ -1,6 +1,6 @@
 //! Runs one block as a GPU would, faults included, and tells an [`Observer`] what happens.
 //!
-//! A [`Block`]'s warps take turns. In a warp's turn, the [`interpreter`] runs the lanes that are at one
+//! A [`Block`](block::Block)'s warps take turns. In a warp's turn, the [`interpreter`] runs the lanes that are at one
 //! place in the code together. It works on three things: the [`ActiveLanes`] with their registers, the
 //! load/store unit ([`lsu`]), and the observer, which can end the launch but cannot change it. Each
 //! family of instructions is a module of functions on those.
@@ -8,6 +8,7 @@
 // State.
 mod active;
 mod block;
+mod cluster;
 mod context;
 mod leash;
 mod lsu;
@@ -25,6 +26,7 @@ mod abi;
 mod address;
 mod interpreter;
 mod pointers;
+mod route;
 mod steps;
 mod undefined;
 
@@ -35,6 +37,8 @@ mod lockstep;
 mod async_copy;
 mod atomic;
 mod barrier;
+mod bulk_copy;
+mod bulk_transfer;
 mod call;
 mod collective;
 mod exchange;
@@ -47,15 +51,18 @@ mod printf;
 mod segments;
 mod special;
 mod transfer;
+mod warpgroup;
 
 pub(crate) use active::ActiveLanes;
 pub(crate) use barrier::BarrierState;
-pub(crate) use block::{Block, BlockId, BlockThreads};
+pub(crate) use block::{BlockId, BlockThreads};
+pub(crate) use cluster::{CLUSTER_BARRIER, Cluster};
 pub(crate) use context::{Context, Log, Placement, PreparedLaunch};
 pub(crate) use exchange::Participants;
 pub(crate) use leash::Leash;
 pub(crate) use lockstep::{Attempt, Gangs, Lockstep, Trail, Written};
 pub(crate) use observer::*;
+pub(crate) use route::Issuer;
 pub(crate) use spin::Polling;
 pub(crate) use stale::{MAX_MISSED, StaleValues};
 pub(crate) use warp::Path;

@@ -10,7 +10,7 @@ use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::{Contents, Payload, Source, Span};
 use crate::passes::{Burst, Site};
-use crate::report::RawEvent;
+use crate::report::{RawEvent, RawFinding};
 use crate::rules::Atomicity;
 use crate::shadow::{AccessibleRange, Request};
 
@@ -229,6 +229,21 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) const CP_ASYNC: Self = Self { proxy: Proxy::Generic, number: 1 };
+    pub(crate) const WGMMA: Self = Self { proxy: Proxy::Async, number: 1 };
+    /// The two halves of the bulk copies that are waited for in groups.
+    pub(crate) const BULK_READS: Self = Self { proxy: Proxy::Async, number: 2 };
+    pub(crate) const BULK_WRITES: Self = Self { proxy: Proxy::Async, number: 3 };
+    pub(crate) const TENSOR_MAPS: Self = Self { proxy: Proxy::Tensormap, number: 1 };
+
+    /// That of the operations which signal the mbarrier with this `index` among a warp's. After 60 they repeat.
+    pub(crate) fn signalling(proxy: Proxy, index: usize) -> Self {
+        Self { proxy, number: 4 + (index % 60) as u8 }
+    }
+
+    /// Tells it from all of a thread's other queues. The proxy is above the six bits of the number.
+    pub(crate) fn code(self) -> u8 {
+        (self.proxy as u8) << 6 | self.number
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -288,6 +303,14 @@ pub(crate) enum WarpEvent<'a> {
     },
     /// The lanes have waited for their own asynchronous operations.
     AsyncWait(Completion<'a>),
+    /// The warp has waited for the products of its whole warpgroup that are numbered below this.
+    WarpgroupWait {
+        before: u32,
+    },
+    /// The lanes have waited for the kernel that their launch depends on.
+    GridDependency(LaneMask),
+    /// An instruction is used against its rules, which a GPU need not notice.
+    Misuse(&'a RawFinding),
     /// Something happens to the mbarrier at a shared address.
     Mbarrier(u32, MbarrierEvent<'a>),
     /// `lanes` reach a collective with masks that differ, or that leave their own lane out.
@@ -363,5 +386,7 @@ pub(crate) enum BlockEvent<'a> {
         barrier: &'a BarrierState,
         block_wide: bool,
     },
+    /// The barrier of the cluster, of which this is the first block, ends a phase.
+    ClusterBarrierCompleted,
     Finished,
 }

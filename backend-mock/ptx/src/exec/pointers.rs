@@ -37,6 +37,9 @@ impl ActiveLanes<'_> {
     /// That of the address which `lane` gives `access`.
     #[inline(always)]
     pub(crate) fn referent(&self, access: &Access, lane: usize) -> Referent {
+        if let Some(issuer) = self.route.issuer {
+            return issuer.referent;
+        }
         let known = self.context.launch.regions.of_access(access.site);
         known.unwrap_or_else(|| self.referent_in(self.path.activation.base, access.base, lane))
     }
@@ -44,7 +47,8 @@ impl ActiveLanes<'_> {
     /// The same, if it is one for all of `lanes`.
     #[inline(always)]
     pub(crate) fn common_referent(&self, access: &Access, lanes: LaneMask) -> Option<Referent> {
-        match self.context.launch.regions.of_access(access.site) {
+        let issued = self.route.issuer.map(|issuer| issuer.referent);
+        match issued.or_else(|| self.context.launch.regions.of_access(access.site)) {
             None => self.common_referent_in(access.base, lanes),
             known => known,
         }

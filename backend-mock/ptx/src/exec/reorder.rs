@@ -223,6 +223,18 @@ fn can_be_overtaken(active: &ActiveLanes<'_>, access: &Access, operands: &[Slot]
     false
 }
 
+/// Makes any access that has been put off.
+pub(super) fn flush(
+    active: &mut ActiveLanes<'_>,
+    lsu: &mut LoadStoreUnit<'_>,
+    observer: &mut impl Observer,
+) -> ExecResult {
+    match active.warp.reordering.postponed.as_ref().is_some_and(|it| it.access.is_some()) {
+        true => complete(active, lsu, observer),
+        false => Ok(()),
+    }
+}
+
 /// Makes the access that was put off, with the operands that it had.
 #[cold]
 fn complete(

@@ -10,9 +10,17 @@ const TICKS_PER_INSTRUCTION: u64 = 64;
 
 #[inline(always)]
 pub(super) fn read(active: &mut ActiveLanes<'_>, result: Slot, register: Special, lanes: LaneMask) {
+    let cluster = |axis: usize| active.context.launch.cluster.axes()[axis];
     let value = match register {
         Special::Thread(axis) => active.context.launch.thread_ids[active.warp.number][axis],
         Special::Block(axis) => VectorRegister::splat(active.block.position[axis]),
+        Special::Cluster(axis) => {
+            VectorRegister::splat(active.block.position[axis] / cluster(axis))
+        }
+        Special::BlockInCluster(axis) => {
+            VectorRegister::splat(active.block.position[axis] % cluster(axis))
+        }
+        Special::RankInCluster => VectorRegister::splat(active.rank_in_cluster()),
         Special::Lane => VectorRegister::from_fn(|lane| lane as u32),
         Special::Warp => VectorRegister::splat(active.warp.number as u32),
         Special::Multiprocessor => VectorRegister::splat(

@@ -2,6 +2,8 @@
 
 use super::Context;
 use super::async_copy::CopyQueue;
+use super::bulk_copy::BulkQueues;
+use super::cluster::Arrivals;
 use super::rejoin::Parts;
 use super::reorder::Reordering;
 use super::spin::SpinDetector;
@@ -137,6 +139,8 @@ pub(crate) struct Warp {
     /// The lanes' local memory.
     pub(super) stacks: Scratchpad,
     pub(super) copies: CopyQueue,
+    pub(super) bulk: BulkQueues,
+    pub(super) arrivals: Arrivals,
     pub(super) spin: SpinDetector,
     pub(super) parts: Parts,
     pub(super) reordering: Reordering,
@@ -162,6 +166,7 @@ impl Warp {
         }
         self.stacks.clear();
         (self.copies, self.spin, self.parts, self.reordering) = Default::default();
+        (self.bulk, self.arrivals) = Default::default();
         (self.instructions, self.nanoseconds_slept) = (0, 0);
     }
 

@@ -30,6 +30,8 @@ pub(crate) struct Body {
     pub depot: Option<Depot>,
     /// The first thing in the function that is not simulated.
     pub refusal: Option<Error>,
+    /// Whether it has a `mapa`.
+    pub maps_addresses: bool,
 }
 
 impl Body {
@@ -151,6 +153,11 @@ pub(crate) enum ConstantValue {
     Argument(u32, ValueType),
     BlockExtent(usize),
     GridExtent(usize),
+    /// The blocks of a cluster along an axis, the clusters of the grid along one, and all the blocks of a cluster.
+    ClusterExtent(usize),
+    Clusters(usize),
+    ClusterSize,
+    HasExplicitClusters,
     Multiprocessors,
     DynamicSharedBytes,
     TotalSharedBytes,

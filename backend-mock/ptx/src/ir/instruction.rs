@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{FRAME, MatrixOp, Opcode, Operation, Origin, Pc};
+use super::{Bulk, FRAME, MatrixOp, Opcode, Operation, Origin, Pc, Warpgroup};
 use crate::isa::{MatrixTransfer, Space, Type};
 use crate::lanes::Slot;
 
@@ -72,6 +72,13 @@ pub(crate) enum Op {
     /// Waits until no more than so many committed groups of copies are in flight.
     WaitCopies(u32),
     Mbarrier(Box<Mbarrier>),
+    Bulk(Bulk),
+    Warpgroup(Box<Warpgroup>),
+    ClusterBarrier(ClusterBarrier),
+    /// `griddepcontrol`, which `waits` for the previous kernel or else lets the next one start.
+    GridDependency {
+        waits: bool,
+    },
 }
 
 impl Op {
@@ -108,6 +115,10 @@ pub(crate) struct Operands {
 pub(crate) enum Special {
     Thread(usize),
     Block(usize),
+    /// The position of the block's cluster in the grid, and of the block in that.
+    Cluster(usize),
+    BlockInCluster(usize),
+    RankInCluster,
     Lane,
     Warp,
     Multiprocessor,
@@ -140,6 +151,8 @@ pub(crate) struct Access {
     pub ordering: Ordering,
     /// Whether decoding has already found this inside a parameter.
     pub in_bounds: bool,
+    /// Whether it may go to the shared memory of another block of the cluster.
+    pub may_be_remote: bool,
     /// Set by linking: the access's index among its kernel's.
     pub site: u32,
 }
@@ -156,6 +169,7 @@ impl Access {
             bytes,
             ordering,
             in_bounds: false,
+            may_be_remote: false,
             site: 0,
         }
     }
@@ -230,10 +244,14 @@ pub(crate) enum Restriction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Proxy {
     Generic,
-    /// That of bulk copies and `wgmma`.
+    /// That of bulk copies and `wgmma`. A fence for it covers shared memory.
     Async,
     /// That through which tensor copies read their tensor maps.
     Tensormap,
+    /// The async proxy in global memory, which has a fence of its own.
+    AsyncGlobal,
+    /// Where a write is after a fence has released it to tensor maps, and before one has acquired it.
+    ReleasedTensormap,
 }
 
 #[derive(Clone, Debug)]
@@ -241,6 +259,8 @@ pub(crate) struct Atomic {
     pub access: Access,
     pub operator: AtomicOperator,
     pub ty: Type,
+    /// Whether sums of `f32` are not flushed in global memory either, as those of tensor copies need not be.
+    pub keeps_subnormals: bool,
     pub operands: [[Slot; MAX_ACCESS_WORDS]; 2],
     /// Absent for `red`.
     pub results: Option<[Slot; MAX_ACCESS_WORDS]>,
@@ -322,6 +342,12 @@ pub(crate) enum BarrierKind {
     Sync,
     Arrive,
     Reduce { tally: VoteMode, predicate: Slot, result: Slot },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ClusterBarrier {
+    Arrive { releases: bool },
+    Wait,
 }
 
 /// What is made of the predicates of several threads.
@@ -416,4 +442,11 @@ pub(crate) enum MbarrierAction {
     Test {
         result: Slot,
     },
+}
+
+impl MbarrierAction {
+    /// Whether it can be done to the mbarrier of another block.
+    pub(crate) fn may_be_remote(self) -> bool {
+        matches!(self, Self::Arrive { .. } | Self::ExpectBytes | Self::CompleteBytes)
+    }
 }

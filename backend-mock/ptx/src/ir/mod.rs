@@ -6,6 +6,7 @@
 //! targets by index.
 
 mod body;
+mod bulk;
 mod instruction;
 mod location;
 mod matrix;
@@ -17,6 +18,7 @@ mod routine;
 mod signature;
 mod source;
 mod video;
+mod warpgroup;
 
 use std::ops::Range;
 
@@ -24,6 +26,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use twinhal_base::early_exits::EarlyExits;
 
 pub(crate) use body::*;
+pub(crate) use bulk::*;
 pub(crate) use instruction::*;
 pub use location::{Location, SourceLine};
 pub(crate) use matrix::*;
@@ -34,6 +37,7 @@ pub(crate) use routine::Routine;
 pub use signature::{Parameter, Signature};
 pub(crate) use source::{LineTable, Origin};
 pub(crate) use video::*;
+pub(crate) use warpgroup::*;
 
 use crate::isa::Space;
 use crate::syntax::Initializer;
@@ -43,6 +47,9 @@ pub(crate) type Pc = u32;
 
 /// The shared memory below a kernel's own, where cooperative groups keep their scratch space.
 pub(crate) const RESERVED_SHARED: Range<u64> = 64..1024;
+
+/// From this bit on, a shared address that `mapa` has made holds one more than the rank of a block in its cluster.
+pub(crate) const PEER_SHIFT: u32 = 24;
 
 /// The address of the first allocation. The other state spaces' windows lie below it.
 pub(crate) const GLOBAL_START: u64 = 1 << 40;

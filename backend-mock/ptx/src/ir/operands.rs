@@ -1,7 +1,7 @@
 //! The registers, accesses and branch targets of an instruction, for analyses and passes.
 
-use super::Pc;
 use super::instruction::*;
+use super::{Bulk, BulkExtent, Pc, Warpgroup};
 use crate::lanes::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,8 +121,36 @@ macro_rules! visitors {
                             _ => {}
                         }
                     }
+                    Self::Bulk(Bulk::Copy(copy)) => {
+                        if let Some(mask) = &$($mut)? copy.multicast {
+                            visit(mask, 1, Read);
+                        }
+                        match &$($mut)? copy.extent {
+                            BulkExtent::Bytes(bytes) => visit(bytes, 1, Read),
+                            BulkExtent::Tensor { coordinates, offsets, .. } => {
+                                each!(coordinates, Read);
+                                if let Some(offsets) = offsets {
+                                    each!(offsets, Read);
+                                }
+                            }
+                            BulkExtent::Words(words) => each!(words, Read),
+                        }
+                    }
+                    Self::Warpgroup(op) => {
+                        if let Warpgroup::Multiply(multiply) = &$($mut)? **op {
+                            each!(multiply.a, Read);
+                            each!(multiply.b, Read);
+                            visit(&$($mut)? multiply.metadata, 1, Read);
+                            visit(&$($mut)? multiply.accumulates, 1, Read);
+                            each!(multiply.addends, Read);
+                            each!(multiply.results, Write);
+                        }
+                    }
                     Self::Fence { .. }
- | Self::ProxyFence { .. }
+                    | Self::ProxyFence { .. }
+                    | Self::Bulk(_)
+                    | Self::ClusterBarrier(_)
+                    | Self::GridDependency { .. }
                     | Self::Branch(_)
                     | Self::EarlyReturn { .. }
                     | Self::Return
@@ -143,6 +171,21 @@ macro_rules! visitors {
                     Self::CopyAsync(copy) => {
                         visit(&$($mut)? copy.to);
                         visit(&$($mut)? copy.from);
+                    }
+                    Self::Bulk(Bulk::Copy(copy)) => {
+                        visit(&$($mut)? copy.to);
+                        visit(&$($mut)? copy.from);
+                        if let BulkExtent::Tensor { map, .. } = &$($mut)? copy.extent {
+                            visit(map);
+                        }
+                        if let Some(barrier) = &$($mut)? copy.barrier {
+                            visit(barrier);
+                        }
+                    }
+                    Self::Warpgroup(op) => {
+                        if let Warpgroup::Multiply(multiply) = &$($mut)? **op {
+                            visit(&$($mut)? multiply.reads);
+                        }
                     }
                     Self::Matrix(matrix) => {
                         if let Matrix::Transfer { access, .. } = &$($mut)? **matrix {

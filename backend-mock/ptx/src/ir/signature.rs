@@ -24,6 +24,14 @@ pub struct Signature {
     pub max_block: Option<Dim3>,
     /// The extent that a block must have (`.reqntid`).
     pub required_block: Option<Dim3>,
+    /// The extent that a cluster must have (`.reqnctapercluster`).
+    pub required_cluster: Option<Dim3>,
+    /// Whether a launch has to have clusters (`.explicitcluster`).
+    pub needs_clusters: bool,
+    /// The most blocks in a cluster (`.maxclusterrank`).
+    pub max_cluster_blocks: Option<u32>,
+    /// The most registers of a thread, if it gives a number (`.maxnreg`) or implies one (`.minnctapersm`).
+    pub(crate) max_registers: Option<u32>,
 }
 
 impl Signature {

@@ -21,3 +21,12 @@ pub(crate) fn max_resident_threads(registers: Option<u32>) -> u32 {
 pub fn max_block_threads(registers: Option<u32>) -> u32 {
     max_resident_threads(registers).min(MAX_BLOCK_THREADS)
 }
+
+/// The most registers that each of so many resident `threads` can have.
+pub(crate) fn max_registers(threads: u64) -> u32 {
+    (1..=32)
+        .rev()
+        .map(|units| 8 * units)
+        .find(|&each| u64::from(max_resident_threads(Some(each))) >= threads)
+        .unwrap_or(8)
+}

@@ -11,7 +11,7 @@ impl Mnemonic<'_> {
     pub(crate) fn oldest_target(&self) -> u32 {
         let by_modifier = self.remaining().iter().map(|&modifier| match modifier {
             "cluster" | "shared::cluster" | "try_wait" | "expect_tx" | "complete_tx" => 90,
-            "proxy::readonly" => 90,
+            "proxy::readonly" | "bulk" | "tensormap" | "tensormap::generic" => 90,
             "L2::cache_hint" | "L2::256B" | "L2::evict_last" | "L2::evict_normal" => 80,
             "L2::64B" | "L2::128B" => 75,
             "relaxed" | "acquire" | "release" | "acq_rel" | "weak" | "b128" => 70,
@@ -21,12 +21,24 @@ impl Mnemonic<'_> {
         by_modifier.fold(self.oldest_target_of_form(), u32::max)
     }
 
+    /// Whether `target`, such as `sm_90a`, lacks this instruction for want of its suffix or for being too new.
+    pub(crate) fn is_foreign_to(&self, target: &str) -> bool {
+        match self.opcode {
+            "wgmma" => !target.ends_with("_90a"),
+            "setmaxnreg" => !target.ends_with(['a', 'f']),
+            "tensormap" => self.has("replace") && !target.ends_with(['a', 'f']),
+            _ => false,
+        }
+    }
+
     fn oldest_target_of_form(&self) -> u32 {
         let modifiers = self.remaining();
         let (has, any) = (|name| self.has(name), |names| self.has_any(names));
         let (f16, bf16) = (|| any(&["f16", "f16x2"]), || any(&["bf16", "bf16x2"]));
         match self.opcode {
-            "elect" | "stmatrix" | "griddepcontrol" => 90,
+            "elect" | "stmatrix" | "griddepcontrol" | "mapa" | "getctarank" => 90,
+            "wgmma" | "setmaxnreg" | "tensormap" => 90,
+            "st" | "red" if has("async") => 90,
             "mbarrier" if has("relaxed") => 90,
             "redux" | "mbarrier" | "cp" | "createpolicy" | "applypriority" => 80,
             "ldmatrix" | "movmatrix" => 75,

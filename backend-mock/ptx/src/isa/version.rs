@@ -79,7 +79,15 @@ impl Mnemonic<'_> {
         let (has, any) = (|name| self.has(name), |names| self.has_any(names));
         let f16 = || any(&["f16", "f16x2"]);
         match self.opcode {
-            "elect" => 80,
+            "wgmma" if has("u8") && has("s8") => 84,
+            "wgmma" if has("sp") => 82,
+            "elect" | "wgmma" | "setmaxnreg" => 80,
+            "tensormap" => 83,
+            "fence" if has("tensormap::generic") => 83,
+            "st" | "red" if has("async") => 81,
+            "cp" if has("bulk") && self.loads_to_own_block() => 86,
+            "cp" if has("bulk") => 80,
+            "barrier" if has("cluster") && any(&["acquire", "release", "relaxed"]) => 80,
             "movmatrix" => 78,
             "bmsk" | "szext" => 76,
             "createpolicy" | "applypriority" => 74,
@@ -124,6 +132,10 @@ impl Mnemonic<'_> {
             "wmma" if has("aligned") => 63,
             _ => 0,
         }
+    }
+
+    fn loads_to_own_block(&self) -> bool {
+        self.remaining().windows(2).any(|pair| pair == ["shared::cta", "global"])
     }
 
     fn compares_halves(&self) -> bool {

@@ -1,7 +1,8 @@
 //! The tensor cores' sum of products.
 //!
 //! They multiply exactly, align the products and the accumulator to the largest exponent among
-//! them, cut each to 25 binary places, add them all at once, and round a single time.
+//! them, cut each to 25 binary places, add them all at once, and round a single time. `wgmma` on 8-bit
+//! floats keeps only 13 places, and as many bits of a sum's fraction.
 //!
 //! The host's floats do that exactly, and in vectors. A product of two 11-bit significands fits a
 //! float, aligning it is a multiplication by a power of two, and cutting it is a conversion to an integer.
@@ -15,7 +16,8 @@ use super::{F16, Float, Format, Half};
 pub(crate) const ROW_LENGTH: usize = 8;
 pub(crate) type Row<T> = [T; ROW_LENGTH];
 
-const PLACES: i32 = 25;
+pub(crate) const PLACES: i32 = 25;
+pub(crate) const FLOAT8_PLACES: i32 = 13;
 /// Exponents far enough from the real ones that a product's still shows what its factors were.
 const ZERO: i32 = -1000;
 const NOT_FINITE: i32 = 4000;
@@ -44,7 +46,8 @@ fn take_apart(bits: u32, format: Format) -> (f32, i32) {
 #[inline(always)]
 fn kind(bits: u32, format: Format) -> f32 {
     let (magnitude, infinity) = (bits as i32 & format.nan() as i32, format.infinity() as i32);
-    let not_finite = if magnitude == infinity { f32::INFINITY } else { f32::NAN };
+    let not_finite =
+        if magnitude == infinity && format != Format::E4M3 { f32::INFINITY } else { f32::NAN };
     let kind = if magnitude < infinity { magnitude.min(1) as f32 } else { not_finite };
     if bits & format.sign() as u32 == 0 { kind } else { -kind }
 }
@@ -97,41 +100,50 @@ pub(crate) struct Workspace {
 /// The two sides of a product. `A` is in rows of `depth` elements, and `B` in panels of `depth` [`Row`]s.
 pub(crate) struct Multiplicands<'a> {
     elements: [&'a [u32]; 2],
-    format: Format,
+    formats: [Format; 2],
     depth: usize,
     are_moderate: bool,
     workspace: &'a mut Workspace,
 }
 
 impl<'a> Multiplicands<'a> {
-    /// `format` has at most 11 significant bits.
+    /// Each of their `formats` has at most 11 significant bits.
     #[inline(always)]
     pub(crate) fn new(
         elements @ [a, b]: [&'a [u32]; 2],
-        format: Format,
+        formats: [Format; 2],
         depth: usize,
         workspace: &'a mut Workspace,
     ) -> Self {
-        workspace.a.set(a, format);
-        workspace.b.set(b, format);
-        let are_moderate =
-            format.bias() <= MODERATE || workspace.a.are_moderate() && workspace.b.are_moderate();
-        Self { elements, format, depth, are_moderate, workspace }
+        workspace.a.set(a, formats[0]);
+        workspace.b.set(b, formats[1]);
+        let are_moderate = formats[0].bias() <= MODERATE
+            || workspace.a.are_moderate() && workspace.b.are_moderate();
+        Self { elements, formats, depth, are_moderate, workspace }
     }
 
-    /// Adds to each of `sums` the products that are at `terms` along the depth, of which there are 4, 8 or 16.
+    /// Adds to each of `sums` the products that are at `terms` along the depth, of which there are 4, 8 or 16,
+    /// or 32 if only [`FLOAT8_PLACES`] are `KEPT`.
     /// The sums are the bits of numbers of type `F`, with a [`Row`] for each row of `A` in each panel of `B`.
     #[inline(always)]
-    pub(crate) fn accumulate<F: Accumulator>(&mut self, sums: &mut [u32], terms: Range<usize>) {
+    pub(crate) fn accumulate<F: Accumulator, const KEPT: i32>(
+        &mut self,
+        sums: &mut [u32],
+        terms: Range<usize>,
+    ) {
         self.workspace.addends.set(sums, F::FORMAT);
         let (workspace, depth, start) = (&mut *self.workspace, self.depth, terms.start);
         match (terms.len(), self.are_moderate) {
-            (4, true) => workspace.sum_products::<f32, 4>(depth, start),
-            (8, true) => workspace.sum_products::<f32, 8>(depth, start),
-            (16, true) => workspace.sum_products::<f32, 16>(depth, start),
-            (4, false) => workspace.sum_products::<f64, 4>(depth, start),
-            (8, false) => workspace.sum_products::<f64, 8>(depth, start),
-            (16, false) => workspace.sum_products::<f64, 16>(depth, start),
+            (32, true) if KEPT == FLOAT8_PLACES => {
+                workspace.sum_products::<f32, 32, KEPT>(depth, start)
+            }
+            _ if KEPT == FLOAT8_PLACES => unreachable!("8-bit floats are summed 32 at a time"),
+            (4, true) => workspace.sum_products::<f32, 4, KEPT>(depth, start),
+            (8, true) => workspace.sum_products::<f32, 8, KEPT>(depth, start),
+            (16, true) => workspace.sum_products::<f32, 16, KEPT>(depth, start),
+            (4, false) => workspace.sum_products::<f64, 4, KEPT>(depth, start),
+            (8, false) => workspace.sum_products::<f64, 8, KEPT>(depth, start),
+            (16, false) => workspace.sum_products::<f64, 16, KEPT>(depth, start),
             (count, _) => unreachable!("no tensor core sums {count} products"),
         }
         let Workspace { addends, products, .. } = &mut *self.workspace;
@@ -139,7 +151,7 @@ impl<'a> Multiplicands<'a> {
         for ((sum, &addend), &top) in
             products.iter_mut().zip(&addends.values).zip(&addends.exponents)
         {
-            (*sum, highest) = (total::<F>(*sum, addend, top) as i32, highest.max(top));
+            (*sum, highest) = (total::<F, KEPT>(*sum, addend, top) as i32, highest.max(top));
         }
         if highest > MAX_EXPONENT {
             self.redo_not_finite::<F>(sums, terms);
@@ -157,8 +169,8 @@ impl<'a> Multiplicands<'a> {
             self.workspace;
         let ([a, b], [a_kinds, b_kinds]) = (self.elements, kinds);
         let sides = [
-            (&mut *a_kinds, a, self.format),
-            (b_kinds, b, self.format),
+            (&mut *a_kinds, a, self.formats[0]),
+            (b_kinds, b, self.formats[1]),
             (sums, addends, F::FORMAT),
         ];
         for (kinds, numbers, format) in sides {
@@ -189,7 +201,11 @@ impl<'a> Multiplicands<'a> {
 impl Workspace {
     /// Finds each sum's top, and adds up its `TERMS` products from `start` on.
     #[inline(always)]
-    fn sum_products<H: Host, const TERMS: usize>(&mut self, depth: usize, start: usize) {
+    fn sum_products<H: Host, const TERMS: usize, const KEPT: i32>(
+        &mut self,
+        depth: usize,
+        start: usize,
+    ) {
         let Self { a, b, addends: Parts { exponents: tops, .. }, products, .. } = self;
         combine::<_, _, TERMS>(
             [&a.exponents, &b.exponents],
@@ -211,7 +227,7 @@ impl Workspace {
             products,
             #[inline(always)]
             |a, b, n, top| {
-                let (scale, mut sum) = (H::power_of_two(PLACES - top), 0_i32);
+                let (scale, mut sum) = (H::power_of_two(KEPT - top), 0_i32);
                 for k in 0..TERMS {
                     let product = H::from(a[k]) * H::from(b[k][n]);
                     // SAFETY: the product is finite and below 2^(top + 2), and the scale is at most 2^(25 - top).
@@ -249,10 +265,11 @@ pub(crate) fn combine<T, S: Copy, const TERMS: usize>(
 /// The bits of the sum of `addend` and of `products` that are aligned to the exponent `top`. Sixteen of those
 /// just fit in 32 bits, but not together with the addend.
 #[inline(always)]
-fn total<F: Accumulator>(products: i32, addend: f32, top: i32) -> u32 {
-    let unit = top.min(MAX_EXPONENT) - PLACES;
+fn total<F: Accumulator, const KEPT: i32>(products: i32, addend: f32, top: i32) -> u32 {
+    let unit = top.min(MAX_EXPONENT) - KEPT;
     let sum = f64::from(products) + (f64::from(addend) * f64::power_of_two(-unit)).trunc();
     let rounded = F::from_sum(sum * f64::power_of_two(unit)).raw() as u32;
+    let rounded = rounded & !0 << F::FORMAT.fraction_bits().saturating_sub(KEPT as u32);
     if rounded == F::FORMAT.sign() as u32 { 0 } else { rounded }
 }
 
@@ -358,8 +375,8 @@ mod tests {
             let b = numbers(16 * ROW_LENGTH, *format, (case + case / 255 % 2 * case / 7) % 255);
             let addends = numbers(ROWS * ROW_LENGTH, Format::F32, arbitrary(4, case) % 255);
             let mut sums = addends.clone();
-            Multiplicands::new([&a, &b], *format, 16, &mut workspace)
-                .accumulate::<f32>(&mut sums, 0..16);
+            Multiplicands::new([&a, &b], [*format; 2], 16, &mut workspace)
+                .accumulate::<f32, PLACES>(&mut sums, 0..16);
             for (at, &sum) in sums.iter().enumerate() {
                 let (row, n) = (at / ROW_LENGTH, at % ROW_LENGTH);
                 let pairs: [_; 16] =

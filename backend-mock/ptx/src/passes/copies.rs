@@ -8,7 +8,7 @@ use crate::ir::{Body, IMPLICIT_REGISTERS, Instruction, Op, Opcode, Use, visit_bi
 use crate::lanes::Slot;
 
 /// The destination, the source and the length in words of a move.
-fn as_move(op: &Op) -> Option<(Slot, Slot, usize)> {
+pub(super) fn as_move(op: &Op) -> Option<(Slot, Slot, usize)> {
     let Op::Compute { operation, operands } = op else { return None };
     let is_move = matches!(operation.opcode, Opcode::Move);
     is_move.then(|| (operands.results[0], operands.arguments[0], operation.results()[0].words()))

@@ -6,7 +6,7 @@
 
 use crate::ir::{
     BitOp, CollectiveKind, Conversion, FloatOp, IntegerOp, Matrix, MatrixOp, Op, Opcode, Operation,
-    Summation,
+    Summation, Warpgroup,
 };
 use crate::numeric::Rounding;
 
@@ -54,6 +54,11 @@ fn surcharge(op: &Op) -> u32 {
             Matrix::Compute { .. } => 15,
             Matrix::Transfer { layout, .. } => 12 * layout.places.len() as u32,
         },
+        Op::Warpgroup(op) => match &**op {
+            Warpgroup::Multiply(multiply) => 16 * multiply.form.columns as u32,
+            _ => 2,
+        },
+        Op::Bulk(_) | Op::ClusterBarrier(_) => 15,
         Op::Fence(_) | Op::ProxyFence(_) | Op::Mbarrier(_) | Op::CopyAsync(_) => 15,
         Op::Load { .. } | Op::Store { .. } | Op::Atomic(_) | Op::Barrier(_) | Op::Call(_) => 2,
         _ => 0,

@@ -47,7 +47,8 @@ fn as_wrapper(body: &Body) -> Option<Body> {
         && code.iter().any(|instruction| synchronizes(&instruction.op))
         && rest.len() <= 2
         && !code.iter().any(uses_frame)
-        && body.refusal.is_none();
+        && body.refusal.is_none()
+        && !body.maps_addresses;
     is_wrapper.then(|| Body { code: code.to_vec(), ..body.clone() })
 }
 

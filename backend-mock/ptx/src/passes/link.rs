@@ -63,6 +63,8 @@ pub(crate) struct Linked {
     pub uses_heap: bool,
     /// Whether it can call `printf`.
     pub prints: bool,
+    /// Whether it can let a dependent launch start before it has ended.
+    pub launches_dependents: bool,
     pub(super) rules: Rules,
     listing_cache: ListingCache,
 }
@@ -224,6 +226,7 @@ impl Linked {
             self.synchronization.add(op, function.body);
             self.reads_active_mask |=
                 matches!(op, Op::Special { register: Special::ActiveMask, .. });
+            self.launches_dependents |= matches!(op, Op::GridDependency { waits: false });
             self.prints |= matches!(op.callee(), Some(Callee::Printf));
             self.uses_heap |= matches!(op.callee(), Some(Callee::Malloc | Callee::Free));
             op.visit_accesses(|access| {

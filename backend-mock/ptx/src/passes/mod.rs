@@ -4,6 +4,7 @@
 //! for. It takes each function that the kernel can reach through [`optimize`], the analyses and the
 //! rules, allocates its registers, and appends it to one run of code.
 
+mod accumulators;
 mod bursts;
 mod call_sites;
 mod constant_folding;
@@ -50,5 +51,9 @@ pub(crate) fn optimize(program: &Program, mut body: Body) -> Body {
     }
     fma_contraction::contract(&mut body);
     copies::remove_dead_copies(&mut body);
+    // Unoptimized code stores every result, and the assembler then waits for each product.
+    if !program.lines.is_debug_build {
+        accumulators::watch(&mut body);
+    }
     body
 }

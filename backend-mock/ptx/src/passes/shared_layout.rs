@@ -8,10 +8,12 @@ use std::ops::Range;
 
 use twinhal_base::resources::Resources;
 
-use crate::ir::{Program, RESERVED_SHARED, Variable};
+use crate::ir::{Instruction, Op, Program, RESERVED_SHARED, Variable};
 use crate::isa::Space;
 
 const GAP: u64 = 128;
+/// That in a kernel whose copies or products may be swizzled, by patterns of this length.
+const SWIZZLED_GAP: u64 = 1024;
 
 /// The least alignment of the dynamic array.
 const DYNAMIC_ALIGNMENT: u64 = 16;
@@ -44,10 +46,14 @@ impl SharedLayout {
             Variable { function: Some(owner), .. } if *owner == functions[0] => (Reverse(0), 0),
             Variable { function, .. } => (Reverse(0), 1 + u64::from(function.is_some())),
         });
+        let bodies = functions.iter().filter_map(|&index| program.functions[index].body.as_ref());
+        let may_swizzle = |it: &Instruction| matches!(it.op, Op::Bulk(_) | Op::Warpgroup(_));
+        let gap =
+            if bodies.flat_map(|body| &body.code).any(may_swizzle) { SWIZZLED_GAP } else { GAP };
         let place = |variable: &Variable, packed: u64, end: u64, alignment: u64| {
             let known = resources.and_then(|it| it.shared_addresses.get(&variable.name));
             let offset = known.map_or(packed, |&at| at.into()).next_multiple_of(alignment);
-            end.next_multiple_of(alignment.max(GAP)) + offset % GAP
+            end.next_multiple_of(alignment.max(gap)) + offset % gap
         };
         let (mut variables, mut packed, mut end) = (Vec::new(), 0, RESERVED_SHARED.end);
         for index in fixed {

@@ -1,6 +1,6 @@
 //! Sums up the ways in which a kernel's threads can come to be ordered.
 
-use crate::ir::{Access, Body, Op, Scope};
+use crate::ir::{Access, Body, Bulk, Op, Scope};
 
 /// What the race check has to reckon with in a kernel. The less that is, the less it need remember.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,12 +19,24 @@ pub(crate) struct Synchronization {
     pub has_relaxed_stores: bool,
     /// Whether it starts asynchronous operations, which may be in another proxy.
     pub is_asynchronous: bool,
+    /// Whether any of those is a bulk copy or a `wgmma`.
+    pub uses_async_proxy: bool,
+    /// Whether a block may access the shared memory of another.
+    pub reaches_peers: bool,
+    /// That, or whether it has a barrier of its cluster.
+    pub uses_clusters: bool,
 }
 
 impl Synchronization {
     /// Takes note of an instruction of `body`.
     pub(super) fn add(&mut self, op: &Op, body: &Body) {
         let names_all = |mask| body.literal(mask).is_some_and(|bits| bits as u32 == u32::MAX);
+        let multicasts = matches!(op, Op::Bulk(Bulk::Copy(copy)) if copy.multicast.is_some());
+        self.reaches_peers |= body.maps_addresses || multicasts;
+        if self.reaches_peers || matches!(op, Op::ClusterBarrier(_)) {
+            self.uses_clusters = true;
+            self.add_ordering(Scope::Cluster, true, true);
+        }
         match op {
             Op::Fence(fence) => self.add_ordering(fence.scope, fence.acquires, fence.releases),
             Op::Barrier(barrier) => self.orders_warps |= barrier.threads.is_some(),
@@ -32,6 +44,11 @@ impl Synchronization {
                 self.orders_lanes |= !collective.members.is_some_and(names_all);
             }
             Op::CopyAsync(_) => self.is_asynchronous = true,
+            Op::Bulk(_) | Op::Warpgroup(_) => {
+                (self.is_asynchronous, self.uses_async_proxy) = (true, true);
+                self.has_strong_accesses |= op.is_strong();
+                self.orders_warps = true;
+            }
             _ => op.visit_accesses(|&Access { ordering, .. }| {
                 if let Some(scope) = ordering.strength.scope() {
                     self.has_strong_accesses = true;

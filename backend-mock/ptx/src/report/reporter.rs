@@ -24,7 +24,7 @@ pub(crate) struct RawEvent {
 }
 
 /// A [`Finding`] in the engine's own numbers.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RawFinding {
     pub kind: FindingKind,
     pub detail: String,

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 
 use super::ParallelObserver;
-use crate::exec::{Block, Context, Counters, ExecResult, Halt, Log, Polling, Worker};
+use crate::exec::{Cluster, Context, Counters, ExecResult, Halt, Log, Polling, Worker};
 use crate::memory::{Global, WriteBuffer};
 use crate::report::FindingKind;
 
@@ -43,10 +43,10 @@ impl Budget {
         Self { precedent, ..Self::default() }
     }
 
-    /// Does what [`Block::run`] does. `next` is the rank of the first block that has not started.
+    /// Does what [`Cluster::run`] does. `next` is the rank of the first block that has not started.
     pub(super) fn run<O: ParallelObserver>(
         &mut self,
-        block: &mut Block,
+        block: &mut Cluster,
         next: u32,
         worker: &mut Worker<'_, O>,
     ) -> ExecResult<Option<Polling>> {
@@ -65,7 +65,12 @@ impl Budget {
                 return Ok(next_look(worker));
             }
             let stop = |detail: String| {
-                context.report(block.hang(context, FindingKind::BudgetExceeded, detail))
+                let mut finding = block.hang(context, FindingKind::BudgetExceeded, detail);
+                if let Some((_, wait)) = block.explain_wait(context) {
+                    finding.detail += &format!("; {}", wait.detail);
+                    (finding.place, finding.related) = (wait.place, Some(wait.event));
+                }
+                context.report(finding)
             };
             if spent > budget {
                 stop(format!("no block has ended within the budget of {budget} instructions{}", waiting_blocks(context, next)))?;
@@ -93,7 +98,9 @@ fn cost(worker: &Worker<'_, impl ParallelObserver>) -> u64 {
 
 /// What a report of a hang adds, if the blocks from rank `next` on do not fit beside the others.
 pub(super) fn waiting_blocks(context: &Context<'_>, next: u32) -> String {
-    let (unstarted, fit) = (context.launch.blocks() - next, context.launch.room);
+    let (launch, together) = (context.launch, context.launch.together);
+    let (unstarted, next) = ((launch.blocks() - next) * together, next * together);
+    let fit = launch.fitting(launch.room) * together as usize;
     if unstarted == 0 || (next as usize) < fit {
         return String::new();
     }
@@ -116,7 +123,7 @@ fn try_others<O: ParallelObserver>(worker: &Worker<'_, O>, next: u32) -> ExecRes
         }
         let deadline = counters.cost() + MIN_PATIENCE / MIN_TRIALS;
         let (log, mut writes) = (RefCell::<Log>::default(), WriteBuffer::default());
-        let (mut observer, mut block) = (worker.observer.fork(), Block::new(0));
+        let (mut observer, mut block) = (worker.observer.fork(), Cluster::new(0));
         let context = Context::new(launch, allocations, &log);
         let global = Global::Buffered(pages, &mut writes);
         let mut trial = Worker::new(context, global, &mut observer, &mut counters);

@@ -15,7 +15,7 @@ use super::ParallelObserver;
 use super::budget::{Budget, Precedent};
 use super::resident::{Spares, block_at};
 use crate::cores::Cores;
-use crate::exec::{Block, Context, Counters, ExecResult, Leash, Log, Worker};
+use crate::exec::{Cluster, Context, Counters, ExecResult, Leash, Log, Worker};
 use crate::lanes::VectorRegister;
 use crate::memory::{Global, WriteBuffer};
 
@@ -34,7 +34,7 @@ pub(super) struct HeadStarts {
     /// How many barriers a block passes before it has one. Absent if none has.
     barriers: Option<u32>,
     /// The next blocks in order. One that has ended before its barrier is absent.
-    waiting: VecDeque<Option<Block>>,
+    waiting: VecDeque<Option<Cluster>>,
 }
 
 /// What a head start leaves behind.
@@ -53,7 +53,7 @@ impl HeadStarts {
     }
 
     /// The blocks that have started, but that the scheduler has not taken.
-    pub(super) fn waiting(&self) -> impl ExactSizeIterator<Item = Option<&Block>> {
+    pub(super) fn waiting(&self) -> impl ExactSizeIterator<Item = Option<&Cluster>> {
         self.waiting.iter().map(Option::as_ref)
     }
 
@@ -64,7 +64,7 @@ impl HeadStarts {
         resident: usize,
         (spares, precedent): (&mut Spares, Precedent),
         worker: &mut Worker<'_, O>,
-    ) -> ExecResult<Option<Option<Block>>> {
+    ) -> ExecResult<Option<Option<Cluster>>> {
         if let Some(barriers) = self.barriers
             && self.waiting.is_empty()
             && let Some(ended) = rank.checked_sub(resident as u32).filter(|&ended| ended >= SAMPLE)
@@ -96,7 +96,7 @@ impl HeadStarts {
         barriers: u32,
         (spares, precedent): (&mut Spares, Precedent),
         worker: &mut Worker<'_, impl ParallelObserver>,
-    ) -> ExecResult<Vec<(u32, Block)>> {
+    ) -> ExecResult<Vec<(u32, Cluster)>> {
         let mut batch = Vec::new();
         for rank in ranks {
             let (index, mut block) = (block_at(&worker.context, rank), spares.take());
@@ -133,7 +133,7 @@ fn batch_size(Context { kernel, launch, .. }: &Context<'_>, rank: u32, resident:
 
 /// Gives each of `batch` a head start of at most about so many `instructions`, and says how many they have run.
 fn run<O: ParallelObserver>(
-    batch: &mut [(u32, Block)],
+    batch: &mut [(u32, Cluster)],
     have_started: bool,
     instructions: u64,
     worker: &mut Worker<'_, O>,

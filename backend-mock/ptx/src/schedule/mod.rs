@@ -152,7 +152,9 @@ impl<O: ParallelObserver> Grid<O> {
             if launch.communicates || blocks < Waves::<O>::MIN_BLOCKS {
                 totals.counters.stale_values = StaleValues::of(launch);
                 resident.assign(0..blocks);
-                resident.head_starts.enable();
+                if !launch.kernel.linked.synchronization.uses_clusters {
+                    resident.head_starts.enable();
+                }
             } else {
                 let (next, waves) = Waves::sample(resident, &mut totals.worker(launch, memory))?;
                 let is_followed = |instruction: &Instruction| matches!(&instruction.op, Op::Atomic(atomic) if totals.observer.follows_updates(atomic));

@@ -6,7 +6,7 @@ use super::budget::{Budget, waiting_blocks};
 use super::head_start::HeadStarts;
 use super::watchdog::Watchdog;
 use super::{ParallelObserver, Status};
-use crate::exec::{Block, Context, ExecResult, Polling, Worker};
+use crate::exec::{Cluster, Context, ExecResult, Polling, Worker};
 use crate::report::FindingKind;
 
 /// How many neighbouring blocks may start out of order, and be made to overlap.
@@ -24,7 +24,7 @@ const MAX_ROUNDS_WITHOUT_EXIT: u64 = 32;
 pub(super) struct ResidentBlocks {
     /// The ranks of the blocks that have yet to start.
     unstarted: Range<u32>,
-    resident: Vec<Block>,
+    resident: Vec<Cluster>,
     spares: Spares,
     /// It has some of those that have yet to start, as far as the rest of this is concerned.
     pub head_starts: HeadStarts,
@@ -38,19 +38,19 @@ pub(super) struct ResidentBlocks {
 /// Finished blocks, whose storage and slots are used again.
 #[derive(Debug, Default)]
 pub(super) struct Spares {
-    blocks: Vec<Block>,
+    blocks: Vec<Cluster>,
     slots: usize,
 }
 
 impl Spares {
-    pub(super) fn take(&mut self) -> Block {
+    pub(super) fn take(&mut self) -> Cluster {
         self.blocks.pop().unwrap_or_else(|| {
             self.slots += 1;
-            Block::new(self.slots - 1)
+            Cluster::new(self.slots - 1)
         })
     }
 
-    pub(super) fn put(&mut self, block: Block) {
+    pub(super) fn put(&mut self, block: Cluster) {
         self.blocks.push(block);
     }
 }
@@ -141,7 +141,8 @@ impl ResidentBlocks {
     /// to yield, it goes on to a whole group, so that some come to a lock while another holds it.
     fn start_more(&mut self, worker: &mut Worker<'_, impl ParallelObserver>) -> ExecResult {
         let wanted = self.resident.len();
-        for started in 1..=worker.context.launch.room - wanted {
+        let launch = worker.context.launch;
+        for started in 1..=launch.fitting(launch.room) - wanted {
             let Some(rank) = self.unstarted.next() else { break };
             let own = (&mut self.spares, self.budget.precedent);
             let polling = match self.head_starts.take(rank, self.resident.len(), own, worker)? {
@@ -161,13 +162,13 @@ impl ResidentBlocks {
         }
         worker.check_memory_limit(|| {
             let others = self.spares.blocks.iter().chain(self.head_starts.waiting().flatten());
-            self.resident.iter().chain(others).map(Block::host_bytes).sum()
+            self.resident.iter().chain(others).map(Cluster::host_bytes).sum()
         })
     }
 
     fn run_block(
         &mut self,
-        mut block: Block,
+        mut block: Cluster,
         worker: &mut Worker<'_, impl ParallelObserver>,
     ) -> ExecResult<Option<Polling>> {
         let next = self.unstarted.start + self.head_starts.waiting().len() as u32;
@@ -182,6 +183,11 @@ impl ResidentBlocks {
     }
 
     pub(super) fn report_deadlock(&self, context: &Context<'_>) -> ExecResult {
+        // Threads that poll global memory may be what the others wait for.
+        let explained = self.resident.iter().find_map(|it| it.explain_wait(context));
+        if let Some(finding) = explained.filter(|_| !self.polls_global) {
+            return context.report(finding);
+        }
         let detail = format!(
             "every thread that can run is waiting in a loop for memory that no thread changes{}",
             waiting_blocks(context, self.unstarted.start)
@@ -196,7 +202,7 @@ pub(crate) fn run_one_or_all(
     worker: &mut Worker<'_, impl ParallelObserver>,
 ) -> ExecResult {
     let (blocks, reach) = (worker.context.launch.blocks(), GROUP as u32);
-    let rank = block.and_then(|block| {
+    let rank = block.filter(|_| worker.context.launch.together == 1).and_then(|block| {
         let mut near = block.saturating_sub(reach)..blocks.min(block.saturating_add(reach));
         near.find(|&rank| block_at(&worker.context, rank) == block)
     });
@@ -211,7 +217,7 @@ pub(crate) fn run_one_or_all(
 /// blocks and rely on those having started.
 pub(super) fn block_at(context: &Context<'_>, rank: u32) -> u32 {
     let Context { kernel, launch, .. } = context;
-    let (blocks, fit) = (launch.blocks(), launch.resident_blocks as u32);
+    let (blocks, fit) = (launch.blocks(), launch.fitting(launch.resident_blocks) as u32);
     let most = fit.min(GROUP as u32);
     let size = if blocks <= most { blocks } else { most.min(blocks / 2) };
     // A block that does not fit beside the first must not take the place of one that does.

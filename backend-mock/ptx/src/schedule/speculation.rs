@@ -32,7 +32,8 @@ pub(super) fn run<O: ParallelObserver>(
 ) -> bool {
     let has_one_warp = launch.grid.count() * launch.thread_ids.len() as u64 == 1;
     let is_wanted = launch.options.lockstep && totals.observer.can_do_without_events();
-    if !is_wanted || has_one_warp || launch.communicates || memory.pages.has_limit() {
+    let is_alone = !launch.communicates && launch.together == 1;
+    if !is_wanted || has_one_warp || !is_alone || memory.pages.has_limit() {
         return false;
     }
     // The interpreter is the quicker for one warp at a time.

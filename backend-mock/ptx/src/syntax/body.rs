@@ -95,14 +95,18 @@ impl<'a> Parser<'a> {
     }
 
     fn operand(&mut self) -> Result<Operand<'a>> {
-        let first = if self.eat("[")? {
+        if self.eat("[")? {
             return self.address();
-        } else if self.eat("{")? {
-            Operand::Vector(self.list("}", Self::scalar)?.into())
-        } else {
-            self.scalar()?
-        };
+        }
+        let first = self.vector_or_scalar()?;
         Ok(if self.eat("|")? { Operand::Pair(Box::new([first, self.scalar()?])) } else { first })
+    }
+
+    fn vector_or_scalar(&mut self) -> Result<Operand<'a>> {
+        match self.eat("{")? {
+            true => Ok(Operand::Vector(self.list("}", Self::scalar)?.into())),
+            false => self.scalar(),
+        }
     }
 
     fn address(&mut self) -> Result<Operand<'a>> {
@@ -112,8 +116,8 @@ impl<'a> Parser<'a> {
             Operand::Address("", self.integer()?)
         };
         if self.eat(",")? {
-            self.skip_to("]")?;
-            return Ok(Operand::Coordinates);
+            let rest = self.list("]", Self::vector_or_scalar)?;
+            return Ok(Operand::Coordinates([address].into_iter().chain(rest).collect()));
         }
         self.expect("]")?;
         self.eat(".unified")?;

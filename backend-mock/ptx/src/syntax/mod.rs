@@ -49,8 +49,13 @@ pub(crate) struct Function<'a> {
     pub parameters: Vec<Variable<'a>>,
     pub max_block: Option<Dim3>,
     pub required_block: Option<Dim3>,
-    /// The line of a directive that asks for clusters.
-    pub clusters: Option<u32>,
+    pub required_cluster: Option<Dim3>,
+    pub needs_clusters: bool,
+    pub max_cluster_blocks: Option<u32>,
+    /// The line of `.blocksareclusters`.
+    pub blocks_are_clusters: Option<u32>,
+    pub max_registers: Option<u32>,
+    pub min_resident_blocks: Option<u32>,
     pub body: Option<Vec<Statement<'a>>>,
 }
 
@@ -168,8 +173,8 @@ pub(crate) enum Operand<'a> {
     Pair(Box<[Operand<'a>; 2]>),
     /// `_`
     Sink,
-    /// `[texture, coordinates]`
-    Coordinates,
+    /// `[map, coordinates]` or `[texture, sampler, coordinates]`. The first is an [`Address`](Self::Address).
+    Coordinates(Box<[Operand<'a>]>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

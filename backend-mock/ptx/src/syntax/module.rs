@@ -162,19 +162,15 @@ impl<'a> Parser<'a> {
         match directive.text {
             ".maxntid" => function.max_block = Some(self.extent()?),
             ".reqntid" => function.required_block = Some(self.extent()?),
-            ".reqnctapercluster" => {
-                if self.extent()?.count() > 1 {
-                    function.clusters = Some(directive.line);
-                }
+            ".reqnctapercluster" => function.required_cluster = Some(self.extent()?),
+            ".explicitcluster" => function.needs_clusters = true,
+            ".maxclusterrank" => function.max_cluster_blocks = Some(self.count()?),
+            ".blocksareclusters" => function.blocks_are_clusters = Some(directive.line),
+            ".maxnreg" => function.max_registers = Some(self.count()?),
+            ".minnctapersm" => function.min_resident_blocks = Some(self.count()?),
+            ".maxnctapersm" | ".minperctamemory" | ".abi_preserve" | ".abi_preserve_control" => {
+                _ = self.count()?;
             }
-            ".explicitcluster" | ".blocksareclusters" => function.clusters = Some(directive.line),
-            ".maxnreg"
-            | ".minnctapersm"
-            | ".maxnctapersm"
-            | ".maxclusterrank"
-            | ".minperctamemory"
-            | ".abi_preserve"
-            | ".abi_preserve_control" => drop(self.count()?),
             ".noreturn" => {}
             ".language" => drop(self.separated(|parser| match parser.next.kind {
                 Kind::String => parser.string().map(drop),

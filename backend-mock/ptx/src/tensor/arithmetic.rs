@@ -4,11 +4,11 @@ use std::array;
 use std::sync::LazyLock;
 
 use super::tile::Tile;
-use crate::ir::Summation;
+use crate::ir::{Summation, WarpgroupForm};
 use crate::isa::Type;
 use crate::lanes::widest;
 use crate::numeric::convert::Integer;
-use crate::numeric::dot::{self, Accumulator, Multiplicands, ROW_LENGTH};
+use crate::numeric::dot::{self, Accumulator, FLOAT8_PLACES, Multiplicands, PLACES, ROW_LENGTH};
 use crate::numeric::{F16, Float, Format, Half, Rounding};
 
 const NEAREST: Rounding = Rounding::NearestEven;
@@ -24,6 +24,8 @@ pub(super) enum Arithmetic {
     /// `e4m3` and `e5m2`, which are widened to `f16`. The lower halves of the registers make one batch
     /// and the upper halves another, and `C` comes last, in an ordinary addition.
     Widened { elements: [Format; 2], accumulator: Format },
+    /// The same two in `wgmma`, which takes them as they are, all at once and with fewer places.
+    Coarse { elements: [Format; 2], accumulator: Format },
     /// `mma.m8n8k4` on `f16`, which runs on the ordinary single-precision units.
     Emulated { accumulators: [Format; 2] },
     /// `f64`: a chain of fused multiply-adds.
@@ -60,6 +62,14 @@ impl Arithmetic {
         }
     }
 
+    pub(super) fn of_warpgroup(form: WarpgroupForm) -> Self {
+        let [d, a, b] = form.types;
+        match Self::new(form.summation, [d, a, b, d]) {
+            Self::Widened { elements, accumulator } => Self::Coarse { elements, accumulator },
+            other => other,
+        }
+    }
+
     /// Adds the product of `A` and `B` to the sums.
     pub(super) fn multiply(self, tile: Tile<'_>, workspace: &mut Workspace) {
         match self {
@@ -75,6 +85,10 @@ impl Arithmetic {
                 widened::<F16>(tile, elements, workspace);
             }
             Self::Widened { elements, .. } => widened::<f32>(tile, elements, workspace),
+            Self::Coarse { elements, accumulator: Format::F16 } => {
+                coarse::<F16>(tile, elements, &mut workspace.dot)
+            }
+            Self::Coarse { elements, .. } => coarse::<f32>(tile, elements, &mut workspace.dot),
             Self::Emulated { accumulators } => in_single(tile, accumulators, |tile| {
                 // Starting from -0 keeps the sign of a first product that is zero.
                 emulated(tile, if accumulators[1] == Format::F16 { -0.0 } else { 0.0 });
@@ -132,10 +146,18 @@ fn in_batches<F: Accumulator>(
             map(a, |bits| bits >> (32 - Format::TF32.width()));
             map(b, |bits| bits >> (32 - Format::TF32.width()));
         }
-        let mut multiplicands = Multiplicands::new([a, b], elements, depth, workspace);
+        let mut multiplicands = Multiplicands::new([a, b], [elements; 2], depth, workspace);
         for start in (0..depth).step_by(batch) {
-            multiplicands.accumulate::<F>(sums, start..depth.min(start + batch));
+            multiplicands.accumulate::<F, PLACES>(sums, start..depth.min(start + batch));
         }
+    });
+}
+
+fn coarse<F: Accumulator>(tile: Tile<'_>, elements: [Format; 2], workspace: &mut dot::Workspace) {
+    widest!({
+        let Tile { depth, a, b, sums } = tile;
+        Multiplicands::new([a, b], elements, depth, workspace)
+            .accumulate::<F, FLOAT8_PLACES>(sums, 0..depth);
     });
 }
 

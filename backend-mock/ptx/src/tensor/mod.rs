@@ -15,6 +15,7 @@ mod multiply;
 mod product;
 mod tile;
 mod transfer;
+pub(crate) mod warpgroup;
 
 pub(crate) use handler::MatrixHandler;
 pub(crate) use product::Workspace;

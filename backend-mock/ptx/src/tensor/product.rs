@@ -134,10 +134,10 @@ impl Product {
 /// A sparse `A` keeps two of every four units of a row, and a two-bit code for each says where it
 /// belongs.
 #[derive(Clone, Copy, Debug)]
-struct Sparsity {
-    element_bits: usize,
+pub(super) struct Sparsity {
+    pub element_bits: usize,
     /// How many elements of a row are kept.
-    length: usize,
+    pub length: usize,
 }
 
 impl Sparsity {
@@ -165,7 +165,7 @@ impl Sparsity {
     }
 
     /// The column of the `kept`th element of `row`.
-    fn place(
+    pub(super) fn place(
         self,
         metadata: &VectorRegister,
         selector: &VectorRegister,

@@ -117,7 +117,7 @@ impl Bench {
         ];
         let mut launch = Launch::new(grid, block, parameters.as_flattened(), &views);
         (launch.shared_bytes, launch.cooperative) = (256, self.cooperative);
-        launch.cluster = self.cluster.into();
+        launch.cluster = (self.cluster != 1).then(|| self.cluster.into());
         self.instance.start(&mut self.memory, &self.module.kernel(kernel)?, &launch, &self.options)
     }
 

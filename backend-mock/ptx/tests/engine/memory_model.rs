@@ -66,6 +66,21 @@ fn atomics_conflict_without_a_race_only_inside_their_scope() {
 }
 
 #[test]
+fn lanes_may_make_one_bulk_store_together_but_not_from_different_sources() {
+    for (stride, kinds) in [(0, &[][..]), (16, &[FindingKind::Race])] {
+        let body = format!(
+            "ld.param.u64 %rd0, [out];
+             mov.u32 %r0, tile; mad.lo.u32 %r1, %t, 16, %r0; st.shared.v4.u32 [%r1], {{%t, %t, %t, %t}};
+             fence.proxy.async; bar.sync 0; mad.lo.u32 %r1, %t, {stride}, %r0;
+             cp.async.bulk.global.shared::cta.bulk_group [%rd0], [%r1], 16;
+             cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+        );
+        let module = recent_module(".shared .align 16 .b8 tile[512];", &body);
+        assert_eq!(Bench::new(&module).kinds(1, 32), kinds);
+    }
+}
+
+#[test]
 fn a_cluster_must_divide_the_grid() {
     for cluster in [0, 3] {
         let mut bench = Bench::new(&module_around("", ""));

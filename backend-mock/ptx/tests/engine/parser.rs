@@ -58,10 +58,8 @@ fn text_that_is_not_ptx_is_refused() {
 fn what_is_not_simulated_fails_only_the_kernels_that_reach_it() {
     let declarations = ".global .texref image; .extern .func elsewhere(); .entry usable() { ret; }";
     for (body, name) in [
-        ("barrier.cluster.arrive;", "barrier.cluster"),
-        ("mov.u32 %r0, %cluster_ctarank;", "%cluster_ctarank"),
-        ("wgmma.fence.sync.aligned;", "wgmma"),
-        ("cp.async.bulk.commit_group;", "cp.async.bulk"),
+        ("tcgen05.fence::before_thread_sync;", "tcgen05"),
+        ("multimem.st.b32 [%out], %r0;", "multimem"),
         ("tex.1d.v4.s32.s32 {%r0, %r1, %r2, %r3}, [image, {%r4}];", "tex.1d"),
         ("call elsewhere;", "elsewhere"),
     ] {

@@ -10,7 +10,7 @@ use crate::form::{Form, TARGETS, header};
 /// Some valid forms, assembled together. The kernel of the `n`th is named `form{n}`.
 pub(crate) struct Batch {
     /// Each form, with the oldest target that has it.
-    pub(crate) forms: Vec<(Form, u32)>,
+    pub(crate) forms: Vec<(Form, &'static str)>,
     pub(crate) cubin: Vec<u8>,
 }
 
@@ -32,7 +32,7 @@ impl Batch {
 }
 
 /// Removes the forms that `target` does not have, and gives the machine code of the rest.
-fn keep_valid(forms: &mut Vec<&Form>, target: u32, cases: usize) -> Vec<u8> {
+fn keep_valid(forms: &mut Vec<&Form>, target: &str, cases: usize) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let [source, cubin] = ["forms.ptx", "forms.cubin"].map(|name| folder.path().join(name));
     let header = header(target);
@@ -40,7 +40,7 @@ fn keep_valid(forms: &mut Vec<&Form>, target: u32, cases: usize) -> Vec<u8> {
         let kernel = |(index, form): (usize, &&Form)| form.kernel(&format!("form{index}"), cases);
         let kernels: String = forms.iter().enumerate().map(kernel).collect();
         fs::write(&source, format!("{header}{kernels}")).unwrap();
-        let run = ptxas(&["-arch=sm_90".as_ref(), source.as_ref(), "-o".as_ref(), cubin.as_ref()]);
+        let run = ptxas(&["-arch=sm_90a".as_ref(), source.as_ref(), "-o".as_ref(), cubin.as_ref()]);
         if run.status.success() {
             return fs::read(&cubin).unwrap();
         }

@@ -47,4 +47,6 @@ pub(crate) const FAMILIES: &[Family] = families! {
     "atomic": 1280,
     "fragment": 128,
     "tensor": 512,
+    "warpgroup": 256,
+    "bulk": 256,
 };

@@ -3,12 +3,16 @@
 //! A form is a few PTX statements in which `$kind` is a fresh input and `=kind` a fresh output (see
 //! `operands` for the kinds), and `*4` after either makes a list of four. A form may also use the
 //! temporaries `%t16`, `%t32`, `%u32`, `%t64` and `%p`, and the addresses in [`ADDRESSES`].
+//!
+//! `&kind` is an input that becomes an output. A form that starts with `kind in tiles:` is a `wgmma`, whose
+//! shared memory holds such values, and which has the descriptors of [`descriptors`].
 
 use crate::operands::{Element, Kind};
 
 /// The targets at which instructions were added, and the oldest that `ptxas` knows.
-pub(crate) const TARGETS: &[u32] = &[50, 53, 60, 61, 70, 72, 75, 80, 86, 89, NEWEST];
-pub(crate) const NEWEST: u32 = 90;
+pub(crate) const TARGETS: &[&str] =
+    &["50", "53", "60", "61", "70", "72", "75", "80", "86", "89", "90", NEWEST];
+pub(crate) const NEWEST: &str = "90a";
 pub(crate) const BLOCK: usize = 128;
 /// The bytes of scratch memory that each thread has, both shared and global.
 pub(crate) const SCRATCH: usize = 128;
@@ -25,7 +29,7 @@ const PROLOGUE: &str = "\
 /// `%area` its warp's. `%slot` and `%tile` are the same in shared memory. `%row` is 16 bytes for
 /// each lane, scattered over the tile, and `%generic` is their generic address.
 const ADDRESSES: &str = "\
-    .shared .align 128 .b8 tiles[16384]; \
+    .shared .align 1024 .b8 tiles[16384]; \
     .reg .b32 %slot, %tile, %row; .reg .b64 %scratch, %cell, %area, %generic; \
     mov.u32 %tile, tiles; mad.lo.u32 %slot, %index, 128, %tile; \
     and.b32 %index, %index, -32; mad.lo.u32 %tile, %index, 128, %tile; \
@@ -34,7 +38,27 @@ const ADDRESSES: &str = "\
     ld.param.u64 %scratch, [scratch]; mad.wide.u32 %cell, %case, 128, %scratch; \
     and.b32 %index, %case, -32; mad.wide.u32 %area, %index, 128, %scratch;";
 
-pub(crate) fn header(target: u32) -> String {
+/// Defines `%none0` to `%wide3`: a descriptor for each swizzle, of each warp's tile.
+fn descriptors() -> String {
+    let mut text = String::from(".reg .b64 %base; mov.u64 %base, tiles; shr.u64 %base, %base, 4; ");
+    let layouts = [
+        ("none", 0, 128, 256),
+        ("narrow", 3, 1024, 256),
+        ("middle", 2, 2048, 512),
+        ("wide", 1, 4096, 1024),
+    ];
+    for (name, swizzle, leading, stride) in layouts {
+        text += &format!(".reg .b64 %{name}<4>; ");
+        for tile in 0..4_u64 {
+            let bits =
+                swizzle << 62 | (stride / 16) << 32 | (leading / 16) << 16 | (tile * 4096 / 16);
+            text += &format!("add.u64 %{name}{tile}, %base, {bits:#x}; ");
+        }
+    }
+    text
+}
+
+pub(crate) fn header(target: &str) -> String {
     format!(".version 9.0\n.target sm_{target}\n.address_size 64\n")
 }
 
@@ -50,8 +74,17 @@ pub(crate) struct Form {
 impl Form {
     pub(crate) fn new(text: String) -> Self {
         let mut source = format!("{text};");
-        // A tile starts random, and its final contents count among the results.
-        if ["%tile", "%row", "%generic"].iter().any(|name| text.contains(name)) {
+        if let Some((kind, product)) = text.split_once(" in tiles: ") {
+            let fill =
+                (0..SCRATCH).step_by(8).map(|at| format!("st.shared.b64 [%slot+{at}], $~{kind}; "));
+            source = format!(
+                "{}{}fence.proxy.async; bar.sync 0; wgmma.fence.sync.aligned; {product}; \
+                 wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;",
+                descriptors(),
+                String::from_iter(fill)
+            );
+        } else if ["%tile", "%row", "%generic"].iter().any(|name| text.contains(name)) {
+            // A tile starts random, and its final contents count among the results.
             let offsets = (0..SCRATCH).step_by(8);
             let fill: String =
                 offsets.clone().map(|at| format!("st.shared.b64 [%slot+{at}], $b64; ")).collect();
@@ -61,9 +94,10 @@ impl Form {
         }
         let mut form =
             Self { text, inputs: Vec::new(), outputs: Vec::new(), statements: String::new() };
-        let mut rest = source.as_str();
-        while let Some(start) = rest.find(['$', '=']) {
+        let (mut rest, mut moves) = (source.as_str(), String::new());
+        while let Some(start) = rest.find(['$', '=', '&']) {
             form.statements += &rest[..start];
+            let is_updated = rest[start..].starts_with('&');
             let (prefix, list) = if rest[start..].starts_with('$') {
                 ('a', &mut form.inputs)
             } else {
@@ -77,10 +111,14 @@ impl Form {
                 .map(|n: usize| format!("%{prefix}{}", list.len() + n))
                 .collect();
             list.extend(registers.iter().map(|_| Kind::named(kind)));
+            for register in registers.iter().filter(|_| is_updated) {
+                moves += &format!("mov.b32 {register}, %a{}; ", form.inputs.len());
+                form.inputs.push(Kind::named(kind));
+            }
             form.statements += &registers.join(", ");
             rest = &rest[end..];
         }
-        form.statements += rest;
+        form.statements = moves + &form.statements + rest;
         form
     }
 

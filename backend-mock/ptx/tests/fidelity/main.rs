@@ -9,6 +9,7 @@ mod record;
 mod recording;
 mod replay;
 mod simulator;
+mod tensor_maps;
 mod undefined;
 
 use families::Family;
@@ -37,4 +38,6 @@ replays! {
     atomics_match_the_gpu: "atomic";
     fragments_are_laid_out_as_on_the_gpu: "fragment";
     tensor_core_sums_match_the_gpu: "tensor";
+    warpgroup_products_match_the_gpu: "warpgroup";
+    bulk_copies_and_reductions_match_the_gpu: "bulk";
 }

@@ -12,7 +12,7 @@ use crate::recording::Recording;
 
 /// Forms assembled together: enough to hide the assembler's start, and few enough to keep every
 /// core busy.
-const BATCH: usize = 96;
+const BATCH: usize = 48;
 
 #[test]
 #[ignore = "rewrites the recording; needs ptxas and a GPU of compute capability 9.0"]
@@ -23,8 +23,12 @@ fn every_family_is_recorded() -> twinhal::Result<()> {
     let assemble = |family: &Family| -> Vec<_> {
         family.forms().par_chunks(BATCH).map(|texts| Batch::assemble(texts, family.cases)).collect()
     };
-    let assembled: Vec<_> = FAMILIES.par_iter().map(assemble).collect();
-    for (family, batches) in FAMILIES.iter().zip(assembled) {
+    let only = std::env::var("TWINHAL_FAMILIES").ok();
+    let families = Vec::from_iter(FAMILIES.iter().filter(|it| {
+        only.as_ref().is_none_or(|names| names.split(',').any(|name| name == it.name))
+    }));
+    let assembled: Vec<_> = families.par_iter().copied().map(assemble).collect();
+    for (family, batches) in families.into_iter().zip(assembled) {
         let mut results = Vec::new();
         for Batch { forms, cubin } in batches {
             let module = device.load(cubin)?;

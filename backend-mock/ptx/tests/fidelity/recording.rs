@@ -6,6 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use crate::families::Family;
+use crate::form::TARGETS;
 use crate::operands::mix;
 
 const FORMAT: &str = "twinhal fidelity recording, version 1";
@@ -16,7 +17,7 @@ pub(crate) struct Recording(HashMap<String, Entry>);
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub(crate) digest: u64,
-    pub(crate) oldest_target: u32,
+    pub(crate) oldest_target: &'static str,
 }
 
 impl Recording {
@@ -33,13 +34,14 @@ impl Recording {
             let (digest, rest) = line.split_once(" sm_").expect("a digest and a target");
             let (target, form) = rest.split_once(' ').expect("a target and a form");
             let digest = u64::from_str_radix(digest, 16).expect("a digest");
-            (form.to_owned(), Entry { digest, oldest_target: target.parse().expect("a target") })
+            let oldest_target = TARGETS.iter().find(|&&known| known == target).expect("a target");
+            (form.to_owned(), Entry { digest, oldest_target })
         };
         Self(lines.filter(|line| !line.starts_with('#')).map(entry).collect())
     }
 
     /// Writes the recording, and beside it, for [`full_results`], the results themselves.
-    pub(crate) fn save(family: &Family, origin: &str, results: &[(String, u32, Vec<u64>)]) {
+    pub(crate) fn save(family: &Family, origin: &str, results: &[(String, &str, Vec<u64>)]) {
         let mut text = format!("{FORMAT}\n{}\n# {origin}\n", fingerprint(family));
         fs::create_dir_all(FULL).unwrap();
         for (form, target, words) in results {

@@ -58,7 +58,7 @@ fn compare(form: &Form, cases: usize, inputs: &[u64], recorded: Option<Entry>) -
         (Err(_), None) => return Verdict::RefusedByBoth,
         (Err(error), _) => return Verdict::Wrong(error.to_string()),
     };
-    if let Some(&older) = TARGETS.iter().rfind(|&&older| older < target)
+    if let Some(&older) = TARGETS.iter().take_while(|&&older| older != target).last()
         && Simulation::new(form, older, cases).is_ok()
     {
         return Verdict::Wrong(format!(

@@ -20,7 +20,7 @@ pub(crate) struct Outputs {
 }
 
 impl Simulation {
-    pub(crate) fn new(form: &Form, target: u32, cases: usize) -> twinhal_ptx::Result<Self> {
+    pub(crate) fn new(form: &Form, target: &str, cases: usize) -> twinhal_ptx::Result<Self> {
         let module = Module::parse(&(header(target) + &form.kernel("form", cases)))?;
         Ok(Self { kernel: module.kernel("form")?, module, cases, columns: form.outputs.len() })
     }

@@ -21,6 +21,7 @@ fn whatever_depends_on_an_undefined_byte_is_undefined() {
         "video",
         "fragment",
         "tensor",
+        "warpgroup",
     ];
     let forms: Vec<_> = families.into_iter().flat_map(|name| Family::named(name).forms()).collect();
     let tried: Vec<_> =

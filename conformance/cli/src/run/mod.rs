@@ -44,6 +44,9 @@ pub(crate) struct Run {
     /// The threads in a block
     #[arg(long, value_name = "X[,Y,Z]", value_parser = spec::extent)]
     block: Dim3,
+    /// The blocks in a cluster [default: what the kernel requires]
+    #[arg(long, value_name = "X[,Y,Z]", value_parser = spec::extent)]
+    cluster: Option<Dim3>,
     /// The dynamic shared memory of each block
     #[arg(long, value_name = "BYTES", default_value_t = 0)]
     shared: u32,
@@ -61,7 +64,8 @@ pub(crate) struct Run {
     printf_size: Option<u64>,
     /// One for each parameter, in order: in:PATH (read-only), inout:PATH (written back),
     /// out:PATH:f32[64,64] or out:PATH:BYTES (starts unwritten), f32[64]=noise (or zeros, or range),
-    /// a scalar such as u32:5 or f32:0.5, a struct such as '{in:x.npy; u32:5}', null, or bytes:HEX.
+    /// a scalar such as u32:5 or f32:0.5, a struct such as '{in:x.npy; u32:5}', null, bytes:HEX,
+    /// or a tensor map with its box and any swizzle, such as map[128,64]/128:in:x.npy.
     /// PATH is a .npy file, FILE.safetensors:NAME, or raw little-endian bytes. One that is named twice
     /// is one buffer, and a final [START..END] passes a part of it
     #[arg(long = "arg", value_name = "SPEC", value_parser = spec::argument)]
@@ -171,7 +175,7 @@ impl Run {
         let arguments = self.arguments.iter().map(|spec| operands.argument(spec, &mut extra));
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
         let mut launch = Launch::new(self.grid, self.block).shared(self.shared);
-        launch.cooperative = self.cooperative;
+        (launch.cooperative, launch.cluster) = (self.cooperative, self.cluster);
         stream.synchronize()?;
 
         let start = Instant::now();

@@ -1,6 +1,8 @@
 //! The buffers that arguments point to.
 
-use twinhal::{Argument, Buffer, Device, Error, ErrorKind, Module, Operand, Result, Stream, View};
+use twinhal::{
+    Argument, Buffer, Device, Error, ErrorKind, Module, Operand, Result, Stream, TensorLayout, View,
+};
 
 use super::array::{self, Element, Layout, Place};
 use super::spec::{Mode, Pointer, Spec};
@@ -177,7 +179,7 @@ impl<'a> Operands<'a> {
         match spec {
             Spec::Value(value) => Ok(value.argument.clone()),
             Spec::Pointer(pointer) => Ok(self.view(pointer)?.1.into()),
-            Spec::Struct(_) => Ok(Argument::bytes(&self.bytes(spec, extra)?)),
+            Spec::Struct(_) | Spec::Map(..) => Ok(Argument::bytes(&self.bytes(spec, extra)?)),
         }
     }
 
@@ -210,6 +212,16 @@ impl<'a> Operands<'a> {
                 extra.push(operand);
                 Ok(view.address().to_le_bytes().into())
             }
+            Spec::Map(pointer, tile, swizzle) => {
+                let (view, operand) = self.view(pointer)?;
+                extra.push(operand);
+                let storage = self.buffer(pointer).0;
+                let layout = storage.layout_or(Element::BYTE);
+                let sizes = Vec::from_iter(layout.shape().iter().rev().map(|&size| size as u64));
+                let tile = Vec::from_iter(tile.iter().rev().copied());
+                (layout.element.map)(view, &TensorLayout::tiled(&sizes, &tile).swizzle(*swizzle))
+                    .map_err(|error| error.about(storage.name()))
+            }
             Spec::Struct(fields) => {
                 let mut bytes = Vec::new();
                 for field in fields {
@@ -222,10 +234,14 @@ impl<'a> Operands<'a> {
         }
     }
 
-    fn view(&self, pointer: &Pointer) -> Result<(View<'_, u8>, Operand<'_>)> {
+    fn buffer(&self, pointer: &Pointer) -> &(&'a Storage<'a>, Buffer<u8>) {
         let is_its = |it: &Storage<'_>| it.pointers.iter().any(|&it| std::ptr::eq(it, pointer));
         let found = self.buffers.iter().find(|(storage, _)| is_its(storage));
-        let (storage, buffer) = found.expect("each pointer has a buffer");
+        found.expect("each pointer has a buffer")
+    }
+
+    fn view(&self, pointer: &Pointer) -> Result<(View<'_, u8>, Operand<'_>)> {
+        let (storage, buffer) = self.buffer(pointer);
         let (element, (start, end)) = (storage.element(), pointer.part);
         let len = buffer.len() / element.size;
         let end = end.unwrap_or(len);

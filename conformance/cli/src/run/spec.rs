@@ -2,13 +2,13 @@
 
 use std::num::ParseIntError;
 
-use twinhal::{Argument, Dim3, Pod, bf16, bytemuck, f16};
+use twinhal::{Argument, Dim3, Pod, Swizzle, bf16, bytemuck, f16};
 
 use super::array::{Element, Fill, Layout, Place};
 use super::rounding::round_to_odd;
 
 const FORMS: &str = "the forms are in:PATH, inout:PATH, out:PATH:TYPE[SHAPE], out:PATH:BYTES, \
-    TYPE[SHAPE]=FILL, {FIELD;FIELD}, null, bytes:HEX and TYPE:VALUE, where TYPE is one of \
+    TYPE[SHAPE]=FILL, {FIELD;FIELD}, map[BOX]:ARRAY, null, bytes:HEX and TYPE:VALUE, where TYPE is one of \
     u8 u16 u32 u64 i8 i16 i32 i64 f16 bf16 f32 f64 bool";
 
 /// The most structs that may be inside one another.
@@ -20,6 +20,8 @@ pub(super) enum Spec {
     Value(Value),
     Pointer(Pointer),
     Struct(Vec<Spec>),
+    /// A tensor map for a whole array, with its box in the order of the array's axes.
+    Map(Pointer, Vec<u32>, Swizzle),
 }
 
 #[derive(Clone, Debug)]
@@ -57,7 +59,7 @@ impl Spec {
     pub(super) fn pointers(&self) -> Vec<&Pointer> {
         match self {
             Self::Value(_) => Vec::new(),
-            Self::Pointer(pointer) => vec![pointer],
+            Self::Pointer(pointer) | Self::Map(pointer, ..) => vec![pointer],
             Self::Struct(fields) => fields.iter().flat_map(Self::pointers).collect(),
         }
     }
@@ -66,6 +68,7 @@ impl Spec {
         match self {
             Self::Value(value) => value.alignment,
             Self::Pointer(_) => size_of::<u64>(),
+            Self::Map(..) => 64,
             Self::Struct(fields) => fields.iter().map(Self::alignment).max().unwrap_or(1),
         }
     }
@@ -83,6 +86,8 @@ pub(super) fn argument(text: &str) -> Result<Spec, String> {
         return fields.into_iter().map(argument).collect::<Result<_, _>>().map(Spec::Struct);
     } else if text == "null" {
         return Ok(value(0u64));
+    } else if let Some(rest) = text.strip_prefix("map[") {
+        return map(rest);
     }
     let (whole, part) = part(text)?;
     if let Some((layout, fill)) = typed(whole)? {
@@ -123,6 +128,28 @@ pub(super) fn argument(text: &str) -> Result<Spec, String> {
             })
             .ok_or("each byte is two hex digits".into()),
         _ => Err(FORMS.into()),
+    }
+}
+
+/// What follows `map[`.
+fn map(text: &str) -> Result<Spec, String> {
+    let form = "the form is map[BOX]:ARRAY or map[BOX]/SWIZZLE:ARRAY";
+    let (head, array) = text.split_once(':').filter(|it| !it.1.starts_with("map[")).ok_or(form)?;
+    let (tile, swizzle) = head.split_once(']').ok_or(form)?;
+    let swizzle = match swizzle {
+        "" => Swizzle::None,
+        "/32" => Swizzle::Bytes32,
+        "/64" => Swizzle::Bytes64,
+        "/128" => Swizzle::Bytes128,
+        _ => return Err("a swizzle is /32, /64 or /128".into()),
+    };
+    let size = |text| u32::try_from(count(text)?).map_err(|_| out_of_range(text));
+    let tile = tile.split(',').map(size).collect::<Result<_, _>>()?;
+    match argument(array)? {
+        Spec::Pointer(pointer) if pointer.part == (0, None) => {
+            Ok(Spec::Map(pointer, tile, swizzle))
+        }
+        _ => Err("a tensor map describes a whole array".into()),
     }
 }
 
@@ -299,7 +326,8 @@ mod tests {
 
     #[test]
     fn no_text_makes_the_parser_panic() {
-        let words = "in: out: f32 [ ] { } ; : , .. =noise @ 7 99999999999 é null x.safetensors";
+        let words =
+            "in: out: f32 [ ] { } ; : , .. =noise @ 7 99999999999 é null map[ /64 x.safetensors";
         let (words, mut random) = (Vec::from_iter(words.split(' ')), fastrand::Rng::with_seed(1));
         let mut text =
             || String::from_iter((0..random.u8(..9)).flat_map(|_| random.choice(&words).copied()));
@@ -323,6 +351,9 @@ mod tests {
             ("f32[4294967296,4294967296]=zeros", "too large"),
             ("in:x[a..]", "whole number"),
             ("{u8:1", "ends with"),
+            ("map[4]/16:in:x", "a swizzle is"),
+            ("map[4]:u8:1", "whole array"),
+            ("map[4", "the form is"),
             ("bytes:abc", "two hex digits"),
             ("int:3", "the forms are"),
             ("in:", "the forms are"),

@@ -145,3 +145,22 @@ fn a_struct_holds_pointers_and_a_view_is_its_own_bounds() {
     apply(2, "u64:0").exits_with(1, "out-of-bounds");
     apply(1, "u32:0").exits_with(2, "variable `bias` has 8 bytes, and its value has 4");
 }
+
+#[test]
+fn a_tensor_map_and_a_cluster_reach_the_kernel() {
+    let shell = Shell::new();
+    let load = |map: &str| {
+        shell.twinhal(&format!(
+            "run hopper.ptx --kernel load_box --grid 1 --block 1 --arg {map}:u32[3,8]=range \
+             --arg i32:4 --arg i32:2 --arg out:box:32 --arg u32:8"
+        ))
+    };
+    load("map[2,4]").succeeds();
+    assert_eq!(shell.read("box").unwrap(), cast_slice::<u32, u8>(&[20, 21, 22, 23, 0, 0, 0, 0]));
+    load("map[2,16]/32").exits_with(2, "swizzle");
+
+    let ring = "run hopper.ptx --kernel ring --grid 2 --block 1 --arg out:ring:8 --cluster";
+    shell.twinhal(&format!("{ring} 2")).succeeds();
+    assert_eq!(shell.read("ring").unwrap(), cast_slice::<u32, u8>(&[0x10201, 0x10200]));
+    shell.twinhal(&format!("{ring} 3")).exits_with(2, "cluster");
+}

@@ -783,3 +783,18 @@ CASE(registered_memory_is_freed_under_a_kernel) {
     if (fixed) cudaHostUnregister(host);
     free(host);
 }
+
+__global__ void add_early(int *to, const int *from, bool waits) {
+    if (waits) cudaGridDependencySynchronize();
+    to[threadIdx.x] += from[threadIdx.x];
+}
+
+// no `griddepcontrol.wait` comes before
+CASE(dependent_kernel_reads_before_its_wait) {
+    int *x = zeros(64), *y = zeros(64);
+    cudaLaunchAttribute dependent = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    dependent.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t configuration = {1, 64, 0, stream(), &dependent, 1};
+    fill<<<1, 64, 0, configuration.stream>>>(x, 1);
+    cudaLaunchKernelEx(&configuration, add_early, y, x, fixed);
+}

@@ -22,7 +22,7 @@ use workbench::kernels_are_measured_and_traced_in_every_process;
 
 const CASES: &[Case] = cases![
     the_status_is_the_commands_own,
-    calls_return_what_they_do_on_an_h100,
+    calls_return_what_they_do_on_an_h100.time_limit(Duration::from_secs(600)),
     calls_with_null_arguments_return_what_they_do_on_an_h100,
     correct_programs_have_no_finding_under_any_seed.time_limit(Duration::from_secs(600)),
     each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean
@@ -106,7 +106,9 @@ fn the_status_is_the_commands_own(_: &impl Platform) -> Outcome {
 
 fn calls_return_what_they_do_on_an_h100(_: &impl Platform) -> Outcome {
     let shell = project()?;
-    for program in ["statuses", "graph_statuses", "pool_statuses", "library_statuses"] {
+    for program in
+        ["statuses", "graph_statuses", "pool_statuses", "library_statuses", "hopper_statuses"]
+    {
         let mut printed = String::new();
         for case in build(&shell, program)? {
             let output = exec(&shell, &format!("-- ./{program} {case}"));

@@ -6,6 +6,7 @@ use twinhal::{Device, Kernel, Launch, Result, kernel};
 pub(crate) const BASIC: &str = include_str!("basic.ptx");
 pub(crate) const FEATURES: &str = include_str!("features.ptx");
 pub(crate) const RESOURCES: &str = include_str!("resources.ptx");
+pub(crate) const HOPPER: &str = include_str!("hopper.ptx");
 pub(crate) const FAULTS: &str = include_str!("faults.ptx");
 
 /// `basic.cu` as machine code, by the major version of the architecture that runs it.

@@ -1,8 +1,10 @@
 //! Kernels written for these tests, all launched in the one way that `kernel.h` describes.
 
+mod hopper;
 mod layouts;
 mod verdicts;
 
+use hopper::{hopper_bugs_are_found_with_their_kind_and_line, hopper_kernels_match_the_gpu};
 use layouts::no_layout_or_build_confuses_a_skip_with_a_return;
 use twinhal::compiler::Source;
 use twinhal::{Launch, Platform};
@@ -18,12 +20,14 @@ pub(crate) const CASES: &[Case] = cases![
     cub_primitives_match_the_gpu,
     cooperative_groups_match_the_gpu,
     correct_idioms_match_the_gpu,
+    hopper_kernels_match_the_gpu,
 ];
 /// These make simulators of their own.
 pub(crate) const VERDICTS: &[Case] = cases![
     every_planted_bug_is_found_with_its_kind_thread_and_line,
     no_schedule_makes_a_correct_idiom_look_like_a_bug,
     no_layout_or_build_confuses_a_skip_with_a_return,
+    hopper_bugs_are_found_with_their_kind_and_line,
 ];
 
 const IDIOMS: &str = include_str!("idioms.cu");

@@ -10,10 +10,10 @@ use std::time::Duration;
 use super::{Interceptor, Reply, Request};
 use crate::backend::{
     ByteRange, Caching, Command, DeviceBackend, GraphBackend, GraphNode, Handle, Image,
-    PinnedBlock, StorageBackend, StreamBackend, Update,
+    PinnedBlock, StorageBackend, StreamBackend, Update, tensor_map,
 };
 use crate::types::{RdmaScope, RdmaTarget};
-use crate::{AnyDevice, DeviceInfo, Error, ErrorKind, KernelInfo, Limit, Result};
+use crate::{AnyDevice, DeviceInfo, Error, ErrorKind, KernelInfo, Launch, Limit, Result};
 
 /// One of a backend's objects, behind an interceptor.
 pub(super) struct Wrapped<T> {
@@ -160,6 +160,14 @@ impl DeviceBackend for Wrapped<AnyDevice> {
     fn occupancy(&self, kernel: &Handle, threads: u32, shared_bytes: u32) -> Result<u32> {
         let backend = self.inner.backend();
         forward!(self, Occupancy { kernel, threads, shared_bytes } => backend.occupancy(kernel, threads, shared_bytes))
+    }
+
+    fn cluster_occupancy(&self, kernel: &Handle, shape: &Launch) -> Result<u32> {
+        forward!(self, ClusterOccupancy { kernel, shape } => self.inner.backend().cluster_occupancy(kernel, shape))
+    }
+
+    fn encode_tensor_map(&self, map: &tensor_map::TensorMap) -> Result<[u8; tensor_map::BYTES]> {
+        forward!(self, EncodeTensorMap { map } => self.inner.backend().encode_tensor_map(map))
     }
 
     fn variable(&self, module: &Handle, name: &str) -> Result<ByteRange> {

@@ -34,6 +34,8 @@ pub enum Request<'a> {
     KernelNames { module: &'a Handle },
     Kernel { module: &'a Handle, name: &'a str },
     Occupancy { kernel: &'a Handle, threads: u32, shared_bytes: u32 },
+    ClusterOccupancy { kernel: &'a Handle, shape: &'a crate::Launch },
+    EncodeTensorMap { map: &'a crate::backend::tensor_map::TensorMap },
     Variable { module: &'a Handle, name: &'a str },
     FlushRdmaWrites { target: RdmaTarget, scope: RdmaScope },
     CreateGraph { nodes: &'a [GraphNode<'a>] },

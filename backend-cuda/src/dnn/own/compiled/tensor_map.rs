@@ -1,13 +1,11 @@
 //! What tells Hopper's tensor memory accelerator (TMA) how to copy a tile.
 
 use twinhal::Result;
+use twinhal::backend::tensor_map::{self, Element, Window};
 
 use crate::context::Context;
 use crate::dnn::Addresses;
-use crate::driver::sys::{
-    CUtensorMapDataType, CUtensorMapFloatOOBfill, CUtensorMapInterleave, CUtensorMapL2promotion,
-    CUtensorMapSwizzle,
-};
+use crate::kernel::encode_tensor_map;
 
 /// The elements in a line of a tile: the 128 bytes that are swizzled together.
 pub(super) const LINE: usize = 64;
@@ -25,31 +23,22 @@ pub(super) struct TensorMap {
     pub(super) lines: usize,
 }
 
-#[repr(C, align(128))]
-struct Encoded([u64; 16]);
-
 impl TensorMap {
     pub(super) fn encode(&self, context: &'static Context, at: Addresses<'_>) -> Result<[u64; 16]> {
-        let (cuda, mut encoded) = (context.enter()?, Encoded([0; 16]));
-        let (lengths, pitch) = (self.lengths.map(|len| len as u64), [2 * self.pitch as u64]);
-        let (tile, steps) = ([LINE as u32, self.lines as u32], [1; 2]);
-        // SAFETY: each list has the length that two axes call for, and the driver writes one map.
-        let status = unsafe {
-            cuda.cuTensorMapEncodeTiled(
-                (&raw mut encoded).cast(),
-                CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                2,
-                at.inputs[self.input],
-                lengths.as_ptr(),
-                pitch.as_ptr(),
-                tile.as_ptr(),
-                steps.as_ptr(),
-                CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
-                CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B,
-                CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            )
-        }?;
-        cuda.check(status).map(|()| encoded.0)
+        let [columns, rows] = self.lengths.map(|len| len as u64);
+        let map = tensor_map::TensorMap {
+            address: at.inputs[self.input],
+            element: Element::U16,
+            rank: 2,
+            sizes: [columns, rows, 0, 0, 0],
+            strides: [2 * self.pitch as u64, 0, 0, 0],
+            window: Window::Tiled([LINE as u32, self.lines as u32, 0, 0, 0]),
+            steps: [1; 5],
+            interleave: 0,
+            swizzle: 128,
+            promotion: 2,
+            fills_with_nan: false,
+        };
+        encode_tensor_map(&context.enter()?, &map).map(twinhal::bytemuck::cast)
     }
 }

@@ -47,6 +47,7 @@ use getter;
 
 /// `CU_LAUNCH_ATTRIBUTE_COOPERATIVE`.
 const COOPERATIVE: u32 = 2;
+const CLUSTER: u32 = 4;
 
 fn work_of(node: NodeId) -> Result<Work> {
     Graph::of(node)?.with_node(node, |node| Ok(node.work.clone()))
@@ -81,7 +82,11 @@ fn library_kernel(call: &Call, node: NodeId, out: Out<LibraryKernelNode>) -> Res
 /// By their numbers. The others are zeros.
 pub(super) fn kernel_attributes(node: NodeId) -> Result<BTreeMap<u32, [u32; 16]>> {
     let mut attributes = Graph::of(node)?.with_node(node, |node| Ok(node.attributes.clone()))?;
-    attributes.entry(COOPERATIVE).or_default()[0] = launch_of(node)?.shape.is_cooperative.into();
+    let shape = launch_of(node)?.shape;
+    attributes.entry(COOPERATIVE).or_default()[0] = shape.is_cooperative.into();
+    if let Some(cluster) = shape.cluster {
+        attributes.entry(CLUSTER).or_default()[..3].copy_from_slice(&cluster.0);
+    }
     Ok(attributes)
 }
 

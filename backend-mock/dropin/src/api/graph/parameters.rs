@@ -56,7 +56,7 @@ fn kernel_work(call: &Call, node: KernelNode, context: Handle<Context>) -> Resul
     let KernelNode { function, grid, block, shared_bytes, arguments } = node;
     let context = if context.is_null() { call.any_context() } else { context.get() };
     let function = resolve(&context?, function)?;
-    let shape = Shape { grid, block, shared_bytes: shared_bytes as usize, is_cooperative: false };
+    let shape = Shape::new(grid, block, shared_bytes as usize);
     function.launch(call, shape, function.pack(arguments)?).map(Work::Kernel)
 }
 

@@ -241,10 +241,11 @@ impl Graph {
 }
 
 impl Node {
-    /// A kernel's node stays cooperative, which is an attribute and not one of its parameters.
+    /// A kernel's node keeps its cluster and stays cooperative, which are attributes and not among its parameters.
     pub(crate) fn set_work(&mut self, mut work: Work) {
         if let (Work::Kernel(old), Work::Kernel(new)) = (&self.work, &mut work) {
             new.shape.is_cooperative = old.shape.is_cooperative;
+            new.shape.cluster = old.shape.cluster;
         }
         self.work = work;
     }

@@ -3,7 +3,6 @@
 use rustc_hash::FxHashMap;
 use twinhal_base::vector_clock::Timestamp;
 
-use super::classify;
 use super::clock::{Clock, Time, async_time};
 use super::deferred::{Class, DeferredAccesses, Stamp, Verdict};
 use super::detector::Detector;
@@ -17,10 +16,11 @@ use super::scope::Topology;
 use super::sector::Sector;
 use super::thread_clocks::{FlagRead, Release, ThreadClocks};
 use super::warp_access::WarpAccess;
-use crate::exec::{MbarrierEvent, MemoryAccess};
-use crate::ir::{Proxy, Strength};
+use super::{bulk, classify};
+use crate::exec::{Completion, Issuer, MbarrierEvent, MemoryAccess, Queue};
+use crate::ir::{Proxy, Strength, WARPS_IN_WARPGROUP};
 use crate::isa::Space;
-use crate::lanes::{LaneMask, WARP};
+use crate::lanes::{LaneMask, VectorRegister, WARP};
 use crate::memory::{SECTOR, Scratchpad};
 use crate::passes::{Burst, Site, Synchronization};
 
@@ -31,7 +31,7 @@ pub(super) struct GridState {
     pub history: History,
     pub overflow: Overflow,
     pub flags: GridFlags,
-    synchronization: Synchronization,
+    pub synchronization: Synchronization,
     /// Whether one block can come to follow another.
     orders_blocks: bool,
     resident_blocks: usize,
@@ -113,6 +113,60 @@ impl BlockState {
         self.volatile_loads.clear();
         self.arrivals.clear();
         self.mbarriers.clear();
+    }
+
+    /// Drops the records of earlier blocks, where those of other blocks cannot be told from them.
+    pub(super) fn forget_shared(&mut self) {
+        self.shared.iter_mut().for_each(|sector| sector.0.clear());
+    }
+
+    /// Swaps what it keeps of its shared memory with what `other` does, so that its threads can access that.
+    pub(super) fn swap_shared(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.shared, &mut other.shared);
+        std::mem::swap(&mut self.overflow, &mut other.overflow);
+        std::mem::swap(&mut self.async_values, &mut other.async_values);
+        std::mem::swap(&mut self.flags, &mut other.flags);
+        std::mem::swap(&mut self.mbarriers, &mut other.mbarriers);
+    }
+
+    /// Looks for an access that may come after the end of the block.
+    pub(super) fn finish(&mut self) -> Option<Race> {
+        self.clocks.sync_block();
+        bulk::find_outliving(&self.clocks, &self.shared, &self.overflow)
+    }
+
+    /// Does what [`admit`](Self::admit) and [`access`](Self::access) do, for an access that is all of `issuer`.
+    pub(super) fn access_for(
+        &mut self,
+        grid: &mut GridState,
+        sites: &[Site],
+        (warp, issuer): (usize, Issuer),
+        access: &MemoryAccess<'_>,
+    ) {
+        if access.space == Space::Shared
+            && issuer.is_recorded
+            && self.admit(grid, sites, warp, access) == Verdict::RecordAll
+        {
+            self.record_deferred(grid, sites);
+        }
+        let access = self.warp_access(sites, warp, access);
+        self.with_detector(grid, sites, access, |detector, shared, global, overflow| {
+            detector.run_for(issuer, shared, global, overflow);
+        });
+        if !self.found.is_empty() {
+            self.clocks.unseal(warp, &mut self.found);
+        }
+    }
+
+    /// `warp` has waited for the products of its warpgroup that are numbered below `before`.
+    pub(super) fn wait_for_products(&mut self, warp: usize, before: u32) {
+        let (first, mut all) = (warp - warp % WARPS_IN_WARPGROUP, ThreadClocks::default());
+        let before = &VectorRegister::splat(before);
+        let completion = Completion { queue: Queue::WGMMA, lanes: LaneMask::ALL, before };
+        for member in first..first + WARPS_IN_WARPGROUP {
+            all.acquire(&self.clocks.completed(member, completion));
+        }
+        self.clocks.join(warp, LaneMask::ALL, &all);
     }
 
     /// Says what is to be done about an access by `warp`, which may be nothing more. It has to be told of all.
@@ -205,25 +259,9 @@ impl BlockState {
         }
         let is_update = strength == Strength::Volatile && self.updates(sites, warp, access);
         if verdict != Verdict::Deferred {
-            let (kind, time) = self.kind_and_time(sites, warp, access);
-            self.record(
-                grid,
-                sites,
-                WarpAccess {
-                    span,
-                    block: self.clocks.block,
-                    warp,
-                    kind,
-                    time,
-                    proxy: operation.map_or(Proxy::Generic, |operation| operation.queue.proxy),
-                    is_read_only: strength == Strength::ReadOnly && !is_shared,
-                    is_idempotent: stored.is_some()
-                        && !is_update
-                        && classify::is_idempotent(kind, sites),
-                    is_update,
-                    stored,
-                },
-            );
+            let mut access = WarpAccess { is_update, ..self.warp_access(sites, warp, access) };
+            access.is_idempotent &= !is_update;
+            self.record(grid, sites, access);
         }
         if !self.found.is_empty() {
             self.clocks.unseal(warp, &mut self.found);
@@ -245,6 +283,31 @@ impl BlockState {
         }
         sites[site as usize].annotations.may_update
             && self.volatile_loads.iter().any(|(&(loader, _), &at)| (loader, at) == (warp, address))
+    }
+
+    #[inline(always)]
+    fn warp_access<'a>(
+        &self,
+        sites: &[Site],
+        warp: usize,
+        access: &MemoryAccess<'a>,
+    ) -> WarpAccess<'a> {
+        let &MemoryAccess { span, stored, operation, .. } = access;
+        let (is_shared, strength) = (span.space == Space::Shared, access.access.ordering.strength);
+        let (kind, time) = self.kind_and_time(sites, warp, access);
+        let proxy = operation.map_or(Proxy::Generic, |operation| operation.queue.proxy);
+        WarpAccess {
+            span,
+            block: self.clocks.block,
+            warp,
+            kind,
+            time,
+            proxy: if proxy == Proxy::Async && !is_shared { Proxy::AsyncGlobal } else { proxy },
+            is_read_only: strength == Strength::ReadOnly && !is_shared,
+            is_idempotent: stored.is_some() && classify::is_idempotent(kind, sites),
+            is_update: false,
+            stored,
+        }
     }
 
     /// Passes clocks through the flags of a strong access, or to those of its lanes that have been `stale`.
@@ -273,12 +336,25 @@ impl BlockState {
 
     #[inline(always)]
     fn record(&mut self, grid: &mut GridState, sites: &[Site], access: WarpAccess<'_>) {
+        self.with_detector(grid, sites, access, |detector, shared, global, overflow| {
+            detector.run(shared, global, overflow);
+        });
+    }
+
+    #[inline(always)]
+    fn with_detector(
+        &mut self,
+        grid: &mut GridState,
+        sites: &[Site],
+        access: WarpAccess<'_>,
+        run: impl FnOnce(&mut Detector<'_>, &mut [Sector], &mut History, &mut Overflow),
+    ) {
         let overflow = if access.span.space == Space::Shared {
             &mut self.overflow
         } else {
             &mut grid.overflow
         };
-        Detector {
+        let mut detector = Detector {
             access,
             async_values: &self.async_values,
             clocks: &self.clocks,
@@ -292,8 +368,8 @@ impl BlockState {
             agreed: 0,
             observed: 0,
             unchanged: None,
-        }
-        .run(&mut self.shared, &mut grid.history, overflow);
+        };
+        run(&mut detector, &mut self.shared, &mut grid.history, overflow);
     }
 
     #[inline(never)]
@@ -322,10 +398,10 @@ impl BlockState {
 
     /// A barrier of every thread of the block that has not exited.
     #[inline(always)]
-    pub(super) fn sync_block(&mut self) {
+    pub(super) fn sync_block(&mut self, kernel: Synchronization) {
         self.clocks.sync_block();
         self.deferred.pass_barrier();
-        if !self.overflow.is_empty() {
+        if !self.overflow.is_empty() && !kernel.reaches_peers {
             self.overflow.retain(|_, kind| kind.is(Kind::ASYNC));
         }
     }

@@ -44,8 +44,11 @@ pub(super) fn classify(access: &MemoryAccess<'_>, sites: &[Site]) -> Kind {
 #[inline(always)]
 pub(super) fn class_of(access: &MemoryAccess<'_>, kernel: Synchronization) -> (Class, bool) {
     match access.effect {
+        Effect::Read if kernel.reaches_peers => (Class::Read, false),
         Effect::Read => (Class::Read, access.operation.is_none()),
-        _ if kernel.is_asynchronous || access.operation.is_some() => (Class::Write, false),
+        _ if kernel.is_asynchronous || kernel.reaches_peers || access.operation.is_some() => {
+            (Class::Write, false)
+        }
         Effect::Write => (Class::Write, !access.is_strong),
         Effect::Modify { .. } if kernel.orders_warps => (Class::Write, false),
         Effect::Modify { .. } => (Class::Update, true),

@@ -24,7 +24,7 @@ const QUEUE_NUMBER_BITS: u32 = 6;
 const BLOCK_SHIFT: u32 = 11;
 const QUEUE_SHIFT: u32 = BLOCK_SHIFT + u32::BITS;
 const PROXY_SHIFT: u32 = QUEUE_SHIFT + Time::BITS - SEQUENCE_BITS;
-const RESTRICTION_SHIFT: u32 = PROXY_SHIFT + 2;
+const RESTRICTION_SHIFT: u32 = PROXY_SHIFT + 3;
 
 /// The keys from here on name no actor, but a [sealed](super::sealed) clock.
 pub(super) const FIRST_LINK: u64 = 1 << (RESTRICTION_SHIFT + 2);
@@ -82,8 +82,7 @@ pub(super) fn async_time(AsyncOperation { queue, sequence }: AsyncOperation) -> 
 
 /// The time that the operations of `queue` numbered below `sequence` are before.
 pub(super) fn completion_time(queue: Queue, sequence: u32) -> Time {
-    let queue = (queue.proxy as u32) << QUEUE_NUMBER_BITS | u32::from(queue.number);
-    queue << SEQUENCE_BITS | sequence.min((1 << SEQUENCE_BITS) - 1)
+    u32::from(queue.code()) << SEQUENCE_BITS | sequence.min((1 << SEQUENCE_BITS) - 1)
 }
 
 /// Tells the queue that an asynchronous time belongs to from the thread's others.
@@ -128,10 +127,10 @@ fn block_of(key: u64) -> u32 {
 
 /// The entries that a fence for `proxy` adds to a thread's clock.
 pub(super) fn fenced_entries(clock: &Clock, proxy: Proxy) -> Clock {
-    let generic = clock.entries().into_iter().filter(|entry| entry.key >> PROXY_SHIFT == 0);
-    generic
-        .map(|entry| Timestamp { key: entry.key | (proxy as u64) << PROXY_SHIFT, ..*entry })
-        .collect()
+    let from = if proxy == Proxy::Tensormap { Proxy::ReleasedTensormap } else { Proxy::Generic };
+    let [from, to] = [from, proxy].map(|proxy| (proxy as u64) << PROXY_SHIFT);
+    let earlier = clock.range(from..from + (1 << PROXY_SHIFT));
+    earlier.entries().into_iter().map(|it| Timestamp { key: it.key - from + to, ..*it }).collect()
 }
 
 /// The bits that say so in a key. Those of the narrower restriction include the other's.

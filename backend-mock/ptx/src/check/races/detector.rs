@@ -48,7 +48,7 @@ pub(super) struct Detector<'a> {
     pub unchanged: Option<LaneMask>,
 }
 
-impl Detector<'_> {
+impl<'a> Detector<'a> {
     /// `shared` is the history of the block's shared memory, and `global` that of the rest. `overflow` is
     /// that of the one that is accessed.
     #[inline(never)]
@@ -60,17 +60,7 @@ impl Detector<'_> {
     ) {
         widest!({
             let is_shared = self.access.span.space == Space::Shared;
-            let room = match () {
-                () if is_shared => ROOM_IN_SHARED,
-                () if self.orders_blocks => ROOM_BESIDE_OVERFLOW,
-                () => ROOM_IN_GLOBAL,
-            };
-            let retention = Retention::new(
-                self.sites,
-                self.synchronization,
-                self.orders_blocks && !is_shared,
-                room,
-            );
+            let retention = self.retention();
             let mut lanes = self.access.span.lanes;
             while let Some((address, record)) = self.access.next_run(&mut lanes) {
                 if is_shared {
@@ -99,7 +89,19 @@ impl Detector<'_> {
     }
 
     #[inline(always)]
-    fn record(
+    pub(super) fn retention(&self) -> Retention<'a> {
+        let is_shared = self.access.span.space == Space::Shared;
+        let room = match () {
+            () if is_shared => ROOM_IN_SHARED,
+            () if self.orders_blocks => ROOM_BESIDE_OVERFLOW,
+            () => ROOM_IN_GLOBAL,
+        };
+        let has_peers = !is_shared || self.synchronization.reaches_peers;
+        Retention::new(self.sites, self.synchronization, self.orders_blocks && has_peers, room)
+    }
+
+    #[inline(always)]
+    pub(super) fn record(
         &mut self,
         sector: &mut Sector,
         address: u64,
@@ -250,13 +252,14 @@ impl Detector<'_> {
 
 /// Whether nothing can race with a record of shared memory any more.
 ///
-/// No other block sees that memory, so what is behind a barrier is gone for good. But a barrier does
+/// If no other block sees that memory, what is behind a barrier is gone for good. But a barrier does
 /// not make a write visible to another proxy.
 #[inline(always)]
 fn is_obsolete(old: &Record, clocks: &BlockClocks, kernel: Synchronization) -> bool {
-    old.block != clocks.block
-        || clocks.precedes_barrier(old.epoch(old.threads.first.into()))
-            && !(kernel.is_asynchronous && old.kind.is(Kind::WRITES))
+    !kernel.reaches_peers
+        && (old.block != clocks.block
+            || clocks.precedes_barrier(old.epoch(old.threads.first.into()))
+                && !(kernel.is_asynchronous && old.kind.is(Kind::WRITES)))
 }
 
 /// The bytes that `read`'s threads have just stored themselves, in `write`. Whatever races with

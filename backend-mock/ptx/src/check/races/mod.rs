@@ -37,11 +37,13 @@
 //! | [`retention`], [`overflow`], [`prefix_tree`] | which of many unordered epochs are kept, and where |
 //! | [`warp_access`], [`detector`], [`relation`], [`race`] | compare one access with those |
 //! | [`merge`] | compares the histories of blocks that have run on different host threads |
-//! | [`peers`] | what passes to and from other launches |
+//! | [`bulk`] | does that for bulk copies and `wgmma`, and finds the accesses that outlive a block |
+//! | [`peers`], [`predecessor`] | what passes to and from other launches |
 //! | [`block`] | applies a block's accesses and synchronization to all of these |
 
 mod archive;
 mod block;
+mod bulk;
 mod classify;
 mod clock;
 mod deferred;
@@ -55,6 +57,7 @@ mod merge;
 mod overflow;
 mod packed;
 mod peers;
+mod predecessor;
 mod prefix_tree;
 mod race;
 mod record;
@@ -73,6 +76,7 @@ mod warp_access;
 mod warp_clocks;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use block::{BlockState, GridState};
 pub use clock::Clock;
@@ -82,6 +86,7 @@ pub(crate) use merge::ChunkHistory;
 use merge::ShardedHistory;
 use peers::Connection;
 pub use peers::{FIRST_WORK_KEY, Peers, Trace, seen_key};
+use predecessor::Predecessor;
 use race::{Cause, Race, RaceSide};
 use scope::Topology;
 use twinhal_base::vector_clock::Interned;
@@ -90,8 +95,9 @@ use super::slot_mut;
 use crate::cores::Cores;
 use crate::error::{Error, ErrorKind};
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Effect, ExecResult};
-use crate::exec::{MemoryAccess, Observer, WarpEvent};
-use crate::ir::{Access, Fence};
+use crate::exec::{CLUSTER_BARRIER, MbarrierEvent, MemoryAccess, Observer, WarpEvent};
+use crate::footprint::Footprint;
+use crate::ir::{Access, Fence, Op, Proxy};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, VectorRegister, WARP};
 use crate::launch::{Checks, Launch};
@@ -114,13 +120,21 @@ pub(super) struct RaceChecker {
     blocks: Vec<BlockState>,
     connection: Option<Connection>,
     lender_has_acquired: bool,
+    predecessor: Option<Arc<Predecessor>>,
 }
 
 impl Observer for RaceChecker {
     #[inline(always)]
     fn access(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
+        if let Some(predecessor) =
+            self.predecessor.as_ref().filter(|_| access.space == Space::Global)
+        {
+            predecessor.check(&self.blocks[active.block.slot].clocks, active, &{ *access })?;
+        }
         if !self.can_race(access) {
             return Ok(());
+        } else if active.route.peer.is_some() || active.route.issuer.is_some() {
+            return self.check_routed(active, &{ *access });
         } else if access.is_strong
             && self.checks_bounds
             && access.region.is_some_and(|it| it.is_only_atomic)
@@ -138,7 +152,7 @@ impl Observer for RaceChecker {
 
     #[inline(always)]
     fn tells_lanes_apart(&self, read: &MemoryAccess<'_>) -> bool {
-        self.can_race(read) || self.has_acquired()
+        self.can_race(read) || self.has_acquired() || self.predecessor.is_some()
     }
 
     #[inline(always)]
@@ -147,7 +161,8 @@ impl Observer for RaceChecker {
             return !self.tells_lanes_apart(first);
         }
         let sites = active.context.kernel.sites_in(Space::Shared);
-        self.blocks[active.block.slot].defer_burst(sites, active.warp.number, first, burst)
+        !self.grid.synchronization.reaches_peers
+            && self.blocks[active.block.slot].defer_burst(sites, active.warp.number, first, burst)
     }
 
     #[inline(always)]
@@ -197,7 +212,16 @@ impl Observer for RaceChecker {
             WarpEvent::ProxyFence { lanes, proxy } => clocks.proxy_fence(warp, lanes, proxy),
             WarpEvent::AsyncWait(completion) => clocks.wait(warp, completion),
             WarpEvent::Mbarrier(address, event) => {
-                block.mbarrier(&mut self.grid, warp, address, event)
+                self.swap_with_peer(active);
+                self.blocks[active.block.slot].mbarrier(&mut self.grid, warp, address, event);
+                self.swap_with_peer(active);
+            }
+            WarpEvent::GridDependency(lanes) if self.predecessor.is_some() => {
+                Predecessor::wait(clocks, warp, lanes)
+            }
+            WarpEvent::WarpgroupWait { before } => block.wait_for_products(warp, before),
+            WarpEvent::Misuse(finding) if finding.kind == FindingKind::Race => {
+                return active.report(finding.clone());
             }
             WarpEvent::HeapReleased(range) => {
                 self.grid.history.forget(range.clone());
@@ -213,23 +237,41 @@ impl Observer for RaceChecker {
         let BlockThreads { context, block, warps } = threads;
         match *event {
             BlockEvent::Started => {
-                self.grid.start_block(context.kernel.synchronization, context.launch.communicates);
+                let (kernel, launch) = (context.kernel.synchronization, context.launch);
+                self.grid.start_block(kernel, launch.communicates || launch.together > 1);
                 let shared_bytes = context.launch.shared_bytes;
                 slot_mut(&mut self.blocks, block.slot).start(
                     block.index,
                     warps.len(),
                     shared_bytes,
                 );
+                if kernel.reaches_peers || kernel.uses_async_proxy {
+                    self.blocks[block.slot].forget_shared();
+                }
             }
             BlockEvent::Arrived { waits: true, .. } => {}
             BlockEvent::Arrived { warp, barrier, .. } => {
                 self.blocks[block.slot].arrive(barrier.number, warp)
             }
-            BlockEvent::Completed { block_wide: true, .. } => self.blocks[block.slot].sync_block(),
+            BlockEvent::Completed { block_wide: true, .. } => {
+                self.blocks[block.slot].sync_block(self.grid.synchronization)
+            }
             BlockEvent::Completed { barrier, .. } => {
                 self.blocks[block.slot].complete_barrier(barrier.number, barrier.waiting);
             }
-            BlockEvent::Finished => self.grid.finish_block(block.index, &context.kernel.sites),
+            BlockEvent::ClusterBarrierCompleted => {
+                let event = MbarrierEvent::PhaseEnded;
+                self.blocks[block.slot].mbarrier(&mut self.grid, 0, CLUSTER_BARRIER, event);
+            }
+            BlockEvent::Finished => {
+                self.grid.finish_block(block.index, &context.kernel.sites);
+                let kernel = context.kernel.synchronization;
+                if (kernel.reaches_peers || kernel.uses_async_proxy)
+                    && let Some(race) = self.blocks[block.slot].finish()
+                {
+                    return context.report(describe(context, race));
+                }
+            }
         }
         Ok(())
     }
@@ -246,13 +288,14 @@ impl RaceChecker {
             checks_bounds: checks.bounds,
             grid: GridState::new(Topology::new(
                 launch.grid,
-                launch.cluster,
+                launch.cluster.unwrap_or(1.into()),
                 launch.block.count() as u32,
             )),
             merged: ShardedHistory::default(),
             blocks: Vec::new(),
             connection: None,
             lender_has_acquired: false,
+            predecessor: None,
         }
     }
 
@@ -263,6 +306,7 @@ impl RaceChecker {
             merged: ShardedHistory::default(),
             blocks: Vec::new(),
             connection: None,
+            predecessor: self.predecessor.clone(),
             ..*self
         }
     }
@@ -287,6 +331,14 @@ impl RaceChecker {
     /// No block may have started.
     pub(super) fn connect(&mut self, peers: Peers, kernel: &Kernel) {
         self.connection = Some(Connection::new(peers, kernel, GridState::new(self.grid.topology)));
+    }
+
+    pub(super) fn follow(&mut self, footprint: Footprint) {
+        self.predecessor = Some(Predecessor::new(footprint));
+    }
+
+    pub(super) fn has_predecessor(&self) -> bool {
+        self.predecessor.is_some()
     }
 
     pub(super) fn exchange_trace(&mut self) {
@@ -394,6 +446,28 @@ impl RaceChecker {
         })
     }
 
+    /// Checks an access to another block's shared memory, or one that is all of one thread.
+    #[inline(never)]
+    fn check_routed(&mut self, active: &ActiveLanes<'_>, access: &MemoryAccess<'_>) -> ExecResult {
+        let (sites, warp) = (active.context.kernel.sites_in(access.span.space), active.warp.number);
+        self.swap_with_peer(active);
+        let (block, grid) = (&mut self.blocks[active.block.slot], &mut self.grid);
+        match active.route.issuer {
+            Some(issuer) => block.access_for(grid, sites, (warp, issuer), access),
+            None => block.access(grid, sites, warp, access, Verdict::Record),
+        }
+        self.swap_with_peer(active);
+        if self.grid.races.is_empty() { Ok(()) } else { self.report(active) }
+    }
+
+    fn swap_with_peer(&mut self, active: &ActiveLanes<'_>) {
+        if let Some(peer) = active.route.peer
+            && let Ok([own, other]) = self.blocks.get_disjoint_mut([active.block.slot, peer])
+        {
+            own.swap_shared(other);
+        }
+    }
+
     #[cold]
     fn report(&mut self, active: &ActiveLanes<'_>) -> ExecResult {
         if let Some(error) = &self.grid.flags.sealed.failure {
@@ -424,7 +498,22 @@ fn describe(context: &Context<'_>, race: Race) -> RawFinding {
         if cause == Cause::ReadOnlyCache { FindingKind::StaleRead } else { FindingKind::Race };
     let detail = if cause == Cause::ReadOnlyCache {
         "the launch has written these bytes, which `__ldg` and `const __restrict__` promise it does not"
-    } else if cause == Cause::InFlight {
+    } else if let Cause::OutlivesBlock { is_remote } = cause {
+        let detail = match is_remote {
+            true => "the block of the cluster that has this memory may have exited by then",
+            false => "the block may exit before this copy to or from its shared memory is done",
+        };
+        return RawFinding::new(kind, event(later), detail)
+            .at(context.place(later.site, space, address));
+    } else if cause == Cause::Unfenced(Proxy::Tensormap) {
+        "no release and acquire of `fence.proxy.tensormap` come between a write and the use of this tensor map"
+    } else if let Cause::Unfenced(_) = cause {
+        "no `fence.proxy.async` for this memory comes between a write and this asynchronous access"
+    } else if matches!(context.kernel.code[event(earlier).pc as usize].op, Op::Warpgroup(_)) {
+        "a `wgmma` that reads these bytes has not been waited for"
+    } else if cause == Cause::InFlight
+        || matches!(context.kernel.code[event(earlier).pc as usize].op, Op::Bulk(_))
+    {
         "an asynchronous copy to or from these bytes has not been waited for"
     } else if earlier.block != later.block {
         "nothing orders these accesses by different blocks"

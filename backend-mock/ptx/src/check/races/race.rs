@@ -1,6 +1,7 @@
 //! A race that has been found.
 
 use super::record::Record;
+use crate::ir::Proxy;
 use crate::isa::Space;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +18,12 @@ pub(super) enum Cause {
     Unordered,
     /// The earlier access is known to be asynchronous, with its thread yet to wait for it.
     InFlight,
+    /// The two are ordered, but with no fence for this proxy of the later one.
+    Unfenced(Proxy),
+    /// There is only one access, to the shared memory of a block that may have ended by then.
+    OutlivesBlock {
+        is_remote: bool,
+    },
     /// The two are ordered, but the later is a load through the read-only cache.
     ReadOnlyCache,
 }

@@ -6,7 +6,7 @@ use super::detector::Detector;
 use super::race::{Cause, Race, RaceSide};
 use super::record::{Kind, Record};
 use super::sector::Relation;
-use crate::exec::Stored;
+use crate::exec::{Queue, Stored};
 use crate::ir::{Proxy, Restriction};
 use crate::isa::Space;
 use crate::lanes::{LaneMask, WARP};
@@ -46,11 +46,16 @@ impl Detector<'_> {
 
     /// The proxy that a fence has to make `old` visible to, or else the generic one.
     #[inline(always)]
-    fn fence_needed_after(&self, old: &Record) -> Proxy {
-        let is_same = || old.kind.is(Kind::ASYNC) && is_of_proxy(old.time, self.access.proxy);
-        let needs_none =
-            self.access.proxy == Proxy::Generic || !old.kind.is(Kind::WRITES) || is_same();
-        if needs_none { Proxy::Generic } else { self.access.proxy }
+    pub(super) fn fence_needed_after(&self, old: &Record) -> Proxy {
+        let proxy = self.access.proxy;
+        let is_seen = || {
+            // Triton and CUTLASS put no fence between `cp.async` and `wgmma`, and an H100 needs none.
+            let is_product = queue_of(self.access.time) == Queue::WGMMA.code();
+            old.kind.is(Kind::ASYNC)
+                && (is_product || proxy != Proxy::Tensormap && is_of_proxy(old.time, Proxy::Async))
+        };
+        let needs_none = proxy == Proxy::Generic || !old.kind.is(Kind::WRITES) || is_seen();
+        if needs_none { Proxy::Generic } else { proxy }
     }
 
     /// Whether this comes after an asynchronous access that the same threads started.
@@ -58,7 +63,12 @@ impl Detector<'_> {
     fn follows_own(&self, old: &Record) -> bool {
         let is_same_queue =
             self.access.kind.is(Kind::ASYNC) && queue_of(old.time) == queue_of(self.access.time);
-        is_same_queue && old.kind.is(Kind::WRITES) == self.access.kind.is(Kind::WRITES)
+        // Nothing orders the writes of two bulk copies.
+        let is_in_order =
+            !old.kind.is(Kind::WRITES) || queue_of(old.time) == Queue::CP_ASYNC.code();
+        is_same_queue
+            && is_in_order
+            && old.kind.is(Kind::WRITES) == self.access.kind.is(Kind::WRITES)
             || self.clocks.have_all_waited(self.access.warp, old.time)
     }
 
@@ -110,7 +120,13 @@ impl Detector<'_> {
                     let in_flight = old.kind.is(Kind::ASYNC)
                         && old.block == self.clocks.block
                         && !self.clocks.has_waited(old.epoch(other));
-                    let cause = if in_flight { Cause::InFlight } else { Cause::Unordered };
+                    let cause = match proxy != Proxy::Generic
+                        && self.precedes(old.epoch(other), thread, Proxy::Generic)
+                    {
+                        true => Cause::Unfenced(proxy),
+                        false if in_flight => Cause::InFlight,
+                        false => Cause::Unordered,
+                    };
                     self.report([(old, other), (new, thread)], byte as u32, cause);
                     return false;
                 }

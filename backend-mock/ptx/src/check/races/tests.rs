@@ -1,4 +1,4 @@
-//! The parts of the memory model that no simulated instruction reaches: several queues, and proxies.
+//! The parts of the memory model that concern asynchronous operations: several queues, and proxies.
 
 use super::block::{BlockState, GridState};
 use super::scope::Topology;
@@ -9,8 +9,8 @@ use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::Span;
 use crate::passes::{Site, Synchronization};
 
-const BULK: Queue = Queue { proxy: Proxy::Async, number: 1 };
-const OTHER_BULK: Queue = Queue { proxy: Proxy::Async, number: 2 };
+const BULK: Queue = Queue::BULK_READS;
+const OTHER_BULK: Queue = Queue::BULK_WRITES;
 
 /// What the first lane of one of a block's two warps does, to one word.
 #[derive(Clone, Copy, Debug)]
@@ -62,8 +62,11 @@ fn races_in(space: Space, steps: &[Step]) -> bool {
             WaitForSignal(warp) => {
                 block.mbarrier(&mut grid, warp, 8, MbarrierEvent::Passed { lanes, acquires: true })
             }
+            ProxyFence(warp, Proxy::Async) if space == Space::Global => {
+                block.clocks.proxy_fence(warp, lanes, Proxy::AsyncGlobal)
+            }
             ProxyFence(warp, proxy) => block.clocks.proxy_fence(warp, lanes, proxy),
-            Barrier => block.sync_block(),
+            Barrier => block.sync_block(grid.synchronization),
         }
     }
     !grid.races.is_empty()

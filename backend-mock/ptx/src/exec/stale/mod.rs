@@ -117,6 +117,13 @@ pub(super) fn synchronize_block(active: &mut ActiveLanes<'_>) {
     }
 }
 
+/// The same for the blocks of a cluster.
+pub(super) fn synchronize_cluster(active: &mut ActiveLanes<'_>) {
+    let scope = if active.context.launch.together > 1 { Scope::Cluster } else { Scope::Cta };
+    let (acquires, releases, is_sequential) = (true, true, true);
+    fence(active, Fence { scope, acquires, releases, is_sequential, restriction: None });
+}
+
 pub(super) fn fence(active: &mut ActiveLanes<'_>, fence: Fence) {
     synchronize_block(active);
     let Some(StaleValues { window, views, .. }) = &mut active.counters.stale_values else { return };

@@ -3,7 +3,7 @@
 use safetensors::Dtype;
 use twinhal::bytemuck::{bytes_of, pod_read_unaligned};
 use twinhal::dtype::{f8e4m3, f8e5m2};
-use twinhal::{Operand, Pod, Result, View, bf16, f16};
+use twinhal::{Operand, Pod, Result, TensorLayout, TensorMap, View, bf16, f16};
 use twinhal_conformance::Number;
 
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub(crate) struct Element {
     pub(super) encode: fn(f64, &mut Vec<u8>),
     /// Some bytes as elements that are read or else written, so that a launch checks their type.
     pub operand: for<'a> fn(View<'a, u8>, bool) -> Result<Operand<'a>>,
+    /// The bytes of a tensor map for such elements.
+    pub map: fn(View<'_, u8>, &TensorLayout) -> Result<Vec<u8>>,
 }
 
 macro_rules! elements {
@@ -30,6 +32,7 @@ macro_rules! elements {
             decode: |bytes| pod_read_unaligned::<$type>(bytes).into(),
             encode: |x, to| to.extend(bytes_of::<$type>(&$nearest(x))),
             operand: operand::<$type>,
+            map: |bytes, layout| Ok(TensorMap::new(&bytes.cast::<$type>()?, layout)?.as_bytes().into()),
         }),*];
     };
 }
