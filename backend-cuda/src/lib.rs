@@ -14,6 +14,7 @@
 //! # Ok::<(), twinhal::Error>(())
 //! ```
 
+mod collective;
 mod context;
 mod device;
 mod diagnostics;

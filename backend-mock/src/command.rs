@@ -12,8 +12,8 @@ use twinhal_ptx::View;
 use crate::dnn::Program;
 use crate::error::{to_machine, unsupported};
 use crate::failures::Failures;
-use crate::foreign;
 use crate::kernel::Kernel;
+use crate::{foreign, rank};
 
 /// Translates any command but a replay or a copy with a borrowed slice. The failure of a host
 /// function goes to `failures`.
@@ -48,6 +48,7 @@ pub(crate) unsafe fn translate(
             Kernel::Twin(_) => emulated(),
         },
         Command::Dnn(_) => emulated(),
+        Command::Collective(ref calls) => rank::translate(calls)?,
         Command::Foreign(ref call) => foreign::check(call).map(|()| emulated())?,
         Command::Host(ref function) => {
             machine::Command::Host(host_function(function.clone(), failures))

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use twinhal::{Error, ErrorKind, Fault};
-use twinhal_machine::{Error as MachineError, Sources, Style};
+use twinhal_machine::{Error as MachineError, RankFinding, Sources, Style};
 use twinhal_ptx::{Finding, FindingKind};
 
 /// An error of the machine or the engine, with the kind that CUDA gives for the same cause.
@@ -39,6 +39,9 @@ pub(crate) fn from_machine(error: impl Into<MachineError>) -> Error {
                 &Sources::default(),
             );
             Error::kernel_fault(fault_of(finding), report).with_cause(Finding::clone(finding))
+        }
+        MachineError::Ranks(finding) => {
+            of_kind(ErrorKind::Communication).with_cause(RankFinding::clone(finding))
         }
         MachineError::DumpRequested => fault(Fault::Trap),
         MachineError::UnwrittenFlag => fault(Fault::Other).with_help("fill the flag first"),

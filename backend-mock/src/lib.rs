@@ -23,6 +23,7 @@
 //! [`Metrics`]. [`testing`] has fault injection and tracing. A bug that no call has returned fails the test when the
 //! [simulator ends](Simulator#panics).
 
+mod collective;
 mod command;
 mod device;
 mod diagnostics;
@@ -34,6 +35,7 @@ mod foreign;
 mod graph;
 mod kernel;
 mod pinned;
+mod rank;
 mod storage;
 mod stream;
 pub mod testing;
@@ -41,5 +43,5 @@ pub mod testing;
 pub use device::{Builder, Hold, Profile, SimulatedDevice, Simulator, Watch, Write};
 pub use kernel::twin;
 pub use storage::{Disk, DiskFault};
-pub use twinhal_machine::{Coverage, LineCost, Metrics};
+pub use twinhal_machine::{Coverage, LineCost, Metrics, RankFault};
 pub use twinhal_ptx::{Allow, Checks, Cost, Finding, FindingKind};

@@ -12,6 +12,7 @@ use crate::command::translate;
 use crate::error::from_machine;
 use crate::failures::Failures;
 use crate::graph::Graph;
+use crate::rank::announce_command;
 
 const _: () = assert!(twinhal_machine::Stream::MAX_STAGED >= Command::MAX_STAGED);
 
@@ -41,6 +42,7 @@ impl StreamBackend for Stream {
     }
 
     unsafe fn submit(&self, command: &Command<'_>) -> Result<()> {
+        announce_command(command, false)?;
         match *command {
             Command::Copy { from: Place::Borrowed(from), to: Place::Device(to), bytes } => {
                 let from = ptr::with_exposed_provenance(from);

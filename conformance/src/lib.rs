@@ -15,6 +15,7 @@
 //! | job | start at |
 //! |---|---|
 //! | writing a case | [`cases!`], [`Outcome`], [`refused`], [`require`], [`Stall`], [`Tolerance`] |
+//! | a case on several ranks | [`Subject::on_ranks`] |
 //! | running cases | [`Suite`], [`Backend`] |
 //! | reading the results | [`report`] |
 //! | random programs and kernels | [`fuzz`] |
@@ -25,6 +26,7 @@ pub mod fuzz;
 mod harness;
 pub mod report;
 
+mod collective;
 mod device;
 mod diagnostics;
 mod dnn;
@@ -38,7 +40,7 @@ mod tolerance;
 mod toolchain;
 
 pub use harness::{
-    Backend, Case, Outcome, Stall, Stop, Subject, Suite, is_required, refused, require, skip,
+    Backend, Case, Outcome, Rank, Stall, Stop, Subject, Suite, is_required, refused, require, skip,
 };
 pub use tolerance::{Mismatch, Number, Tolerance};
 
@@ -56,6 +58,7 @@ impl Suite {
             toolchain::cases(),
             diagnostics::cases(),
             interop::cases(),
+            collective::cases(),
         ];
         Self::of(&areas.concat())
     }

@@ -63,6 +63,9 @@ pub enum ErrorKind {
     DeviceLost,
     /// The backend failed in a way that no other kind describes.
     Backend,
+    /// A [communicator](crate::collective::Communicator#failure) has failed, or could not be made: a rank has
+    /// died, has not come in time, or disagrees.
+    Communication,
 }
 
 /// How a kernel lost the device.

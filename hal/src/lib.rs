@@ -29,6 +29,7 @@
 //! | graphs | [`Stream::capture`], [`graph`] |
 //! | neural networks | [`dnn`] |
 //! | files | [`storage`] |
+//! | many GPUs and machines | [`collective`] |
 //! | other GPU libraries, and profilers | [`interop`] |
 //! | the element types of files' and other libraries' tensors | [`dtype`] |
 //! | crashes | [`diagnostics`] |
@@ -43,6 +44,7 @@
 
 pub mod artifact;
 pub mod backend;
+pub mod collective;
 #[cfg(feature = "compiler")]
 pub mod compiler;
 mod device;

@@ -48,6 +48,20 @@ impl Event {
         Ok(event)
     }
 
+    /// A record that can be made under a lock, as it [reports no fault](Self::is_known_finished).
+    pub(crate) fn record_quietly(stream: &RawStream) -> Option<Self> {
+        let (context, cuda) = (stream.context(), stream.context().enter().ok()?);
+        let spare = context.events.spares(false).lock().pop();
+        let mut raw = spare.unwrap_or(Object(std::ptr::null_mut()));
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the driver writes one pointer, and the stream is live.
+        unsafe {
+            let exists = spare.is_some() || cuda.cuEventCreate(&mut raw.0, flags).code == 0;
+            let event = exists.then(|| Self { context, raw, timed: false })?;
+            (cuda.cuEventRecord(raw.0, stream.raw()).code == 0).then_some(event)
+        }
+    }
+
     /// Makes later work on `stream` wait for this event.
     pub(crate) fn await_on(&self, stream: &RawStream) -> Result<()> {
         // The event may be a peer's, and a default stream is that of the current context.

@@ -14,8 +14,8 @@ use twinhal::backend::library::Status;
 use twinhal::diagnostics::Attribute;
 use twinhal::{DeviceInfo, Result};
 
-use crate::driver::sys::{CUcontext, CUstream};
-use crate::driver::{Driver, Entered, Object};
+use crate::driver::sys::{CUcontext, CUresult, CUstream};
+use crate::driver::{Driver, Entered, Object, is};
 pub(crate) use builtins::Builtins;
 pub(crate) use event::Event;
 use event::EventPool;
@@ -77,6 +77,19 @@ impl Context {
         let cuda = self.enter()?;
         // SAFETY: the driver writes two sizes.
         Ok(cuda.fetch(|free| unsafe { cuda.cuMemGetInfo_v2(free, &mut 0) })? as u64)
+    }
+
+    /// Lets its kernels use all the memory of `peer`, for good.
+    pub(crate) fn enable_peer_access(&self, peer: &Self) -> Result<()> {
+        if ptr::eq(self, peer) {
+            return Ok(());
+        }
+        let cuda = self.enter()?;
+        // SAFETY: both contexts are retained for good, and the flags have to be 0.
+        match unsafe { cuda.cuCtxEnablePeerAccess(peer.raw(), 0) }? {
+            status if is(status, CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => Ok(()),
+            status => cuda.check(status),
+        }
     }
 
     /// Makes the one call of a `Drop`.

@@ -93,6 +93,14 @@ impl DeviceBackend for Backend {
         Some(std::ptr::from_ref(self.context.driver).addr())
     }
 
+    fn enable_peer_access(&self, ordinal: usize) -> Result<()> {
+        self.context.enable_peer_access(Context::of(self.context.driver, ordinal)?)
+    }
+
+    fn collectives(&self) -> Result<Arc<dyn twinhal::backend::collective::CollectiveBackend>> {
+        Ok(Arc::new(crate::collective::Collectives::new(self.context)?))
+    }
+
     fn create_stream(&self, priority: u32) -> Result<Box<dyn StreamBackend>> {
         Ok(Box::new(self.pool.with_room(|| CudaStream::new(&self.pool, priority))?))
     }

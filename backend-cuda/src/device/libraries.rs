@@ -1,4 +1,4 @@
-//! What can be asked about cuDNN, cuBLASLt and cuFile.
+//! What can be asked about cuDNN, cuBLASLt, cuFile and NCCL.
 
 use std::path::Path;
 
@@ -27,6 +27,11 @@ impl Cuda {
     /// fails as [`Cudnn::on`] does.
     pub fn cudnn_version(&self) -> Result<Version> {
         Cudnn::version_in(&self.directories)
+    }
+
+    /// The version of the NCCL library that is found. This works without a GPU or a driver.
+    pub fn nccl_version(&self) -> Result<Version> {
+        crate::collective::version_in(&self.directories)
     }
 
     /// The version of the newest cuBLASLt library that is found. This works without a GPU or a driver.

@@ -6,11 +6,11 @@ use twinhal::Result;
 use twinhal::backend::{ByteRange, Command, Handle, StreamBackend};
 
 use crate::context::Event;
-use crate::dnn;
 use crate::graph::CudaGraph;
 use crate::kernel::KernelCall;
 use crate::stream::adopted::Adopted;
 use crate::stream::{CudaStream, unsupported};
+use crate::{collective, dnn};
 
 /// Implements the trait for a type from which `$stream` gets a [`CudaStream`].
 macro_rules! stream_backend {
@@ -67,6 +67,7 @@ unsafe fn submit(stream: &CudaStream, command: &Command<'_>) -> Result<()> {
                 graph.ok_or_else(|| unsupported(command))?.replay(stream)
             }
             Command::Dnn(run) => dnn::enqueue(stream, run),
+            Command::Collective(calls) => collective::enqueue(stream, calls),
             _ => stream.enqueue(command),
         }
     };

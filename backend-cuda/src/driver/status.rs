@@ -69,6 +69,8 @@ const KINDS: &[(ErrorKind, &[CUresult])] = &[
         ErrorKind::Unsupported,
         &[
             CUDA_ERROR_NOT_SUPPORTED,
+            CUDA_ERROR_PEER_ACCESS_UNSUPPORTED,
+            CUDA_ERROR_TOO_MANY_PEERS,
             CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
             CUDA_ERROR_JIT_COMPILATION_DISABLED,
         ],

@@ -91,6 +91,7 @@ entry_points! {
         optional {
             fn cuCtxGetLimit(bytes: *mut usize, which: CUlimit);
             fn cuCtxSetLimit(which: CUlimit, bytes: usize);
+            fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
             fn cuCoredumpGetAttribute(which: c_uint, value: *mut c_void, size: *mut usize);
             fn cuCoredumpGetAttributeGlobal(which: c_uint, value: *mut c_void, size: *mut usize);
             fn cuCoredumpSetAttribute(which: c_uint, value: *mut c_void, size: *mut usize);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use twinhal::Result;
 use twinhal::backend::Command;
 
-use crate::dnn;
 use crate::driver::sys::CUgraph;
 use crate::memory::Pool;
 use crate::stream::{CudaStream, capture};
+use crate::{collective, dnn};
 
 /// Captures `command`, and lends the graph to `copy`.
 ///
@@ -19,6 +19,10 @@ pub(super) unsafe fn record<R>(
     command: &Command<'_>,
     copy: impl FnOnce(CUgraph) -> Result<R>,
 ) -> Result<R> {
+    if let Command::Collective(calls) = command {
+        // SAFETY: the conditions are the same.
+        return unsafe { collective::record(pool, calls, copy) };
+    }
     // SAFETY: under capture, the command does not run.
     let enqueue = |stream: &CudaStream| unsafe {
         match command {

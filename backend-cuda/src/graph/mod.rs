@@ -9,8 +9,10 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 
 use twinhal::Result;
+use twinhal::backend::collective::{Member, members};
 use twinhal::backend::{Command, GraphBackend, GraphNode, Update};
 
+use crate::collective;
 use crate::driver::sys::CUgraphExec;
 use crate::driver::{Object, callbacks};
 use crate::memory::Pool;
@@ -26,6 +28,8 @@ pub(crate) struct CudaGraph {
     /// What became of each of the caller's nodes.
     slots: UnsafeCell<Vec<Slot>>,
     host_functions: Vec<callbacks::Callback>,
+    /// NCCL cannot end a communicator while a graph has its calls.
+    members: Vec<Arc<Member>>,
 }
 
 // SAFETY: only `update` touches the slots, and its callers take turns.
@@ -50,6 +54,7 @@ impl CudaGraph {
             _template: template,
             slots: slots.into(),
             host_functions,
+            members: members(nodes.iter().map(|node| node.command)),
         })
     }
 
@@ -61,9 +66,13 @@ impl CudaGraph {
         // SAFETY: the caller vouches for the graph's memory and its order, and that no other thread
         // is using it, which the driver would not allow.
         let launch = || cuda.check(unsafe { cuda.cuGraphLaunch(self.executable.0, stream.raw()) });
-        match self.host_functions.len() {
+        let launch = || match self.host_functions.len() {
             0 => launch(),
             calls => callbacks::track(calls, launch),
+        };
+        match &self.members[..] {
+            [] => launch(),
+            members => collective::replay(members, stream, launch),
         }
     }
 }

@@ -21,7 +21,7 @@ thread_local! {
     static IS_CAPTURING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether this thread is inside the process's one capture.
+/// Whether this thread is inside a capture.
 pub(crate) fn is_capturing() -> bool {
     IS_CAPTURING.get()
 }
@@ -33,19 +33,35 @@ pub(crate) fn capture<R>(
     work: impl FnOnce(&CudaStream) -> Result<()>,
     copy: impl FnOnce(CUgraph) -> Result<R>,
 ) -> Result<R> {
-    let cuda = pool.context.enter()?;
     let stream = CudaStream::private(pool, 0)?;
     let _alone = ONE_AT_A_TIME.lock();
+    capture_on(&stream, work, copy)
+}
+
+/// Like [`capture`], for a caller that itself keeps the library's events from other threads.
+pub(crate) fn capture_beside_others<R>(
+    pool: &Arc<Pool>,
+    work: impl FnOnce(&CudaStream) -> Result<()>,
+    copy: impl FnOnce(CUgraph) -> Result<R>,
+) -> Result<R> {
+    capture_on(&CudaStream::private(pool, 0)?, work, copy)
+}
+
+fn capture_on<R>(
+    stream: &CudaStream,
+    work: impl FnOnce(&CudaStream) -> Result<()>,
+    copy: impl FnOnce(CUgraph) -> Result<R>,
+) -> Result<R> {
+    let (context, cuda) = (stream.context(), stream.context().enter()?);
     let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
     // SAFETY: the stream is live and ours alone.
     cuda.check(unsafe { cuda.cuStreamBeginCapture_v2(stream.raw(), mode) })?;
     IS_CAPTURING.set(true);
-    let recorded = work(&stream);
+    let recorded = work(stream);
     IS_CAPTURING.set(false);
     // SAFETY: as above, and the driver writes one pointer.
     let ended = cuda.fetch(|graph| unsafe { cuda.cuStreamEndCapture(stream.raw(), graph) });
-    let template =
-        recorded.and(ended.map(|raw| Template { context: pool.context, raw: Object(raw) }))?;
+    let template = recorded.and(ended.map(|raw| Template { context, raw: Object(raw) }))?;
     copy(template.raw.0)
 }
 

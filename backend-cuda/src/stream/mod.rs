@@ -4,6 +4,7 @@ pub(crate) mod adopted;
 mod capture;
 mod fault_fence;
 mod inline;
+mod late_event;
 mod operation;
 mod staging;
 
@@ -20,9 +21,11 @@ use crate::driver::callbacks;
 use crate::driver::sys::{CUcontext, CUstream, CUstream_flags};
 use crate::memory::{Pool, PoolStream};
 use crate::nvtx;
-pub(crate) use capture::{Recording, Template, capture, is_capturing};
+pub(crate) use capture::{Recording, Template, capture, capture_beside_others, is_capturing};
 use fault_fence::FaultFence;
 use inline::{InlineUploads, MAX_INLINE_BYTES};
+pub(crate) use late_event::LateEvent;
+use late_event::LateEventSlot;
 pub(crate) use operation::{Direction, Operation};
 
 /// A stream with its share of a pool. Methods with the names of
@@ -34,6 +37,7 @@ pub(crate) struct CudaStream {
     uploads: InlineUploads,
     /// Only where the context writes core dumps.
     fault_fence: Option<FaultFence>,
+    late_event: LateEventSlot,
     is_borrowed: bool,
 }
 
@@ -73,6 +77,7 @@ impl CudaStream {
             pool: Arc::clone(pool),
             uploads: InlineUploads::default(),
             fault_fence: pool.context.writes_dumps.then(FaultFence::default),
+            late_event: LateEventSlot::default(),
             is_borrowed: true,
         }
     }
@@ -80,6 +85,16 @@ impl CudaStream {
     #[inline]
     pub(crate) fn pool(&self) -> &Pool {
         &self.pool
+    }
+
+    /// An event behind the work that is queued now, which any thread can ask about at any later time.
+    pub(crate) fn record_late(&self) -> Arc<LateEvent> {
+        let event = self.late_event.get(self);
+        if self.is_borrowed {
+            // Its owner may capture or destroy it at any time.
+            self.late_event.record();
+        }
+        event
     }
 
     #[inline]
@@ -116,7 +131,7 @@ impl CudaStream {
         Ok(())
     }
 
-    /// Queues any command but a replay or a DNN plan, whose areas do that.
+    /// Queues any command but a replay, a DNN plan or a collective, whose areas do that.
     ///
     /// # Safety
     /// As for [`submit`](twinhal::backend::StreamBackend::submit).
@@ -135,6 +150,7 @@ impl CudaStream {
                 }
                 Command::Copy { from: Place::Device(from), to: Place::Borrowed(to), bytes } => {
                     let to = slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(to), bytes);
+                    self.late_event.record();
                     staging::download(self, from, to).map(|()| context.release_if_idle())
                 }
                 Command::Copy { from: from @ Place::Peer { .. }, to, bytes }
@@ -165,6 +181,7 @@ impl CudaStream {
     /// Comes before anything that can tell the host that the work queued so far has finished.
     #[inline]
     fn expose_faults(&self) -> Result<()> {
+        self.late_event.record();
         self.fault_fence.as_ref().map_or(Ok(()), |fence| fence.insert(self))
     }
 
@@ -193,6 +210,7 @@ impl CudaStream {
 
 impl Drop for CudaStream {
     fn drop(&mut self) {
+        self.late_event.record();
         self.uploads.retire(&self.stream.raw);
         if self.is_borrowed {
             return;

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use twinhal_ptx::Finding;
 
+use crate::collective::RankFinding;
+
 /// The result of this crate's fallible functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -48,6 +50,9 @@ pub enum Error {
     /// A kernel or an emulation did something wrong.
     #[error(transparent)]
     Finding(Arc<Finding>),
+    /// A rank of a communicator has failed.
+    #[error(transparent)]
+    Ranks(Arc<RankFinding>),
     /// A conditional node's flag is uninitialized.
     #[error("the flag of a graph's conditional was never written")]
     UnwrittenFlag,

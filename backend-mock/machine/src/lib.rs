@@ -42,6 +42,8 @@
 //!    with first.
 
 // Each module imports only those above it.
+mod collective;
+
 mod error;
 
 mod device;
@@ -65,6 +67,9 @@ mod driver;
 mod dump;
 mod workbench;
 
+pub use collective::{
+    CallSite, CollectiveCall, Joining, Rank, RankCall, RankFault, RankFinding, RankFindingKind,
+};
 pub use command::{
     Command, Emulation, Environment, HostFunction, Kernel, Launch, Watch, is_emulating,
     transfer_time,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use twinhal::backend::collective::CollectiveBackend;
 use twinhal::backend::dnn::DnnBackend;
 use twinhal::backend::tensor_map::{self, TensorMap};
 use twinhal::backend::{
@@ -14,11 +15,13 @@ use twinhal::{DeviceInfo, Error, ErrorKind, KernelInfo, Launch, Limit, Result};
 use twinhal_machine::{Event, Machine, MemoryPool, Work};
 
 use super::Simulation;
+use crate::collective::Collectives;
 use crate::dnn::Dnn;
 use crate::error::{from_machine, unsupported};
 use crate::graph::Graph;
 use crate::kernel::{Kernel, Module};
 use crate::pinned;
+use crate::rank::announce_command;
 use crate::storage::Library;
 use crate::stream::Stream;
 
@@ -109,6 +112,17 @@ impl DeviceBackend for Backend {
 
     fn peer_group(&self) -> Option<usize> {
         Some(Arc::as_ptr(self.machine()).addr())
+    }
+
+    fn enable_peer_access(&self, _ordinal: usize) -> Result<()> {
+        // The devices have one address space, and a launch is given its views.
+        self.status()
+    }
+
+    fn collectives(&self) -> Result<Arc<dyn CollectiveBackend>> {
+        let Simulation { machine, network, failures, .. } = &*self.simulation;
+        let (machine, failures) = (Arc::clone(machine), Arc::clone(failures));
+        Ok(Arc::new(Collectives { machine, network: *network, device: self.ordinal, failures }))
     }
 
     fn create_stream(&self, _priority: u32) -> Result<Box<dyn StreamBackend>> {
@@ -215,6 +229,7 @@ impl DeviceBackend for Backend {
 
     unsafe fn create_graph(&self, nodes: &[GraphNode<'_>]) -> Result<Arc<dyn GraphBackend>> {
         self.status()?;
+        nodes.iter().try_for_each(|node| announce_command(node.command, true))?;
         // SAFETY: the caller promises it.
         Ok(Arc::new(unsafe { Graph::new(nodes, Arc::clone(&self.simulation.failures)) }?))
     }

@@ -60,7 +60,7 @@ impl Builder {
         self
     }
 
-    /// The number of GPUs, from 1 to 64. They are peers, and as on CUDA a fault on one loses all.
+    /// The number of GPUs, from 1 to 1024. They are peers, and as on CUDA a fault on one loses all.
     /// Pausing, findings, output and host memory are those of the whole simulator.
     ///
     /// With any other count, listing or opening devices fails.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use twinhal::backend::mark_reported;
 use twinhal::{AsView, Device, Error, ErrorKind, Result};
-use twinhal_machine::Work;
+use twinhal_machine::{RankFault, Work};
 use twinhal_ptx::Finding;
 
 use super::{SimulatedDevice, Simulation};
@@ -129,6 +129,11 @@ impl SimulatedDevice {
         let bytes = (view.len() * size_of::<V::Element>()) as u64;
         let checked = self.simulation.call(|machine| machine.check_download(view.address(), bytes));
         checked.inspect_err(|_| self.report_loss())
+    }
+
+    /// Gives `fault` to every rank that this GPU is or becomes, in place of an earlier fault of its kind.
+    pub fn inject_rank_fault(&self, fault: RankFault) -> Result<()> {
+        self.simulation.call(|machine| machine.inject_rank_fault(self.info().ordinal, fault))
     }
 
     /// The storage of its simulator, for in-memory files, routes and faults.

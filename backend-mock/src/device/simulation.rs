@@ -11,13 +11,14 @@ use twinhal_ptx::Finding;
 
 use super::Builder;
 use super::probes::Recorders;
+use crate::collective::Network;
 use crate::error::{from_machine, to_machine};
 use crate::failures::Failures;
 use crate::foreign;
 use crate::kernel::twin::Twin;
 use crate::storage::Disk;
 
-const MAX_DEVICES: usize = 64;
+const MAX_DEVICES: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Simulation {
@@ -30,6 +31,7 @@ pub(crate) struct Simulation {
     pub(super) dumps: Arc<Dumps>,
     pub(super) disk: Disk,
     pub(super) recorders: Recorders,
+    pub(super) network: Network,
     pub(super) process: Process,
     /// The call that built it.
     pub(super) origin: &'static Location<'static>,
@@ -62,6 +64,7 @@ impl Simulation {
             dumps,
             disk: Disk::new(),
             recorders,
+            network: Network::new(),
             process: Process::current(),
             origin: Location::caller(),
             has_ended: false.into(),

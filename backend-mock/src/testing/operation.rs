@@ -55,6 +55,10 @@ pub enum Operation {
     FileTransfer,
     /// Anything else, such as asking for a figure.
     Other,
+    /// The queueing of a collective, a send or a receive, or of a group of them.
+    Collective,
+    /// The making of a communicator.
+    Join,
 }
 
 impl Operation {
@@ -79,6 +83,8 @@ impl Operation {
             Request::AdmitStaged { .. } | Request::Transfer { .. } | Request::Enqueue { .. } => {
                 Self::FileTransfer
             }
+            Request::SubmitGroup { .. } => Self::Collective,
+            Request::Join { .. } => Self::Join,
             _ => Self::Other,
         })
     }
@@ -97,6 +103,7 @@ impl Operation {
             Command::Launch(_) => Self::Launch,
             Command::Dnn(_) => Self::ExecutePlan,
             Command::Foreign(_) => Self::Foreign,
+            Command::Collective(_) => Self::Collective,
             Command::Host(_) => Self::HostFunction,
             Command::Replay(_) => Self::Replay,
             _ => Self::Other,

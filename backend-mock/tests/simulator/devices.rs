@@ -130,7 +130,7 @@ fn a_foreign_twin_that_uses_its_simulator_fails_and_does_not_hang() -> Result<()
 
 #[test]
 fn a_count_of_devices_outside_the_limits_is_an_error() -> Result<()> {
-    for count in [0, 65, usize::MAX] {
+    for count in [0, 1025, usize::MAX] {
         let simulator = Simulator::builder().devices(count).build();
         for error in [simulator.devices().unwrap_err(), simulator.open(0).unwrap_err()] {
             assert_eq!(error.kind(), ErrorKind::InvalidArgument);

@@ -18,6 +18,7 @@ mod output;
 mod patterns;
 mod probes;
 mod profiles;
+mod ranks;
 mod room;
 mod schedule;
 mod spans;

@@ -51,12 +51,13 @@ impl Conformance {
             return Ok(Exit::Success);
         }
         let (backends, absence) = self.backends.resolve()?;
-        let simulator = Simulator::builder().seed(self.seed).profile(self.profile.load()?).build();
+        let simulator = Simulator::builder().devices(4).seed(self.seed);
+        let simulator = simulator.profile(self.profile.load()?).build();
         let bar = progress::bar((cases.len() * backends.len()) as u64, "cases");
         for backend in backends {
             suite = suite.on(match backend {
                 BackendName::Mock => Backend::new(simulator.clone()),
-                BackendName::Cuda => Backend::new(Cuda::new()),
+                BackendName::Cuda => Backend::new(Cuda::new()).ranks_share_a_device(),
             });
         }
 

@@ -75,6 +75,11 @@ const LIBRARIES: &[Library] = &[
         version: || Ok(Cuda::new().cufile_version()?.to_string()),
     },
     Library {
+        name: "NCCL",
+        is_for_cuda: true,
+        version: || Ok(Cuda::new().nccl_version()?.to_string()),
+    },
+    Library {
         name: "NVRTC",
         is_for_cuda: false,
         version: || Ok(Compiler::nvrtc()?.version().to_string()),

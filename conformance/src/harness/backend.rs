@@ -16,6 +16,7 @@ pub struct Backend {
     pub(super) name: String,
     pub(super) platform: AnyPlatform,
     pub(super) libraries: BTreeMap<String, String>,
+    pub(super) ranks_share_a_device: bool,
     declarations: Vec<Declaration>,
 }
 
@@ -39,6 +40,7 @@ impl Backend {
             name: platform.name().to_owned(),
             platform: Arc::new(Erased(platform)),
             libraries: BTreeMap::new(),
+            ranks_share_a_device: false,
             declarations: Vec::new(),
         }
     }
@@ -54,6 +56,14 @@ impl Backend {
     #[must_use]
     pub fn library(mut self, name: impl Into<String>, version: impl fmt::Display) -> Self {
         self.libraries.insert(name.into(), version.to_string());
+        self
+    }
+
+    /// If the platform has fewer than the four devices that the cases of collectives need, runs their ranks as
+    /// processes that all open the first. They get the environment with which NCCL allows that, over loopback.
+    #[must_use]
+    pub fn ranks_share_a_device(mut self) -> Self {
+        self.ranks_share_a_device = true;
         self
     }
 

@@ -6,6 +6,8 @@ use std::sync::{Arc, OnceLock};
 use twinhal::diagnostics::{CoreDumps, Scope};
 use twinhal::{AnyDevice, Device, DeviceInfo, Platform, Result};
 
+use super::{Backend, Case};
+
 pub(super) type AnyPlatform = Arc<dyn Platform<Device = AnyDevice>>;
 
 /// Makes a platform's devices `AnyDevice`s.
@@ -40,11 +42,21 @@ impl<P: Platform> Platform for Erased<P> {
 pub struct Subject {
     platform: AnyPlatform,
     device: OnceLock<AnyDevice>,
+    pub(super) case: Case,
+    /// The backend's name.
+    pub(super) backend: String,
+    pub(super) ranks_share_a_device: bool,
 }
 
 impl Subject {
-    pub(super) fn new(platform: &AnyPlatform) -> Self {
-        Self { platform: Arc::clone(platform), device: OnceLock::new() }
+    pub(super) fn new(backend: &Backend, case: Case) -> Self {
+        Self {
+            platform: Arc::clone(&backend.platform),
+            device: OnceLock::new(),
+            case,
+            backend: backend.name.clone(),
+            ranks_share_a_device: backend.ranks_share_a_device,
+        }
     }
 
     /// Its device, if the case has used it.

@@ -3,6 +3,7 @@
 //! The parent writes a case's name as a line. The child answers with a marked line of JSON, among
 //! whatever else the case prints.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{self, Child, Command, Stdio};
@@ -35,6 +36,13 @@ impl Verdict {
     pub(super) fn new(status: Status, detail: String) -> Self {
         Self { status, detail: Some(detail) }
     }
+
+    /// Answers the parent.
+    pub(super) fn tell(&self) {
+        let json = serde_json::to_string(self).expect("a verdict is plain data");
+        // Not `println!`, which a test harness may capture.
+        _ = writeln!(io::stdout(), "\n{VERDICT_PREFIX}{json}");
+    }
 }
 
 impl From<Outcome> for Verdict {
@@ -51,17 +59,17 @@ impl From<Outcome> for Verdict {
 pub(super) fn serve_if_asked(backends: &[Backend], cases: &[Case]) {
     let Ok(name) = env::var(WORKER_VARIABLE) else { return };
     let backend = backends.iter().find(|backend| backend.name == name);
-    let platform = &backend.expect("a worker builds the same suite as its parent").platform;
+    let backend = backend.expect("a worker builds the same suite as its parent");
     // While one device is open, opening one for each case does not start the driver again.
     let mut anchor = None;
     for name in io::stdin().lines().map_while(Result::ok) {
         let case = cases.iter().find(|case| case.name() == name);
         let case = case.expect("a worker builds the same suite as its parent");
         if !case.is_isolated {
-            anchor.get_or_insert_with(|| platform.open(0));
+            anchor.get_or_insert_with(|| backend.platform.open(0));
         }
         let run = || {
-            let subject = Subject::new(platform);
+            let subject = Subject::new(backend, *case);
             (case.body)(&subject)?;
             // The platform outlives the case, so no drop would find what it has left queued.
             let device = subject.opened().or(anchor.iter().flatten().next());
@@ -72,9 +80,7 @@ pub(super) fn serve_if_asked(backends: &[Backend], cases: &[Case]) {
         // The panic hook has printed the message, which the parent collects.
         let verdict = catch_unwind(AssertUnwindSafe(run))
             .map_or(Verdict { status: Status::Failed, detail: None }, Verdict::from);
-        let json = serde_json::to_string(&verdict).expect("a verdict is plain data");
-        // Not `println!`, which a test harness may capture.
-        _ = writeln!(io::stdout(), "\n{VERDICT_PREFIX}{json}");
+        verdict.tell();
     }
     process::exit(0);
 }
@@ -88,10 +94,15 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn start(backend: &str) -> io::Result<Self> {
+        Self::start_with(backend, &[])
+    }
+
+    pub(super) fn start_with(backend: &str, variables: &[(&str, OsString)]) -> io::Result<Self> {
         let (output, writer) = io::pipe()?;
         let child = Command::new(env::current_exe()?)
             .args(env::args_os().skip(1))
             .env(WORKER_VARIABLE, backend)
+            .envs(variables.iter().cloned())
             .stdin(Stdio::piped())
             .stdout(writer.try_clone()?)
             .stderr(writer)

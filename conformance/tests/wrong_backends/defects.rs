@@ -5,11 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use twinhal::backend::collective::CollectiveCall;
+use twinhal::backend::collective::Operation::{AllGather, AllReduce, AllToAll, Reduce};
 use twinhal::backend::dnn::{Anchor, Function, Primitive, Region};
 use twinhal::backend::intercept::{Next, Reply, Request, Request::*};
 use twinhal::backend::{
     ByteRange, Command, FileBackend, GraphNode, Handle, PinnedBlock, Place, Update,
 };
+use twinhal::collective::Reduction;
+use twinhal::dtype::Dtype;
 use twinhal::storage::Mode;
 use twinhal::{Error, ErrorKind, Fault, KernelInfo, Result};
 
@@ -204,6 +208,45 @@ defects! {
     an_open_that_empties_the_file, "storage::only_creating_a_file": |request, next| {
         OpenFile { path, .. } => next(OpenFile { path, mode: Mode::Create })
     }
+
+    a_collective_that_is_not_run, "collective::an_all_reduce_gives": |request, next| {
+        Submit { command: Command::Collective(_), .. } => reply(())
+    }
+    an_average_that_is_a_sum, "collective::every_reduction_works": |request, next| {
+        Submit { .. } => with_calls(request, next, |call| {
+            if call.operation == AllReduce(Reduction::Average) { call.operation = AllReduce(Reduction::Sum) }
+        })
+    }
+    signed_integers_reduced_as_unsigned, "collective::integers_wrap": |request, next| {
+        Submit { .. } => with_calls(request, next, |call| if call.dtype == Dtype::I32 { call.dtype = Dtype::U32 })
+    }
+    a_large_collective_cut_short, "collective::a_large_all_reduce": |request, next| {
+        Submit { .. } => with_calls(request, next, |call| call.count = call.count.min(1 << 18))
+    }
+    a_reduce_that_writes_on_every_rank, "collective::a_reduce_writes_only": |request, next| {
+        Submit { .. } => with_calls(request, next, |call| {
+            if let Reduce { reduction, .. } = call.operation { call.operation = AllReduce(reduction) }
+        })
+    }
+    an_all_to_all_that_gathers, "collective::an_all_to_all_transposes": |request, next| {
+        Submit { .. } => with_calls(request, next, |call| if call.operation == AllToAll { call.operation = AllGather })
+    }
+    a_group_that_runs_only_its_first_call, "collective::a_group_holds_several": |request, next| {
+        Submit { .. } => with_command(request, next, |command| {
+            if let Command::Collective(calls) = command { calls.to_mut().truncate(1) }
+        })
+    }
+    a_group_that_forgets_a_stream, "collective::a_group_spans_streams": |request, next| {
+        SubmitGroup { parts } => next(SubmitGroup { parts: &Vec::from_iter(parts.iter().copied().filter(|it| it.calls[0].member.membership.ranks == 4)) })
+    }
+    a_graph_without_its_collectives, "collective::a_captured_collective": |request, next| {
+        CreateGraph { nodes } => with_nodes(nodes, next, |node| {
+            if let Command::Collective(_) = node.command { node.command = &Command::Nothing }
+        })
+    }
+    a_timeout_of_the_wrong_kind, "collective::joining_times_out": |request, next| {
+        Join { .. } => next(request).map_err(|error| Error::new(ErrorKind::Backend, error.message()))
+    }
 }
 
 fn reply(value: impl Any) -> Result<Reply> {
@@ -228,6 +271,20 @@ fn with_command(
     let mut command = command.clone();
     change(&mut command);
     next(Submit { stream, command: &command })
+}
+
+/// Passes a submission on, with a change to each call if it is a collective.
+fn with_calls(
+    request: Request<'_>,
+    next: Next<'_>,
+    change: fn(&mut CollectiveCall),
+) -> Result<Reply> {
+    let Submit { stream, command: Command::Collective(calls) } = request else {
+        return next(request);
+    };
+    let mut calls = calls.to_vec();
+    calls.iter_mut().for_each(change);
+    next(Submit { stream, command: &Command::Collective(calls.into()) })
 }
 
 /// Has the simulator make a graph of changed nodes.

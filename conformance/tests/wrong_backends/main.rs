@@ -53,15 +53,20 @@ impl Platform for WrongBackend {
     }
 }
 
+/// It has a device for each rank of a collective.
+fn simulator() -> Simulator {
+    Simulator::builder().devices(4).build()
+}
+
 /// A wrong backend that runs only the cases that start with `prefix`, and expects them to fail.
 fn backend(name: &str, prefix: &str, mistake: Mistake) -> Backend {
-    let backend = Backend::new(WrongBackend(Simulator::new(), mistake)).named(name);
+    let backend = Backend::new(WrongBackend(simulator(), mistake)).named(name);
     backend.unsupported("", "it is not about this defect").expect_failure(prefix, name)
 }
 
 fn main() -> ExitCode {
     // Its cases have to pass without a defect too, or their failures would show nothing.
-    let mut control = Backend::new(WrongBackend(Simulator::new(), |_, _| None));
+    let mut control = Backend::new(WrongBackend(simulator(), |_, _| None));
     let mut suite = Suite::standard();
     for case in suite.cases().iter().map(Case::name) {
         if !DEFECTS.iter().any(|defect| case.starts_with(defect.caught_by)) {

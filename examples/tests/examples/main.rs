@@ -4,6 +4,7 @@ mod cublas;
 mod futures;
 mod grep;
 mod quickstart;
+mod ranks;
 mod shipped;
 mod solver;
 mod train;
@@ -20,10 +21,12 @@ fn main() -> ExitCode {
         cublas::CASES,
         futures::CASES,
         grep::CASES,
+        ranks::CASES,
         shipped::CASES,
         solver::CASES,
         train::CASES,
     ]
     .concat();
-    Suite::of(&cases).on(Backend::new(Simulator::new())).on(Backend::new(Cuda::new())).main()
+    let simulator = Backend::new(Simulator::builder().devices(4).build());
+    Suite::of(&cases).on(simulator).on(Backend::new(Cuda::new()).ranks_share_a_device()).main()
 }

@@ -6,6 +6,7 @@
 #[cfg(feature = "assembler")]
 pub mod assembler;
 pub mod binary;
+pub mod collective;
 pub mod demangle;
 pub mod disk_cache;
 pub mod dnn;

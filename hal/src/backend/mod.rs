@@ -10,6 +10,7 @@
 //! | [`GraphBackend`] | a graph that is ready to replay |
 //! | [`DnnBackend`](dnn::DnnBackend) | a library of engines for neural networks |
 //! | [`StorageBackend`] | a device's access to files |
+//! | [`CollectiveBackend`](collective::CollectiveBackend) | a device's library of collectives |
 //! | [`CoreDumpBackend`] | a platform's core-dump settings |
 //!
 //! # What every backend owes
@@ -44,12 +45,13 @@ pub use crate::traits::{
     Access, ByteRange, Caching, Command, CoreDumpBackend, DeviceBackend, FileBackend, FileId,
     FileTransfer, ForeignCall, ForeignMemory, GraphBackend, GraphNode, Handle, HostFunction, Image,
     KernelLaunch, Operand, PinnedBlock, Place, StorageBackend, StreamBackend, TransferOutcome,
-    Update, dnn,
+    Update, collective, dnn,
 };
 
 /// The mockall mocks of the backend traits.
 #[cfg(any(test, feature = "mockall-0-15"))]
 pub mod mocks {
+    pub use crate::traits::collective::MockCollectiveBackend;
     pub use crate::traits::device::MockDeviceBackend;
     pub use crate::traits::diagnostics::MockCoreDumpBackend;
     pub use crate::traits::dnn::MockDnnBackend;

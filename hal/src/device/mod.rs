@@ -97,6 +97,18 @@ pub trait Device: Send + Sync {
         })
     }
 
+    /// Lets its kernels take buffers of `peer`, another device of the same platform, as arguments, from now on.
+    ///
+    /// The order check spans the two. A graph belongs to one device, so such a launch cannot be captured. It
+    /// fails with [`Unsupported`](ErrorKind::Unsupported) if nothing connects the GPUs.
+    fn enable_peer_access(&self, peer: &impl Device) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let device = self.as_any();
+        device.call("Device::enable_peer_access", |_| device.reach(peer.as_any()))
+    }
+
     /// The pool that its streams allocate from.
     fn pool(&self) -> Pool<'_> {
         Pool::of(self.as_any())

@@ -48,6 +48,9 @@ fn describe(Step { action, .. }: &Step) -> impl Iterator<Item = String> {
         (Command::Fill { target, .. }, _) => format!("fill {} bytes", target.len),
         (Command::Dnn(_), _) => "DNN plan".to_owned(),
         (Command::Foreign(call), _) => format!("foreign work {}", call.name()),
+        (Command::Collective(calls), _) => {
+            Vec::from_iter(calls.iter().map(|call| call.operation.to_string())).join(", ")
+        }
         (Command::Host(_), _) => "host function".to_owned(),
         (Command::If { .. }, _) => "if".to_owned(),
         (Command::While { .. }, _) => "while".to_owned(),

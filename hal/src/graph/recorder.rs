@@ -157,8 +157,10 @@ impl Recorder {
         kind: TypeId,
         inside: Option<usize>,
     ) -> Result<usize> {
-        if inside.is_some() && matches!(action.command, Command::Host(_)) {
-            let message = "a host function cannot be in the body of a conditional";
+        if inside.is_some() && matches!(action.command, Command::Host(_) | Command::Collective(_)) {
+            let is_host = matches!(action.command, Command::Host(_));
+            let what = if is_host { "a host function" } else { "a collective" };
+            let message = format!("{what} cannot be in the body of a conditional");
             return Err(Error::new(ErrorKind::Capture, message));
         }
         point.advance();

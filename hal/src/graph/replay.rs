@@ -9,6 +9,7 @@ use super::step::Step;
 use super::{Graph, capture};
 use crate::order::Call;
 use crate::runtime::{Claim, Resource};
+use crate::traits::collective::{Health, members};
 use crate::traits::{Command, GraphBackend, Handle};
 use crate::{Error, Result, Stream};
 
@@ -39,6 +40,8 @@ pub(super) struct Executable {
     handle: Handle,
     /// Keeps the backend's graph alive for the replays in flight.
     resource: Resource,
+    /// Of the communicators that it uses.
+    healths: Vec<Health>,
 }
 
 impl Executable {
@@ -74,11 +77,15 @@ impl Graph {
 
     fn instantiate(&self, call: Call) -> Result<Executable> {
         let nodes: Vec<_> = self.steps.iter().map(Step::node).collect();
+        let members = members(nodes.iter().map(|node| node.command));
+        let healths = Vec::from_iter(members.iter().map(|it| it.membership.health.clone()));
+        healths.iter().try_for_each(Health::check)?;
         // SAFETY: each step was valid `Work`, the recorder made the edges and checked their order,
         // and every replay claims all that the steps do.
         let create = || unsafe { self.device.backend().create_graph(&nodes) };
         let handle = Handle::new(self.device.create(create)?);
         Ok(Executable {
+            healths,
             resource: Resource::object(&self.device, call, "graph", handle.clone()),
             handle,
         })
@@ -103,6 +110,7 @@ impl Stream {
             }
             let mut prepared = graph.prepared.lock();
             let (executable, footprint) = graph.prepare(call, &mut prepared)?;
+            executable.healths.iter().try_for_each(Health::check)?;
             let command = Command::Replay(Cow::Borrowed(executable.backend()?));
             let submission = self.begin_with(footprint.touches_pinned(&graph.steps), |point| {
                 footprint.claim(&graph.steps, &mut self.device().resources(), point, call)

@@ -217,6 +217,10 @@ impl Graph {
     fn publish(&mut self, changed: impl IntoIterator<Item = usize>) -> Result<()> {
         let Some(executable) = self.prepared.get_mut().executable.take() else { return Ok(()) };
         for index in changed {
+            // The backend's graph is tied to the communicators that it was made with.
+            if matches!(self.steps[index].command(), Command::Collective(_)) {
+                return Ok(());
+            }
             // SAFETY: the step is valid where it is, and `&mut self` keeps replays out.
             let update =
                 unsafe { executable.backend()?.update(index, self.steps[index].command()) };

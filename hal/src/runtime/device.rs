@@ -37,6 +37,8 @@ pub(crate) struct Core {
     pub(crate) drop_threads: Arc<DropThreads>,
     /// Storage registers here when it is first used.
     pub(crate) observer: OnceLock<Box<dyn DeviceObserver>>,
+    /// The peers whose buffers its kernels may use.
+    pub(crate) accessible: Mutex<Vec<WeakDevice>>,
     resources: Mutex<ResourceTable>,
     pool: PoolAccount,
     lost: OnceLock<Error>,
@@ -58,6 +60,7 @@ impl AnyDevice {
             completions: Completions::default(),
             drop_threads: Arc::default(),
             observer: OnceLock::new(),
+            accessible: Mutex::default(),
             resources: Mutex::default(),
             pool: PoolAccount::default(),
             lost: OnceLock::new(),
@@ -184,6 +187,10 @@ impl Drop for Core {
 impl WeakDevice {
     pub(crate) fn upgrade(&self) -> Option<AnyDevice> {
         self.0.upgrade().map(|core| AnyDevice { core, is_handle: false })
+    }
+
+    pub(crate) fn is(&self, device: &AnyDevice) -> bool {
+        self.0.as_ptr().addr() == device.identity()
     }
 
     pub(crate) fn is_alive(&self) -> bool {

@@ -1,7 +1,7 @@
-//! What host functions and transfers leave for a later wait: their failures.
+//! What host functions, transfers and communicators leave for a later wait: their failures.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use super::Queue;
 use crate::error::{is_reported, print_warning};
@@ -9,7 +9,24 @@ use crate::order::WeakPoint;
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
-type Failure = (Error, Option<WeakPoint<Queue>>);
+#[derive(Debug)]
+struct Failure {
+    error: Error,
+    at: Option<WeakPoint<Queue>>,
+    /// While this lives, every wait reports it.
+    lasts: Weak<()>,
+}
+
+impl Failure {
+    fn lasts(&self) -> bool {
+        self.lasts.strong_count() > 0
+    }
+
+    fn is_over(&self) -> bool {
+        is_reported(&self.error) && !self.lasts()
+    }
+}
+
 type Failures = Arc<Mutex<Vec<Failure>>>;
 
 /// The failures of a device's host functions and transfers, until a wait of the user's reports them.
@@ -33,13 +50,18 @@ impl HostFailures {
     /// a clone, which shares with it whether it is [reported](is_reported).
     pub(crate) fn add_failure(&self, error: Error, point: Option<WeakPoint<Queue>>) -> Error {
         let (error, mut failures) = (error.unreported(), self.failures.lock());
-        failures.retain(|(error, _)| !is_reported(error));
+        failures.retain(|failure| !failure.is_over());
         if failures.len() < Self::MAX_FAILURES {
-            failures.push((error.clone(), point));
+            failures.push(Failure { error: error.clone(), at: point, lasts: Weak::new() });
         } else {
             print_warning(format_args!("no wait will report this failure: {error}"));
         }
         error
+    }
+
+    /// Leaves the failure of a communicator for every wait while that `lasts`, and for at least one call.
+    pub(crate) fn add_lasting(&self, error: Error, lasts: Weak<()>) {
+        self.failures.lock().push(Failure { error, at: None, lasts });
     }
 
     /// Follows a wait for the work of `peer`, whose failures this device's waits can now reach.
@@ -57,27 +79,32 @@ impl HostFailures {
     /// Fails with the oldest failure that the user's waits have reached. One in a graph has no
     /// point, and any wait on its own device reports it.
     pub(crate) fn take_failure(&self) -> Result<()> {
-        take(&self.failures, |at| at.is_none_or(WeakPoint::is_settled))?;
-        let is_reached = |at: Option<&WeakPoint<Queue>>| at.is_some_and(WeakPoint::is_settled);
+        take(&self.failures, |it| it.at.as_ref().is_none_or(WeakPoint::is_settled))?;
+        let is_reached =
+            |it: &Failure| it.lasts() || it.at.as_ref().is_some_and(WeakPoint::is_settled);
         self.peers.lock().iter().try_for_each(|failures| take(failures, is_reached))
     }
 
     /// Fails with this device's oldest failure, wherever it is.
     pub(crate) fn take_any_failure(&self) -> Result<()> {
-        take(&self.failures, |_| true)
+        take(&self.failures, |it| !is_reported(&it.error))
     }
 
     /// For when no wait is to come.
     pub(crate) fn print_unreported(&self) {
-        while let Err(error) = self.take_any_failure() {
+        let failures = std::mem::take(&mut *self.failures.lock());
+        for Failure { error, .. } in failures.iter().filter(|it| !is_reported(&it.error)) {
             print_warning(format_args!("no call reported this failure: {error}"));
         }
     }
 }
 
-fn take(failures: &Failures, is_due: impl Fn(Option<&WeakPoint<Queue>>) -> bool) -> Result<()> {
+fn take(failures: &Failures, is_due: impl Fn(&Failure) -> bool) -> Result<()> {
     let mut failures = failures.lock();
-    failures.retain(|(error, _)| !is_reported(error));
-    let found = failures.iter().position(|(_, at)| is_due(at.as_ref()));
-    found.map_or(Ok(()), |found| Err(failures.remove(found).0))
+    failures.retain(|failure| !failure.is_over());
+    match failures.iter().position(is_due) {
+        Some(found) if failures[found].lasts() => Err(failures[found].error.clone()),
+        Some(found) => Err(failures.remove(found).error),
+        None => Ok(()),
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) use host::{host_function, transfer_step};
 pub(crate) use launch::launch_work;
 pub(crate) use node::Slot;
 pub use node::{CopyNode, FillNode, ForeignNode, Node};
-pub(crate) use submit::Work;
+pub(crate) use submit::{Submission, Work};
 pub(crate) use transfer::{copy_work, fill_work};
 pub use wait::Waitable;
 

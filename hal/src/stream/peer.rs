@@ -1,14 +1,13 @@
-//! Copies between devices.
+//! Work that uses the memory of two devices or more.
 
 use super::CopyNode;
 use super::transfer::{copy_work, same_length};
-use super::{Stream, Work};
+use super::{Stream, Submission, Work};
 use crate::memory::RawView;
 use crate::order::{AccessTime, Call};
-use crate::runtime::Claim;
-use crate::runtime::capture;
+use crate::runtime::{Claim, Kind, capture};
 use crate::traits::{Access, Command, Place};
-use crate::{AnyDevice, AsView, Error, Pod, Result};
+use crate::{AnyDevice, AsView, Error, ErrorKind, Pod, Result};
 
 impl Stream {
     /// Queues a copy between memory of this stream's device and memory of another device of the same
@@ -57,21 +56,7 @@ impl Stream {
         if from.range.len == 0 {
             return Ok(());
         }
-        // Two ledgers are always locked in the same order.
-        claims.sort_by_key(|claim| claim.resource.device().identity());
-        let submission = self.begin_with(false, |point| {
-            let when = AccessTime { point, call, repeat: None };
-            let mut sides =
-                claims.each_ref().map(|claim| (claim, claim.resource.device().resources()));
-            let key = |claim: &Claim<'_>| claim.resource.key();
-            sides
-                .iter()
-                .try_for_each(|(claim, resources)| claim.check(&resources[key(claim)], &when))?;
-            sides
-                .iter_mut()
-                .for_each(|(claim, resources)| claim.record(&mut resources[key(claim)], &when));
-            Ok(())
-        })?;
+        let submission = self.begin_across(call, &claims)?;
         let place = |end: RawView<'_>| match end.resource.device() == here {
             true => end.place(),
             false => Place::Peer { ordinal: peer.properties().ordinal, address: end.range.start },
@@ -80,11 +65,66 @@ impl Stream {
         // SAFETY: both ends are claimed, and are in different allocations of the same length.
         unsafe { submission.submit(&Command::Copy { from: place(from), to: place(to), bytes }) }
     }
+
+    /// Submits `work` if the `refusal` of its claims is only for memory of peers that a kernel may use.
+    #[cold]
+    pub(super) fn submit_across(&self, call: Call, work: &Work<'_>, refusal: Error) -> Result<()> {
+        if refusal.kind() != ErrorKind::WrongDevice || !matches!(work.command, Command::Launch(_)) {
+            return Err(refusal);
+        }
+        let here = self.device();
+        for Claim { resource, .. } in work.claims.iter().filter(|it| it.resource.device() != here) {
+            if resource.kind() != Kind::Buffer {
+                return Err(Error::wrong_device(resource));
+            }
+            if !here.core().accessible.lock().iter().any(|peer| peer.is(resource.device())) {
+                return Err(Error::wrong_device(resource).with_help(
+                    "move data with `Stream::copy_peer`, or call `Device::enable_peer_access`",
+                ));
+            }
+            resource.device().usable()?;
+        }
+        // SAFETY: `Work` vouches for the command, and its claims are those of the submission.
+        unsafe { self.begin_across(call, work.claims)?.submit(&work.command) }
+    }
+
+    /// Begins the next submission, for a command with `claims` on the device memory of several devices.
+    fn begin_across(&self, call: Call, claims: &[Claim<'_>]) -> Result<Submission<'_>> {
+        let mut devices = Vec::from_iter(claims.iter().map(|claim| claim.resource.device()));
+        // Their tables are always locked in the same order.
+        devices.sort_by_key(|device| device.identity());
+        devices.dedup();
+        let table_of = |claim: &Claim<'_>| {
+            devices.partition_point(|it| it.identity() < claim.resource.device().identity())
+        };
+        self.begin_with(false, |point| {
+            let when = AccessTime { point, call, repeat: None };
+            let mut tables = Vec::from_iter(devices.iter().map(|device| device.resources()));
+            for claim in claims {
+                claim.check(&tables[table_of(claim)][claim.resource.key()], &when)?;
+            }
+            for claim in claims {
+                claim.record(&mut tables[table_of(claim)][claim.resource.key()], &when);
+            }
+            Ok(())
+        })
+    }
 }
 
 impl AnyDevice {
+    /// Lets its kernels use the buffers of `peer`.
+    pub(crate) fn reach(&self, peer: &Self) -> Result<()> {
+        capture::forbid()?;
+        self.check_peer(peer, &"the peer's memory")?;
+        self.backend().enable_peer_access(peer.properties().ordinal)?;
+        let mut accessible = self.core().accessible.lock();
+        accessible.retain(|known| known.is_alive() && !known.is(peer));
+        accessible.push(peer.downgrade());
+        Ok(())
+    }
+
     /// Succeeds if `other`, which `what` belongs to, is this device or a working peer of it.
-    pub(super) fn check_peer(&self, other: &Self, what: &dyn std::fmt::Display) -> Result<()> {
+    pub(crate) fn check_peer(&self, other: &Self, what: &dyn std::fmt::Display) -> Result<()> {
         if self == other {
             return Ok(());
         }

@@ -61,8 +61,11 @@ impl Stream {
     fn submit(&self, call: Call, work: &Work<'_>) -> Result<()> {
         match work.command {
             Command::Nothing => work.check_device(self.device()),
-            // SAFETY: `Work` vouches for the command, and its claims are those of the submission.
-            ref command => unsafe { self.begin_inline(call, work.claims)?.submit(command) },
+            ref command => match self.begin_inline(call, work.claims) {
+                // SAFETY: `Work` vouches for the command, and its claims are those of the submission.
+                Ok(submission) => unsafe { submission.submit(command) },
+                Err(refusal) => self.submit_across(call, work, refusal),
+            },
         }
     }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::collective::CollectiveCall;
 use super::dnn::DnnRun;
 use super::{ForeignCall, GraphBackend, Handle, HostFunction};
 use crate::{Launch, Rectangle};
@@ -135,6 +136,10 @@ pub enum Command<'a> {
     Launch(KernelLaunch<'a>),
     /// Runs the engines of a neural network.
     Dnn(DnnRun<'a>),
+    /// Makes these calls, of which there is at least one, at the same time. None touches memory that another
+    /// writes, and a rank's message to itself has both its ends here. Submitting it, or making a graph with
+    /// it, may wait for the other ranks to do so. Not inside a conditional.
+    Collective(Cow<'a, [CollectiveCall]>),
     /// Runs another library's work.
     Foreign(ForeignCall),
     /// Calls [`HostFunction::run`] on a thread other than the caller's. Later work waits for it.
@@ -182,6 +187,7 @@ impl Command<'_> {
                 operands: owned(&run.operands),
                 launches: owned(&run.launches),
             }),
+            Self::Collective(ref calls) => Command::Collective(owned(calls)),
             Self::Foreign(ref call) => Command::Foreign(call.clone()),
             Self::Host(ref function) => Command::Host(function.clone()),
             Self::Replay(ref graph) => Command::Replay(owned(graph)),

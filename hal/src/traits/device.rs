@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use twinhal_base::tensor_map::{self, TensorMap};
 
+use super::collective::CollectiveBackend;
 use super::dnn::DnnBackend;
 use super::{ByteRange, GraphBackend, GraphNode, Handle, HostFunction, StreamBackend};
 use crate::types::{RdmaScope, RdmaTarget};
@@ -138,6 +139,13 @@ pub trait DeviceBackend: Debug + Send + Sync {
         None
     }
 
+    /// Lets the operands of this device's launches be memory of the peer with this `ordinal`, which may be its
+    /// own, from now on. It may be asked again. Fails with `Unsupported` if nothing connects the two.
+    fn enable_peer_access(&self, ordinal: usize) -> Result<()> {
+        let message = format!("this backend's kernels cannot reach the memory of device {ordinal}");
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, message))
+    }
+
     /// Makes a stream that is ordered with no other. `priority` is at most
     /// [`highest_priority`](crate::Limits::highest_priority), and greater is more urgent.
     fn create_stream(&self, priority: u32) -> Result<Box<dyn StreamBackend>>;
@@ -229,6 +237,11 @@ pub trait DeviceBackend: Debug + Send + Sync {
     /// Its engines for neural networks. Fails with `Unsupported`, and the reason, if it has none.
     fn dnn(&self) -> Result<Arc<dyn DnnBackend>> {
         Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no DNN engines"))
+    }
+
+    /// Its library of collectives, which is asked for often. Fails with `Unsupported`, and the reason, if it has none.
+    fn collectives(&self) -> Result<Arc<dyn CollectiveBackend>> {
+        Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no collectives"))
     }
 
     /// Prepares `nodes`, of which there may be none, for [`Command::Replay`](super::Command::Replay).

@@ -10,7 +10,7 @@ use crate::Result;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct GraphNode<'a> {
-    /// The work. Inside a conditional it is never [`Command::Host`].
+    /// The work. Inside a conditional it is never [`Command::Host`] or [`Command::Collective`].
     pub command: &'a Command<'a>,
     /// The nodes that finish before this one starts: distinct, earlier, and with the same `inside`.
     /// A conditional has finished when all of its rounds have.
@@ -43,7 +43,8 @@ pub trait GraphBackend: Any + Debug + Send + Sync {
     /// After an error the caller does not replay this graph again.
     ///
     /// # Safety
-    /// 1. `index` is a node of this graph, and `command` could have been there from the start.
+    /// 1. `index` is a node of this graph, and `command` could have been there from the start. It is not a
+    ///    [collective](Command::Collective).
     /// 2. No other update or replay of this graph is being submitted meanwhile.
     unsafe fn update<'a>(&self, index: usize, command: &Command<'a>) -> Result<Update>;
 }

@@ -1,6 +1,7 @@
 //! The traits that a backend implements, and what they are passed. [`backend`](crate::backend)
 //! exports them, and has the contract that they share.
 
+pub mod collective;
 mod command;
 pub(crate) mod device;
 pub(crate) mod diagnostics;

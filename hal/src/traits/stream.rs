@@ -30,10 +30,11 @@ pub trait StreamBackend: Any + Debug + Send + Sync {
     ///
     /// A fault in the work is reported by a later call. This call waits for earlier work only if
     /// the queue is full, or to be finished with a [`Place::Borrowed`](super::Place::Borrowed):
-    /// always for a target, which holds the data on return, and for a source of over 64 KiB.
+    /// always for a target, which holds the data on return, and for a source of over 64 KiB. A
+    /// [collective](Command::Collective) may wait for other ranks.
     ///
     /// # Safety
-    /// 1. Every range in `command` lies inside live memory of this device or a live host slice.
+    /// 1. Every range in `command` lies inside live memory of this device or of a peer, or a live host slice.
     /// 2. That memory (a borrowed slice apart) and any module or graph that it runs outlive the work.
     /// 3. Every conflicting access to that memory is ordered with the work.
     /// 4. A kernel stays inside its operands, and writes none that is only read.

@@ -1,5 +1,6 @@
 //! Plain values that programs, the safe layer and backends all use. Their areas export them.
 
+pub(crate) mod collective;
 mod device;
 mod diagnostics;
 pub(crate) mod dnn;

@@ -7,6 +7,7 @@ mod entry;
 
 mod blas;
 mod capture;
+mod collective;
 mod context;
 mod device;
 mod dump;
@@ -36,6 +37,7 @@ const FAMILIES: &[&[&[EntryPoint]]] = &[
     &[kernel::FUNCTIONS, launch::FUNCTIONS, lookup::FUNCTIONS, module::FUNCTIONS],
     &[properties::FUNCTIONS, random::FUNCTIONS, registration::FUNCTIONS, stream::FUNCTIONS],
     &[dump::FUNCTIONS, link::FUNCTIONS, tensor_map::FUNCTIONS, value::FUNCTIONS],
+    &[collective::FUNCTIONS],
     blas::FAMILIES,
     graph::FAMILIES,
     memory::FAMILIES,

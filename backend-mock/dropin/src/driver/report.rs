@@ -1,5 +1,6 @@
 //! Findings as the program's user sees them, with the host's calls that they come from.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{self, Write as _};
@@ -8,8 +9,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use twinhal_base::demangle;
 use twinhal_machine::{
-    Access, Command, Config, Conflict, Dumps, Ending, Error, Observer, Origin, StreamId,
-    root_causes,
+    Access, Command, Config, Conflict, Dumps, Ending, Error, Observer, Origin, RankFinding,
+    RankFindingKind, StreamId, root_causes,
 };
 use twinhal_ptx::{Finding, FindingKind, Footprint, Kernel, Location, Space};
 
@@ -105,7 +106,7 @@ pub(super) fn status_after(cause: &Error) -> Status {
     }
 }
 
-fn fault(status: Status) {
+pub(super) fn fault(status: Status) {
     _ = System::get().map(|system| system.fault.set(status));
 }
 
@@ -122,7 +123,7 @@ pub(super) fn hang(cause: &Error) -> Status {
 }
 
 /// Reports a mistake that a call also returns an error for, which programs often do not look at.
-pub(super) fn mistake(site: &Site, kernel: Option<&Kernel>, what: &str, help: &str) {
+pub(crate) fn mistake(site: &Site, kernel: Option<&Kernel>, what: &str, help: &str) {
     let symbol = kernel.map_or("", |kernel| &kernel.signature().name);
     if !is_allowed(site, symbol, None) {
         pronounce(format!("{what} {:?}", site.key()), || {
@@ -130,6 +131,20 @@ pub(super) fn mistake(site: &Site, kernel: Option<&Kernel>, what: &str, help: &s
             Reason::bug("wrong_call", message).at(site.line())
         });
     }
+}
+
+/// Reports why ranks have failed, unless the program has aborted one.
+pub(super) fn ranks(finding: &RankFinding) -> Status {
+    let sites =
+        finding.calls.iter().filter_map(|it| (&*it.site as &dyn Any).downcast_ref::<Site>());
+    if finding.kind != RankFindingKind::DeadRank {
+        let key =
+            format!("{:?} {:?}", finding.kind, BTreeSet::from_iter(sites.clone().map(Site::key)));
+        pronounce(key, || {
+            Reason::bug(finding.kind.id(), finding.to_string()).at(sites.filter_map(Site::line))
+        });
+    }
+    Status::ILLEGAL_STATE
 }
 
 /// Explains the host's fault at `address`, if that is CUDA's. The process then gets its signal.

@@ -162,7 +162,12 @@ fn visible_devices(installed: usize) -> usize {
 /// Runs and checks what is queued as the process ends.
 extern "C" fn finish() {
     around_call(|| {
-        _ = System::get().map(|system| system.drain(Work::All)).map(|()| probes::flush())
+        let Ok(system) = System::get() else { return };
+        system.drain(Work::All);
+        if system.machine.dismiss_ranks().is_ok_and(|some_wait| some_wait) {
+            system.drain(Work::All);
+        }
+        probes::flush();
     });
 }
 
@@ -214,6 +219,7 @@ impl From<Error> for Status {
             Error::InvalidValue(_) => Self::INVALID_VALUE,
             Error::OutOfMemory(_) => Self::OUT_OF_MEMORY,
             Error::HostFunctionBlocked(_) | Error::CallBlocked { .. } => report::hang(&error),
+            Error::Ranks(finding) => report::ranks(finding),
             Error::Engine(engine) => match engine.kind() {
                 ErrorKind::InvalidPtx => Self::INVALID_PTX,
                 ErrorKind::NotFound => Self::NOT_FOUND,

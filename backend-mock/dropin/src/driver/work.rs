@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use twinhal_machine::{Command, Emulation, Environment, HostFunction};
+use twinhal_machine::{CollectiveCall, Command, Emulation, Environment, HostFunction};
 
 use super::graph::{Conditional, Graph};
-use super::memory::watch::{self, Uses};
+use super::memory::watch::{self, Effect, Uses};
 use super::memory::{Copy, Fill, GraphMemory};
 use super::system::IS_IN_HOST_FUNCTION;
 use super::{Event, KernelLaunch, ValueBatch};
@@ -22,6 +22,7 @@ pub(crate) enum Work {
     Values(ValueBatch),
     /// What stands for a kernel of one of NVIDIA's libraries, and the addresses that it is given.
     Library(LibraryKernel, Vec<u64>),
+    Collective(Arc<[CollectiveCall]>),
     Free(Arc<GraphMemory>),
     // The rest are only in graphs.
     Allocate(Arc<GraphMemory>),
@@ -40,6 +41,7 @@ impl Work {
             Self::Fill(fill) => vec![fill.command()],
             Self::Values(batch) => batch.launches.iter().map(KernelLaunch::command).collect(),
             Self::Library(kernel, _) => vec![Command::Emulation(Arc::new(kernel.clone()))],
+            Self::Collective(calls) => vec![Command::Collective(Arc::clone(calls))],
             Self::Host(call) => vec![call.command()],
             Self::Allocate(memory) => memory.commands(true),
             Self::Free(memory) => memory.commands(false),
@@ -54,6 +56,12 @@ impl Work {
             Self::Values(batch) => batch.launches.iter().for_each(|launch| launch.add_uses(uses)),
             Self::Library(kernel, _) if kernel.follows_pointers => uses.add_everything(),
             Self::Library(_, addresses) => uses.add_pointers(addresses.iter().copied()),
+            Self::Collective(calls) => {
+                for [input, output] in calls.iter().map(CollectiveCall::ranges) {
+                    uses.add(input, Effect::Reads);
+                    uses.add(output, Effect::Overwrites);
+                }
+            }
             Self::Copy(copy) => copy.spans().into_iter().for_each(|it| uses.add(it.0, it.1)),
             Self::Fill(fill) => fill.span().into_iter().for_each(|it| uses.add(it.0, it.1)),
             _ => {}

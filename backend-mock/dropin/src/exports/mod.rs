@@ -43,6 +43,12 @@ pub(crate) const LIBRARIES: &[Library] = &[
         releases: &[(10, 13)],
         exports: include_str!("curand.txt"),
     },
+    Library {
+        title: "NCCL",
+        name: "nccl",
+        releases: &[(2, 13)],
+        exports: include_str!("nccl.txt"),
+    },
 ];
 
 /// Whether NVIDIA's driver has this function.

@@ -17,6 +17,7 @@ pub(crate) enum Api {
     Runtime,
     Blas,
     Random,
+    Collective,
 }
 
 #[derive(Debug)]
@@ -66,7 +67,12 @@ impl Call {
     }
 
     pub(crate) fn api_of(name: &str) -> Api {
-        let prefixes = [("cuda", Api::Runtime), ("cublas", Api::Blas), ("curand", Api::Random)];
+        let prefixes = [
+            ("cuda", Api::Runtime),
+            ("cublas", Api::Blas),
+            ("curand", Api::Random),
+            ("nccl", Api::Collective),
+        ];
         prefixes.iter().find(|(prefix, _)| name.starts_with(prefix)).map_or(Api::Driver, |it| it.1)
     }
 

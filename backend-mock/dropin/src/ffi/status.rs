@@ -91,6 +91,11 @@ impl Status {
             (Api::Random, Self::LENGTH_NOT_MULTIPLE) => 105,
             (Api::Random, Self::NOT_SUPPORTED) => 999,
             (Api::Random, _) => 202,
+            (Api::Collective, Self::NOT_SUPPORTED) => 3,
+            (Api::Collective, Self::INVALID_VALUE | Self::INVALID_HANDLE) => 4,
+            (Api::Collective, Self::ILLEGAL_STATE) => 5,
+            (Api::Collective, Self::NOT_READY) => 7,
+            (Api::Collective, _) => 1,
         }
     }
 

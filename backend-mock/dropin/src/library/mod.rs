@@ -24,7 +24,7 @@ pub fn install(directory: &Path, core: &[u8]) -> io::Result<()> {
         let (symbols, mut newest) = (Vec::from_iter(exports.split_whitespace()), String::new());
         for &(number, major) in *releases {
             newest = format!("lib{name}.so.{number}");
-            let is_versioned = *name != "cuda";
+            let is_versioned = !matches!(*name, "cuda" | "nccl");
             let stub = Stub { soname: &newest, is_versioned, major, symbols: &symbols, core: CORE };
             fs::write(directory.join(&newest), stub.write().map_err(io::Error::other)?)?;
         }

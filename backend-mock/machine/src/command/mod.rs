@@ -20,6 +20,7 @@ pub use launch::{Kernel, Launch};
 use twinhal_ptx::{Clock, Footprint, Usage};
 pub use watch::Watch;
 
+use crate::collective::CollectiveCall;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::memory::{Address, Memcpy, memset};
@@ -56,6 +57,9 @@ pub enum Command {
     Launch(Launch),
     /// Runs host code in place of device work.
     Emulation(Arc<dyn Emulation>),
+    /// Makes calls of ranks on the stream's device, which have been [announced](crate::Machine::announce), at the
+    /// same time. It ends when all have been matched, or their ranks have failed.
+    Collective(Arc<[CollectiveCall]>),
     /// Calls a function on the machine's thread for those.
     Host(HostFunction),
     /// Runs the nodes inside this one if the `u32` at `flag` is not 0. Only in graphs.
@@ -100,6 +104,12 @@ impl Command {
     pub(crate) fn check_submission(&self) -> Result<()> {
         match self {
             Self::Launch(launch) => launch.kernel.check_stack(),
+            Self::Collective(calls) => match calls.iter().find(|call| !call.is_supported()) {
+                Some(call) => {
+                    Err(Error::Unsupported(format!("a reduction of {}", call.dtype.name())))
+                }
+                None => Ok(()),
+            },
             _ => Ok(()),
         }
     }
@@ -108,6 +118,7 @@ impl Command {
         match self {
             Self::Launch(launch) => Some(launch.kernel.device),
             Self::Emulation(emulation) => emulation.kernel_on(),
+            Self::Collective(calls) => calls.first().map(|call| call.rank.device),
             _ => None,
         }
     }
@@ -161,7 +172,7 @@ impl Command {
         let (memory, mut enters_body) = (&mut *environment.memory, false);
         let time = match self {
             Self::Empty | Self::Claim(_) | Self::Host(_) => Duration::ZERO,
-            Self::Record(_) | Self::Wait(_) => Duration::ZERO,
+            Self::Record(_) | Self::Wait(_) | Self::Collective(_) => Duration::ZERO,
             Self::Discard(range) => {
                 memory.discard(range.start, range.end.saturating_sub(range.start))?;
                 Duration::ZERO

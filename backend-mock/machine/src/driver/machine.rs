@@ -11,6 +11,8 @@ use twinhal_ptx::{Finding, Memory};
 
 use super::Ending;
 use super::host::HostThread;
+use super::ranks::Exchange;
+use crate::collective::Rendezvous;
 use crate::command::{Command, Reports, emulating, is_emulating};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -39,7 +41,7 @@ pub trait Observer: Send + Sync {
     /// `command` is about to run.
     fn started(&self, stream: StreamId, command: &Command);
 
-    /// A launch that was suspended is about to go on.
+    /// A launch that was suspended, or a collective, is about to go on.
     fn resumed(&self) {}
 
     /// A command with an origin has ended, on a machine that [checks order](Config::checks_order).
@@ -60,6 +62,9 @@ pub(super) struct State {
     /// The launches under way that can synchronize with other work, by the numbers of their positions,
     /// with the conflicts that the observer has yet to hear of.
     pub(super) handshakes: BTreeMap<u64, (Handshake, Vec<Conflict>)>,
+    pub(super) ranks: Rendezvous,
+    /// By the numbers of their positions.
+    pub(super) exchanges: BTreeMap<u64, Exchange>,
     pub(super) memory: Memory,
     pub(super) mappings: Mappings,
     pub(super) host: HostThread,
@@ -119,6 +124,8 @@ impl Machine {
         let state = State {
             schedule: Schedule::new(&config),
             handshakes: BTreeMap::new(),
+            ranks: Rendezvous::default(),
+            exchanges: BTreeMap::new(),
             memory,
             mappings: Mappings::default(),
             host: HostThread::default(),
@@ -284,6 +291,7 @@ impl Machine {
         });
         state.schedule.clear();
         state.handshakes.clear();
+        state.exchanges.clear();
         state.host.cancel();
         self.changed.notify_all();
     }

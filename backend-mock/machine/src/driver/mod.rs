@@ -7,6 +7,7 @@ mod machine;
 mod module;
 mod order;
 mod pool;
+mod ranks;
 mod step;
 mod stream;
 mod wait;

@@ -67,7 +67,7 @@ impl Machine {
     /// Those with work that has not come with its [`Ending`].
     pub fn access_from_host(&self, origin: &Origin, touched: &Footprint) -> Result<Vec<Conflict>> {
         let order = &mut self.lock()?.schedule.order;
-        Ok(order.commit(&mut order.host.clone(), origin, Party::Host, touched))
+        Ok(order.commit(&mut order.host.clone(), origin, Party::Host, None, touched))
     }
 
     /// Takes note that a wait or a query has found the work before `clock` finished.
@@ -99,8 +99,13 @@ impl Machine {
             return None;
         }
         let (origin, clock) = (self.origin_at(state, at)?, state.schedule.clock_at(at));
-        let (handshake, peers) =
-            state.schedule.order.connect(&clock, &origin, kernel, launch.grid.count());
+        let (handshake, peers) = state.schedule.order.connect(
+            &clock,
+            &origin,
+            kernel,
+            at.kernel_on,
+            launch.grid.count(),
+        );
         state.handshakes.insert(at.number, (handshake, Vec::new()));
         Some(peers)
     }
@@ -141,7 +146,7 @@ impl Machine {
             let mirrored = state.mappings.mirror(footprint).map(|it| (it, clock.clone()));
             let order = &mut state.schedule.order;
             conflicts.extend(match handshake {
-                None => order.commit(&mut clock, origin, Party::Device, footprint),
+                None => order.commit(&mut clock, origin, Party::Device, at.kernel_on, footprint),
                 Some(handshake) => {
                     let signals_host = footprint.patches.iter().any(|patch| {
                         patch.usage.sharing == Sharing::System
@@ -169,13 +174,15 @@ impl Machine {
     fn report_races(&self, state: &mut State, conflicts: &[Conflict]) -> Result<()> {
         for Conflict { address, accesses } in conflicts.iter().filter(|_| self.config.checks.races)
         {
-            let side = |Access { writes, kernel, .. }: &Access| {
+            let side = |Access { writes, kernel, device, .. }: &Access| {
                 let (kernel, location) = kernel.as_ref()?;
                 let symbol = &kernel.signature().name;
                 let (name, action) =
                     (demangle::name(symbol), if *writes { "write" } else { "read" });
                 let is_allowed = self.config.allow.iter().any(|it| it.covers(symbol, location));
-                let line = format!("{action} by kernel \"{name}\" at {location}");
+                let device = device.filter(|_| accesses[0].device != accesses[1].device);
+                let device = device.map(|it| format!(" on GPU {it}")).unwrap_or_default();
+                let line = format!("{action} by kernel \"{name}\"{device} at {location}");
                 (!is_allowed).then(|| (name.to_string(), line))
             };
             let [Some((_, earlier)), Some((name, later))] = accesses.each_ref().map(side) else {

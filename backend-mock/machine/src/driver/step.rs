@@ -71,6 +71,10 @@ impl Machine {
                 self.changed.notify_all();
                 return true;
             }
+            Task::Start(Command::Collective(calls)) => {
+                self.start_exchange(state, position, &calls);
+                return true;
+            }
             Task::Start(command) => {
                 let seed = state.schedule.next_seed();
                 let peers = self.connect(state, position, &command);
@@ -90,12 +94,15 @@ impl Machine {
 
     /// Call it when no step is possible. If that is only because kernels are blocked, the host has
     /// `timeout` to submit what wakes them, and this returns how much of that is left. When none is, it
-    /// loses the machine with a deadlock.
+    /// loses the machine with a deadlock. Ranks that wait come first, with their own timeouts.
     pub(super) fn time_until_deadlock(
         &self,
         state: &mut State,
         timeout: Duration,
     ) -> Option<Duration> {
+        if let Some(left) = self.time_until_ranks_go_on(state) {
+            return Some(left);
+        }
         let State { schedule, host, .. } = &*state;
         if !host.is_idle() || !schedule.is_stalled(true) || schedule.holds_work() {
             return None;

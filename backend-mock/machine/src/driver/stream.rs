@@ -174,8 +174,8 @@ impl Stream {
             }
             state.push(self.id, entry);
         }
-        if !state.schedule.suspended.is_empty() {
-            // A thread that is waiting for one of those launches has to run this for it.
+        if !state.schedule.suspended.is_empty() || !state.ranks.is_empty() {
+            // A thread that is waiting for one of those launches, or for this rank, has to run this for it.
             self.machine.changed.notify_all();
         }
         self.machine.ensure_host_thread(&mut state, self.id.device)

@@ -52,8 +52,9 @@ pub(super) enum Waiter {
     Synchronize,
     /// It gives that patience to each host function too.
     Load,
-    /// It does not wait for held work, and all drains share this timeout for each host function.
-    Drain(Duration),
+    /// It does not wait for held work, and all drains share this timeout for each host function. It waits
+    /// for other ranks only if it says so.
+    Drain(Duration, bool),
 }
 
 impl Machine {
@@ -78,9 +79,11 @@ impl Machine {
     ///
     /// It fails at once with [`Error::Held`], and with [`Error::HostFunctionBlocked`] when this and
     /// earlier drains have waited for one host function for `timeout`, or the patience if that is less.
-    /// It gives kernels that wait the same time.
+    /// It gives kernels that wait the same time. For [`Work::All`] a rank that waits counts as held, since the
+    /// caller's own may be what it waits for.
     pub fn drain(&self, work: Work<'_>, timeout: Duration) -> Result<()> {
-        self.wait_for(work, Waiter::Drain(timeout.min(self.config.patience)))
+        let awaits_ranks = !matches!(work, Work::All);
+        self.wait_for(work, Waiter::Drain(timeout.min(self.config.patience), awaits_ranks))
     }
 
     /// Whether `work` has finished. If not, it then runs some commands, more each time, so that a
@@ -98,6 +101,10 @@ impl Machine {
         let mut state = self.lock()?;
         let mut ends = Vec::new();
         for stream in state.schedule.streams_that_may_block() {
+            // Another device's rank may be waiting for the one that loads.
+            if state.waits_for_ranks(stream) {
+                continue;
+            }
             let end = Event::default();
             state.push(stream, Entry::Record(end.clone()));
             ends.push(end);
@@ -137,15 +144,24 @@ impl Machine {
                 continue;
             }
             let (now, patience) = (state.idle_time(), self.config.patience);
-            let timeout = if let Waiter::Drain(timeout) = waiter { timeout } else { patience };
+            let timeout = if let Waiter::Drain(timeout, _) = waiter { timeout } else { patience };
+            if matches!(waiter, Waiter::Drain(_, false))
+                && !state.exchanges.is_empty()
+                && state.host.is_idle()
+            {
+                match self.time_until_ranks_go_on(state) {
+                    Some(Duration::ZERO) => continue,
+                    _ => return Err(Error::Held),
+                }
+            }
             if let Some(left) = self.time_until_deadlock(state, timeout) {
                 self.changed.wait_for(state, left);
                 continue;
             }
             let host = &mut state.host;
             let since = match waiter {
-                Waiter::Drain(_) if host.is_idle() => return Err(Error::Held),
-                Waiter::Drain(_) if host.may_block => &mut host.drained_since,
+                Waiter::Drain(..) if host.is_idle() => return Err(Error::Held),
+                Waiter::Drain(..) if host.may_block => &mut host.drained_since,
                 Waiter::Load if host.may_block => &mut stuck_since,
                 _ if host.is_idle() => &mut stuck_since,
                 _ => {
@@ -221,6 +237,11 @@ impl Machine {
             }
             if self.step_with_grace(&mut state) {
                 continue;
+            }
+            // Nor must what is queued behind a collective keep out the other ranks' calls.
+            if !state.exchanges.is_empty() && state.schedule.slots_used_by(stream) < MAX_QUEUE_SLOTS
+            {
+                break;
             }
             match self.time_until_deadlock(&mut state, self.config.patience) {
                 Some(left) => _ = self.changed.wait_for(&mut state, left),

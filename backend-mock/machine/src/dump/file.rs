@@ -123,6 +123,10 @@ fn describe(command: &Command) -> Option<Value> {
         }
         Command::Launch(ref launch) => ptx_launch(launch),
         Command::Emulation(ref work) => work.describe(),
+        Command::Collective(ref calls) => {
+            let calls = Vec::from_iter(calls.iter().map(|call| call.operation.to_string()));
+            json!({ "command": "collective", "calls": calls })
+        }
         Command::Host(_) => json!({ "command": "host function" }),
         Command::If { flag } => json!({ "command": "if", "flag": hex(flag) }),
         Command::While { flag } => json!({ "command": "while", "flag": hex(flag) }),

@@ -66,11 +66,13 @@ impl Order {
         clock: &Clock,
         origin: &Origin,
         kernel: &Kernel,
+        device: Option<usize>,
         blocks: u64,
     ) -> (Handshake, Peers) {
         let (trace, first_block) = (Trace::default(), self.traces.blocks);
         self.traces.blocks += blocks.min(u32::MAX.into());
-        let operation = self.start(clock, origin, Some(kernel.clone()), Some(trace.clone()));
+        let operation =
+            self.start(clock, origin, Some(kernel.clone()), device, Some(trace.clone()));
         let handshake = Handshake { operation: Arc::clone(&operation), acquired: Arc::default() };
         let (history, acquired) = (Arc::clone(&self.history), Arc::clone(&handshake.acquired));
         let released = Box::new(move |flag| {

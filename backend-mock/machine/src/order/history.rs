@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use twinhal_ptx::{Coverage, Footprint, Patch, Usage};
+use twinhal_ptx::{Coverage, Footprint, Patch, Sharing, Usage};
 
 use super::{Access, Operation};
 
@@ -24,9 +24,9 @@ impl Record {
     }
 
     pub(super) fn access(&self, address: u64) -> Access {
-        let Operation { origin, kernel, .. } = &*self.operation;
+        let Operation { origin, kernel, device, .. } = &*self.operation;
         let kernel = kernel.as_ref().map(|it| (it.clone(), self.coverage.location(it, address)));
-        Access { origin: Arc::clone(origin), writes: self.usage.writes, kernel }
+        Access { origin: Arc::clone(origin), writes: self.usage.writes, kernel, device: *device }
     }
 
     /// Leaves out what `new` supersedes, and says whether anything is left.
@@ -39,7 +39,9 @@ impl Record {
         if Arc::ptr_eq(&self.operation, &earlier.operation) {
             return self.usage == earlier.usage;
         }
-        (self.usage == earlier.usage || self.usage == Usage::WRITE)
+        let is_scoped_apart = self.usage.sharing != Sharing::Exclusive
+            && self.operation.is_apart_from(&earlier.operation);
+        (self.usage == earlier.usage && !is_scoped_apart || self.usage == Usage::WRITE)
             && self.operation.party.get() == earlier.operation.party.get()
             && earlier.operation.happens_before(&self.operation.clock)
     }

@@ -9,7 +9,8 @@
 //! A kernel with atomic or volatile accesses can also synchronize while it runs, through flags. Its
 //! accesses are checked after each slice, and count as ordered where the engine's threads have acquired
 //! what the others released. Setting a flag also releases all that came before the kernel. A kernel with
-//! such an access to the host's memory is taken to synchronize with the host.
+//! such an access to the host's memory is taken to synchronize with the host. Between devices, atomics have to
+//! be at system scope.
 //!
 //! Each command gets a vector clock. Its actor is any whose latest command happens before it (a chain
 //! decomposition), so clocks grow with the work that is concurrent and not with the number of streams.
@@ -27,7 +28,7 @@ use history::{History, Record};
 use parking_lot::Mutex;
 use twinhal_base::vector_clock::Timestamp;
 pub(crate) use twinhal_ptx::Clock;
-use twinhal_ptx::{FIRST_WORK_KEY, Footprint, Kernel, Location, Trace};
+use twinhal_ptx::{FIRST_WORK_KEY, Footprint, Kernel, Location, Sharing, Trace, Usage};
 
 /// The caller's own description of the call that work comes from, which reports give back.
 pub type Origin = Arc<dyn Any + Send + Sync>;
@@ -41,6 +42,8 @@ pub struct Access {
     pub writes: bool,
     /// The kernel that made it, and where.
     pub kernel: Option<(Kernel, Location)>,
+    /// The device that it ran on, if it is a kernel or stands for one.
+    pub device: Option<usize>,
 }
 
 /// Two accesses to one byte that nothing orders.
@@ -57,6 +60,7 @@ pub struct Conflict {
 struct Operation {
     origin: Origin,
     kernel: Option<Kernel>,
+    device: Option<usize>,
     /// It is known once the operation has ended.
     party: OnceLock<Party>,
     time: Timestamp,
@@ -122,9 +126,10 @@ impl Order {
         clock: &mut Clock,
         origin: &Origin,
         party: Party,
+        device: Option<usize>,
         footprint: &Footprint,
     ) -> Vec<Conflict> {
-        let operation = self.start(clock, origin, footprint.kernel.clone(), None);
+        let operation = self.start(clock, origin, footprint.kernel.clone(), device, None);
         _ = operation.party.set(party);
         let history = &mut *self.history.lock();
         // A kernel that is under way is compared with the host when it ends.
@@ -146,7 +151,7 @@ impl Order {
         footprint: &Footprint,
     ) -> Vec<Conflict> {
         let operation =
-            Self::default().start(&Clock::EMPTY, origin, footprint.kernel.clone(), None);
+            Self::default().start(&Clock::EMPTY, origin, footprint.kernel.clone(), None, None);
         let concerns = |other| other != Some(Party::Host);
         conflicts(&self.history.lock(), &operation, clock, footprint, concerns)
     }
@@ -156,6 +161,7 @@ impl Order {
         clock: &Clock,
         origin: &Origin,
         kernel: Option<Kernel>,
+        device: Option<usize>,
         trace: Option<Trace>,
     ) -> Arc<Operation> {
         let actor = |it: &Timestamp| (it.key - FIRST_WORK_KEY) as usize;
@@ -169,7 +175,7 @@ impl Order {
         let time = Timestamp { key: FIRST_WORK_KEY + actor as u64, time: self.latest[actor] };
         let (origin, clock, party, is_forgotten) =
             (Arc::clone(origin), clock.clone(), OnceLock::new(), OnceLock::new());
-        Arc::new(Operation { origin, kernel, party, time, clock, trace, is_forgotten })
+        Arc::new(Operation { origin, kernel, device, party, time, clock, trace, is_forgotten })
     }
 
     /// Whether all the commands that end before `clock` also do before `other`.
@@ -194,7 +200,17 @@ impl Order {
     }
 }
 
+/// Whether two accesses conflict if they are of different devices, as one is atomic only on its own.
+fn is_out_of_scope(usages: [Usage; 2]) -> bool {
+    usages.iter().any(|it| it.writes) && usages.iter().any(|it| it.sharing == Sharing::Device)
+}
+
 impl Operation {
+    /// Whether they are kernels on different devices.
+    fn is_apart_from(&self, other: &Self) -> bool {
+        self.device.zip(other.device).is_some_and(|(own, other)| own != other)
+    }
+
     fn happens_before(&self, clock: &Clock) -> bool {
         self.time.time <= clock.time(self.time.key)
     }
@@ -213,7 +229,9 @@ fn conflicts(
     for patch in &footprint.patches {
         for (range, earlier) in history.overlapping(&patch.range) {
             let Timestamp { key, time } = earlier.operation.time;
-            if !patch.usage.conflicts_with(earlier.usage)
+            let is_apart = operation.is_apart_from(&earlier.operation);
+            if !(patch.usage.conflicts_with(earlier.usage)
+                || is_apart && is_out_of_scope([patch.usage, earlier.usage]))
                 || earlier.operation.happens_before(clock)
                 || Arc::ptr_eq(&earlier.operation, operation)
                 || !concerns(earlier.operation.party.get().copied())

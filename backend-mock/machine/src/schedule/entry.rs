@@ -47,6 +47,15 @@ impl Entry {
         }
     }
 
+    pub(super) fn has_collectives(&self) -> bool {
+        let is_collective = |command: &Command| matches!(command, Command::Collective(_));
+        match self {
+            Self::Command(command) => is_collective(command),
+            Self::Graph(graph) => graph.commands().iter().any(is_collective),
+            _ => false,
+        }
+    }
+
     pub(super) fn has_concurrent_launches(&self) -> bool {
         match self {
             Self::Command(command) => command.is_concurrent_launch(),

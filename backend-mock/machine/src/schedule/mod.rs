@@ -218,6 +218,7 @@ impl Schedule {
 
     /// The streams with work that may wait for the host's next calls: a host function or a concurrent
     /// launch. A hold could keep the latter from ever ending, so they count only without one.
+    /// A stream with a collective does not count, as that may wait for the caller's own rank.
     pub(crate) fn streams_that_may_block(&self) -> Vec<StreamId> {
         let counts_launches = !self.holds_work();
         let may_block = |(_, entry): &(u64, Entry)| {
@@ -226,6 +227,7 @@ impl Schedule {
                 || (counts_launches && entry.has_concurrent_launches())
         };
         let queues = self.queues.iter().filter(|(_, queue)| queue.iter().any(may_block));
+        let queues = queues.filter(|(_, queue)| !queue.iter().any(|it| it.1.has_collectives()));
         queues.map(|(&stream, _)| stream).collect()
     }
 

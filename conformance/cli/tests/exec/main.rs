@@ -35,6 +35,8 @@ const CASES: &[Case] = cases![
     a_program_that_was_built_without_the_flags_is_told_which_to_add,
     a_call_that_is_not_implemented_fails_the_run_from_any_child,
     correct_programs_for_two_devices_have_no_finding,
+    ranks_of_nccl_compute_and_their_bugs_are_found_at_their_lines,
+    the_cuda_backend_passes_the_cases_of_collectives_on_four_devices,
     separately_compiled_device_code_is_linked,
     foreign_work_with_no_twin_runs_on_the_libraries,
     the_cuda_backend_passes_the_suite.time_limit(Duration::from_secs(600)),
@@ -85,7 +87,7 @@ fn nvcc(name: &str) -> String {
 
 fn library_flags() -> Outcome<String> {
     let headers = require("nvcc", env::var("TWINHAL_HEADERS").map_err(missing))?;
-    Ok(format!("-I{} -lcuda -lcublas -lcublasLt -lcurand", headers.replace(':', " -I")))
+    Ok(format!("-I{} -lcuda -lcublas -lcublasLt -lcurand -lnccl", headers.replace(':', " -I")))
 }
 
 /// Builds one of the programs that have cases, and gives their names.
@@ -168,16 +170,9 @@ fn correct_programs_have_no_finding_under_any_seed(_: &impl Platform) -> Outcome
 fn each_bug_in_host_code_is_found_at_its_lines_and_its_fix_is_clean(_: &impl Platform) -> Outcome {
     let (shell, mut failures) = (project()?, Vec::new());
     let source = shell.text("bugs.cu");
-    let lines = Vec::from_iter(source.lines().zip(1..));
     let cases = build(&shell, "bugs")?;
     for (case, seed) in cases.iter().flat_map(|case| [(case, 0), (case, 1)]) {
-        let start =
-            lines.iter().position(|(line, _)| line.starts_with(&format!("CASE({case})"))).unwrap();
-        let body = lines[start..].iter().take_while(|(line, _)| *line != "}");
-        let marked = body
-            .filter(|(line, _)| line.ends_with("// here"))
-            .map(|it| format!("bugs.cu:{}\n", it.1));
-        let expected = Vec::from_iter(marked.chain([lines[start - 1].0["// ".len()..].to_owned()]));
+        let expected = expected_report(&source, "bugs.cu", case).unwrap();
         let [buggy, fixed] = ["", "fixed"]
             .map(|it| exec(&shell, &format!("--devices 2 --seed {seed} ./bugs {case} {it}")));
         let is_found =
@@ -323,6 +318,36 @@ fn correct_programs_for_two_devices_have_no_finding(_: &impl Platform) -> Outcom
     Ok(())
 }
 
+fn ranks_of_nccl_compute_and_their_bugs_are_found_at_their_lines(_: &impl Platform) -> Outcome {
+    let shell = project()?;
+    let source = shell.text("ranks.cu");
+    for case in build(&shell, "ranks")? {
+        exec(&shell, &format!("--devices 4 ./ranks {case} fixed")).succeeds();
+        let Some(expected) = expected_report(&source, "ranks.cu", &case) else { continue };
+        let output = exec(&shell, &format!("--devices 4 ./ranks {case}")).exits_with(1, "");
+        assert!(expected.iter().all(|it| output.stderr.contains(it)), "{expected:?} {output:#?}");
+    }
+    Ok(())
+}
+
+fn the_cuda_backend_passes_the_cases_of_collectives_on_four_devices(_: &impl Platform) -> Outcome {
+    let twinhal = env!("CARGO_BIN_EXE_twinhal");
+    let line = format!("--devices 4 -- {twinhal} conformance --backend cuda collective::");
+    let output = exec(&Shell::new(), &line).succeeds();
+    assert!(output.contains(" passed, 0 failed, 0 skipped"), "{output}");
+    Ok(())
+}
+
+/// The comment before a `case` of `file`, if there is one, and the lines in it that are marked.
+fn expected_report(source: &str, file: &str, case: &str) -> Option<Vec<String>> {
+    let lines = Vec::from_iter(source.lines().zip(1..));
+    let start = lines.iter().position(|(line, _)| line.starts_with(&format!("CASE({case})")))?;
+    let body = lines[start..].iter().take_while(|(line, _)| *line != "}");
+    let marked = body.filter(|(line, _)| line.ends_with("// here"));
+    let comment = lines[start - 1].0.strip_prefix("// ")?.to_owned();
+    Some(marked.map(|it| format!("{file}:{}\n", it.1)).chain([comment]).collect())
+}
+
 fn separately_compiled_device_code_is_linked(_: &impl Platform) -> Outcome {
     let shell = project()?;
     shell.write(
@@ -374,7 +399,7 @@ fn the_cuda_backend_passes_the_suite(_: &impl Platform) -> Outcome {
     /// The kernels with which cases cause a fault on purpose.
     const PLANTED: [&str; 6] =
         ["store_at", "halt", "insist", "recursion", "misaligned_shared", "misaligned_local"];
-    const NEEDS: [&str; 4] = ["cuDNN", "cuFile", "nvidia-fs", "machine code"];
+    const NEEDS: [&str; 5] = ["cuDNN", "cuFile", "nvidia-fs", "machine code", "4 ranks"];
     let line = format!("-- {} conformance --backend cuda", env!("CARGO_BIN_EXE_twinhal"));
     let output = exec(&project()?, &line).exits_with(1, "the status is 1 because of:");
     assert!(output.stdout.contains(" passed, 0 failed, "), "{}", output.stdout);

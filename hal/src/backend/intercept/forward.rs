@@ -115,6 +115,10 @@ impl DeviceBackend for Wrapped<AnyDevice> {
         self.inner.backend().peer_group()
     }
 
+    fn enable_peer_access(&self, ordinal: usize) -> Result<()> {
+        forward!(self, EnablePeerAccess { ordinal } => self.inner.backend().enable_peer_access(ordinal))
+    }
+
     fn create_stream(&self, priority: u32) -> Result<Box<dyn StreamBackend>> {
         let backend = forward!(self, CreateStream { priority } => self.inner.backend().create_stream(priority))?;
         let number = self.hook.streams.fetch_add(1, Ordering::Relaxed);
@@ -180,6 +184,10 @@ impl DeviceBackend for Wrapped<AnyDevice> {
 
     fn dnn(&self) -> Result<Arc<dyn crate::backend::dnn::DnnBackend>> {
         Ok(Arc::new(self.wrap(self.inner.backend().dnn()?)))
+    }
+
+    fn collectives(&self) -> Result<Arc<dyn crate::backend::collective::CollectiveBackend>> {
+        Ok(Arc::new(self.wrap(self.inner.backend().collectives()?)))
     }
 
     fn storage(&self) -> Result<Arc<dyn StorageBackend>> {
@@ -256,7 +264,7 @@ fn unwrapped<'a>(command: &'a Command<'a>) -> Cow<'a, Command<'a>> {
 }
 
 /// The stream behind any interceptors.
-pub(in crate::backend) fn innermost(stream: &dyn StreamBackend) -> &dyn StreamBackend {
+pub(crate) fn innermost(stream: &dyn StreamBackend) -> &dyn StreamBackend {
     let wrapped = (stream as &dyn Any).downcast_ref::<Wrapped<Numbered>>();
     wrapped.map_or(stream, |wrapped| innermost(&*wrapped.inner.backend))
 }

@@ -3,6 +3,7 @@
 //! Every backend method becomes a [`Request`]. An [`Interceptor`] matches the ones that it cares
 //! about and passes the rest on, so it keeps working when a method is added.
 
+mod collective;
 mod dnn;
 mod forward;
 mod request;
@@ -11,7 +12,7 @@ mod storage;
 use std::any::{Any, type_name};
 use std::sync::Arc;
 
-pub(super) use forward::innermost;
+pub(crate) use forward::innermost;
 pub use request::Request;
 
 use crate::{AnyDevice, Device, Error, ErrorKind, Result};

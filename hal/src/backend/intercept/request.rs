@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::backend::collective::{GroupPart, Membership};
 use crate::backend::dnn::{Fusion, Region, Step};
 use crate::backend::{
     ByteRange, Caching, Command, FileBackend, FileTransfer, GraphNode, Handle, Image,
 };
+use crate::types::collective::UniqueId;
 use crate::types::dnn::Options;
 use crate::types::{Direction, Limit, Mode, Route};
 use crate::types::{RdmaScope, RdmaTarget};
@@ -56,4 +58,9 @@ pub enum Request<'a> {
     RegisterBuffer { allocation: ByteRange },
     Transfer { transfers: &'a [FileTransfer] },
     Enqueue { stream: usize, transfer: &'a FileTransfer },
+    EnablePeerAccess { ordinal: usize },
+    UniqueId,
+    Join { id: &'a UniqueId, membership: &'a Membership },
+    Abort { member: &'a Handle },
+    SubmitGroup { parts: &'a [GroupPart<'a>] },
 }

@@ -125,7 +125,7 @@ fn print(_: &Call, graph: Handle<Graph>, path: Text, _flags: u32) -> Result<()> 
 fn label(work: &Work) -> &str {
     match work {
         Work::Kernel(launch) => &launch.function.signature.name,
-        Work::Library(..) => "library call",
+        Work::Library(..) | Work::Collective(_) => "library call",
         Work::Empty => "empty",
         Work::Copy(_) => "MEMCPY",
         Work::Fill(_) => "MEMSET",

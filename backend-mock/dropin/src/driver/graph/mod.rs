@@ -260,7 +260,7 @@ impl Work {
     /// The number of its `CUgraphNodeType`.
     pub(crate) fn node_type(&self) -> u32 {
         match self {
-            Self::Kernel(_) | Self::Library(..) => 0,
+            Self::Kernel(_) | Self::Library(..) | Self::Collective(_) => 0,
             Self::Copy(_) => 1,
             Self::Fill(_) => 2,
             Self::Host(_) => 3,
