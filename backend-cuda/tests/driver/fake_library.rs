@@ -131,6 +131,8 @@ unsafe fn dispatch(name: &'static str, [a, b, c, d]: [usize; 4]) -> i32 {
         "cuDeviceGet" => *integer = 0,
         "cuDeviceGetName" => (a as *mut [u8; 5]).write(*b"Fake\0"),
         "cuDeviceGetAttribute" if b as i32 == MEMORY_POOLS_SUPPORTED => *integer = 0,
+        // The kernel requires no cluster.
+        "cuFuncGetAttribute" if (10..=13).contains(&(b as u32)) => *integer = 0,
         "cuDeviceGetAttribute" | "cuFuncGetAttribute" => *integer = 1024,
         "cuDeviceTotalMem_v2" => *pointer = MEMORY,
         "cuDevicePrimaryCtxRetain" => *pointer = PRIMARY_CONTEXT,
