@@ -215,6 +215,10 @@ fn a_nan_from_numbers_is_found_where_it_is_made_and_one_from_the_input_is_not() 
 fn a_nan_that_an_atomic_addition_makes_in_memory_is_found() -> Result<()> {
     twinhal::kernel!(Sum = "sum"(terms: &[u64], sum: &mut [u64]));
     let floats = |x: f32| u64::from(x.to_bits()) << 32 | u64::from(x.to_bits());
+    let bulk =
+        ".shared .align 16 .b64 tile[2]; st.shared.v2.b64 [tile], {term, term}; fence.proxy.async;
+        cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [sum], [tile], 16;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0";
     // The addition, and the bits of infinity, of its negative and of a NaN.
     let cases = [
         ("red.global.add.f32 [sum], low", [f32::INFINITY, -f32::INFINITY, f32::NAN].map(floats)),
@@ -222,12 +226,13 @@ fn a_nan_that_an_atomic_addition_makes_in_memory_is_found() -> Result<()> {
             "atom.add.f64 term, [sum], term",
             [f64::INFINITY, -f64::INFINITY, f64::NAN].map(f64::to_bits),
         ),
+        (bulk, [f32::INFINITY, -f32::INFINITY, f32::NAN].map(floats)),
         ("red.global.add.noftz.f16x2 [sum], low", [0x7c00 << 16, 0xfc00 << 16, 0x7fff << 16]),
         ("red.global.add.v2.f32 [sum], {low, high}", [0x7f80 << 48, 0xff80 << 48, 0x7fff << 48]),
     ];
     // The larger grid would run in waves, whose blocks do not see each other's sums.
     for ((addition, [plus, minus, nan]), blocks) in
-        cases.map(|case| (case, 2)).into_iter().chain([(cases[0], 4000)])
+        cases.map(|case| (case, 2)).into_iter().chain([(cases[0], 4000), (cases[2], 4000)])
     {
         let ptx = format!(
             ".version 8.1 .target sm_90 .address_size 64 .entry sum(.param .u64 a, .param .u64 b) {{
@@ -240,7 +245,7 @@ fn a_nan_that_an_atomic_addition_makes_in_memory_is_found() -> Result<()> {
             let device = Simulator::builder().trap_nan().build().open(0)?;
             let (stream, mut terms) = (device.stream()?, vec![0; blocks]);
             (terms[blocks / 2 - 1], terms[blocks - 1]) = (middle, last);
-            let (terms, sum) = (stream.upload(&terms)?, stream.zeros(1)?);
+            let (terms, sum) = (stream.upload(&terms)?, stream.zeros(2)?);
             // SAFETY: the simulator stops a kernel that breaks its promise.
             let kernel = unsafe { device.load(&ptx)?.kernel::<Sum>()? };
             stream.launch(&kernel, Launch::new(blocks as u32, 1), (&terms, &sum))?;

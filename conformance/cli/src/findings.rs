@@ -90,6 +90,11 @@ impl Location {
 }
 
 impl Reporting {
+    /// The option that writes a file, with that file.
+    pub(crate) fn file(&self) -> Option<(&'static str, &Path)> {
+        Some(("--output", self.output.as_deref()?))
+    }
+
     /// Writes a document even if there are no `findings`, so that an earlier one does not stay.
     pub(crate) fn write(&self, findings: &[Finding]) -> Result<()> {
         let text = match self.format {

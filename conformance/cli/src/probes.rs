@@ -1,7 +1,7 @@
 //! The options of `run` and `exec` that measure kernels or trace their values, and what those print.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use twinhal::Result;
 use twinhal_conformance::Number;
@@ -48,6 +48,12 @@ impl Probes {
 
     pub(crate) fn needs_metrics(&self) -> bool {
         self.metrics.is_some() || self.has_limits()
+    }
+
+    /// Each option that writes a file, with that file.
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let options = [("--coverage", &self.coverage), ("--metrics", &self.metrics)];
+        options.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)))
     }
 
     fn has_limits(&self) -> bool {

@@ -23,8 +23,8 @@ use crate::cores::Cores;
 use crate::exec::{ActiveLanes, BlockEvent, BlockThreads, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer, Placement, WarpEvent};
 use crate::footprint::{Footprint, PageMaps};
-use crate::ir::Atomic;
-use crate::isa::Space;
+use crate::ir::{Atomic, AtomicOperator};
+use crate::isa::{Space, Type};
 use crate::lanes::LaneMask;
 use crate::launch::{Launch, Options};
 use crate::memory::{Payload, Span};
@@ -201,8 +201,8 @@ impl Observer for Checker {
     }
 
     #[inline(always)]
-    fn follows_updates(&self, atomic: &Atomic) -> bool {
-        self.probes.as_ref().is_some_and(|probes| probes.follows_updates(atomic))
+    fn follows_updates(&self, operator: AtomicOperator, ty: Type) -> bool {
+        self.probes.as_ref().is_some_and(|probes| probes.follows_updates(operator, ty))
     }
 
     fn updated(

@@ -29,7 +29,8 @@ pub(super) fn run(
         if (sets_flag || atomic.operator.accumulates()) && active.yield_before_write(&addresses) {
             return Ok(Next::Reschedule);
         }
-        let (changes, is_followed) = (active.counters.changes, observer.follows_updates(atomic));
+        let (changes, is_followed) =
+            (active.counters.changes, observer.follows_updates(atomic.operator, atomic.ty));
         while addresses.resolve_next(active, observer, access, effect, &mut target)? {
             let span = &target.span;
             observer.access(active, &target.access(access, effect))?;

@@ -180,9 +180,13 @@ impl Transfer {
                         let span = &target.span;
                         extract(values, span, offset, &mut lsu.buffers.stored);
                         match self.reduction {
-                            Some(reduction) => {
-                                reduce(active, lsu, span, &self.atomic(access, reduction))?
-                            }
+                            Some(reduction) => reduce(
+                                active,
+                                lsu,
+                                observer,
+                                span,
+                                &self.atomic(access, reduction),
+                            )?,
                             None => lsu.write(active, span)?,
                         }
                     }
@@ -211,6 +215,7 @@ fn extract(values: &Payload, span: &Span, offset: u32, part: &mut Payload) {
 fn reduce(
     active: &mut ActiveLanes<'_>,
     lsu: &mut LoadStoreUnit<'_>,
+    observer: &mut impl Observer,
     span: &Span,
     atomic: &Atomic,
 ) -> ExecResult {
@@ -233,6 +238,9 @@ fn reduce(
         if let Some(source) = source {
             (0..words).for_each(|word| stored.sources_mut(word)[lane] = source.computed());
         }
+    }
+    if observer.follows_updates(atomic.operator, atomic.ty) {
+        observer.updated(active, atomic, span, [loaded, operand, stored])?;
     }
     if span.space == Space::Shared {
         return lsu.write(active, span);

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::{ActiveLanes, BarrierState, BlockThreads, Context, ExecResult, Participants, Path};
 use crate::analysis::Referent;
 use crate::footprint::{Sharing, Usage};
-use crate::ir::{Access, Atomic, Fence, Pc, Proxy, Scope, Strength};
-use crate::isa::Space;
+use crate::ir::{Access, Atomic, AtomicOperator, Fence, Pc, Proxy, Scope, Strength};
+use crate::isa::{Space, Type};
 use crate::lanes::{LaneMask, VectorRegister};
 use crate::memory::{Contents, Payload, Source, Span};
 use crate::passes::{Burst, Site};
@@ -69,8 +69,8 @@ pub(crate) trait Observer {
     /// They have yielded instead, and will come to it again.
     fn retried(&mut self, _: &ActiveLanes<'_>) {}
 
-    /// Whether it has to be told what `atomic` finds and leaves. A write buffer knows neither, so none is used.
-    fn follows_updates(&self, _atomic: &Atomic) -> bool {
+    /// Whether it has to be told what such an atomic update finds and leaves. A write buffer knows neither, so none is used.
+    fn follows_updates(&self, _: AtomicOperator, _: Type) -> bool {
         false
     }
 

@@ -22,7 +22,8 @@ pub use watch::{Write, WriteLog};
 
 use crate::exec::{ActiveLanes, Context, Detail, ExecResult};
 use crate::exec::{MemoryAccess, Observer};
-use crate::ir::{Atomic, Pc};
+use crate::ir::{Atomic, AtomicOperator, Pc};
+use crate::isa::Type;
 use crate::lanes::LaneMask;
 use crate::memory::{Payload, Span};
 use crate::module::Kernel;
@@ -176,8 +177,8 @@ impl Observer for Prober {
     }
 
     #[inline(always)]
-    fn follows_updates(&self, atomic: &Atomic) -> bool {
-        self.nan.is_some() && nan::adds_floats(atomic)
+    fn follows_updates(&self, operator: AtomicOperator, ty: Type) -> bool {
+        self.nan.is_some() && nan::adds_floats(operator, ty)
     }
 
     #[inline(never)]

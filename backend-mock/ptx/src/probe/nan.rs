@@ -12,7 +12,7 @@ use crate::exec::{ActiveLanes, ExecResult};
 use crate::ir::{
     ApproxFunction, BitOp, CompareOp, FloatOp, Matrix, MatrixMultiply, MatrixOp, MultiplyForm,
 };
-use crate::ir::{Atomic, AtomicOperator, Op, Opcode, Operands, Operation, Use, visit_bindings};
+use crate::ir::{AtomicOperator, Op, Opcode, Operands, Operation, Use, visit_bindings};
 use crate::isa::Type;
 use crate::lanes::{LaneMask, Slot, WARP};
 use crate::memory::{Payload, Span};
@@ -229,8 +229,8 @@ impl NanTrap {
     }
 }
 
-pub(super) fn adds_floats(atomic: &Atomic) -> bool {
-    atomic.operator == AtomicOperator::Add && atomic.ty.format().is_some()
+pub(super) fn adds_floats(operator: AtomicOperator, ty: Type) -> bool {
+    operator == AtomicOperator::Add && ty.format().is_some()
 }
 
 /// Reports a NaN that an atomic addition has made. It is in memory already, so it needs no mark.

@@ -22,7 +22,8 @@ use crate::exec::{
     Context, Counters, ExecResult, Log, Observer, PreparedLaunch, StaleValues, Worker,
 };
 use crate::footprint::PageMaps;
-use crate::ir::{Instruction, Op};
+use crate::ir::{Bulk, Instruction, Op};
+use crate::isa::Type;
 use crate::memory::{Global, Memory};
 use crate::passes::Linked;
 
@@ -157,7 +158,18 @@ impl<O: ParallelObserver> Grid<O> {
                 }
             } else {
                 let (next, waves) = Waves::sample(resident, &mut totals.worker(launch, memory))?;
-                let is_followed = |instruction: &Instruction| matches!(&instruction.op, Op::Atomic(atomic) if totals.observer.follows_updates(atomic));
+                let is_followed = |instruction: &Instruction| {
+                    let update = match &instruction.op {
+                        Op::Atomic(atomic) => Some((atomic.operator, atomic.ty)),
+                        // A tensor's map may say that it holds floats.
+                        Op::Bulk(Bulk::Copy(copy)) => {
+                            copy.reduction.map(|(operator, ty)| (operator, ty.unwrap_or(Type::F32)))
+                        }
+                        _ => None,
+                    };
+                    update
+                        .is_some_and(|(operator, ty)| totals.observer.follows_updates(operator, ty))
+                };
                 match waves.filter(|_| !launch.kernel.linked.code.iter().any(is_followed)) {
                     Some(waves) => *stage = Stage::Parallel(waves),
                     None => resident.assign(next..blocks),

@@ -25,6 +25,10 @@ const NVCC_FLAGS: &str = "-cudart=shared -lineinfo -g";
 
 impl Exec {
     pub(crate) fn run(self) -> Result<ExitCode> {
+        crate::file::refuse_clashes(
+            self.probes.files().chain(self.reporting.file()),
+            std::iter::empty(),
+        )?;
         if self.list {
             return print_list().map(|()| ExitCode::SUCCESS);
         }

@@ -4,6 +4,8 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use twinhal::{Error, ErrorKind};
+
 /// Equal for all the paths and links of one file, even one that does not exist yet.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Identity {
@@ -26,6 +28,27 @@ impl Identity {
         use std::os::unix::fs::MetadataExt;
         Self::Inode(metadata.dev(), metadata.ino())
     }
+}
+
+/// Fails if one of `reports`, each an option and its file, would overwrite another or one of `others`.
+pub(crate) fn refuse_clashes<'a>(
+    reports: impl Iterator<Item = (&'static str, &'a Path)>,
+    others: impl Iterator<Item = &'a Path>,
+) -> Result<(), Error> {
+    let mut taken = Vec::from_iter(others.filter_map(|path| Identity::of(path).ok()));
+    for (option, path) in reports.filter(|(_, path)| !is_stream(path)) {
+        // Writing it will tell what is wrong with the path.
+        let Ok(identity) = Identity::of(path) else { continue };
+        if taken.contains(&identity) {
+            let message = format!(
+                "`{option}` would overwrite {}, which the command also names",
+                path.display()
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        taken.push(identity);
+    }
+    Ok(())
 }
 
 /// Whether `path` cannot be replaced as a regular file can: it is a pipe, a device, or this

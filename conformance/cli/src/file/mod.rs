@@ -10,7 +10,7 @@ use std::path::Path;
 
 use twinhal::{Error, ErrorKind, Result};
 
-pub(crate) use identity::{Identity, is_stream};
+pub(crate) use identity::{Identity, is_stream, refuse_clashes};
 pub(crate) use interrupt::{defer as defer_signals, handle_signals, ignore_file_size_signal};
 pub(crate) use transaction::Transaction;
 

@@ -70,6 +70,11 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Answers {
+    /// All that `--expect` may name.
+    pub(super) fn places(&self) -> impl Iterator<Item = &Place> {
+        self.expectations.iter().flat_map(|Expectation(pairs)| pairs).flatten()
+    }
+
     /// Reads those that are expected. Raw bytes on either side take the other's type.
     pub(super) fn references(&self, all: &[Storage<'_>], limit: u64) -> Result<Vec<Reference>> {
         let invalid = |message| Error::new(ErrorKind::InvalidArgument, message);

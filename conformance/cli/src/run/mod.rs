@@ -18,6 +18,7 @@ use twinhal_cuda::Cuda;
 use crate::backend::BackendName;
 use crate::compilation::Compilation;
 use crate::exit::{Exit, flush_standard_output, print_diagnostic, print_error, print_line};
+use crate::file;
 use crate::findings::{Finding, Reporting};
 use crate::probes::Probes;
 use crate::program::Program;
@@ -106,6 +107,13 @@ struct Inputs<'a> {
 
 impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
+        let specs = self.arguments.iter().chain(self.variables.iter().map(|(_, spec)| spec));
+        let places = specs.flat_map(Spec::pointers).flat_map(|pointer| &pointer.place);
+        let data = places.chain(self.answers.places()).map(|place| &*place.path);
+        file::refuse_clashes(
+            self.probes.files().chain(self.reporting.file()),
+            data.chain([&*self.file]),
+        )?;
         let findings = match self.backend {
             BackendName::Mock => self.run_on_simulator()?,
             BackendName::Cuda => self.run_on_gpu()?,

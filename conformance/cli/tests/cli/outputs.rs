@@ -149,6 +149,20 @@ fn a_file_that_is_named_twice_is_one_buffer() {
 }
 
 #[test]
+fn a_report_may_not_overwrite_another_file_of_the_command() {
+    let shell = shell();
+    shell.write("x", cast_slice(&[1u32, 2]));
+    let swap = "run k.ptx --kernel swap --grid 1 --block 2 --arg in:x --arg out:y:8";
+    for report in
+        ["--metrics ./x", "--metrics y", "--coverage k.ptx", "--metrics m --format json --output m"]
+    {
+        shell.twinhal(&format!("{swap} {report}")).exits_with(2, "would overwrite");
+    }
+    assert_eq!(shell.read("x").unwrap(), cast_slice::<_, u8>(&[1u32, 2]));
+    shell.twinhal(&format!("{swap} --metrics m --coverage c")).succeeds();
+}
+
+#[test]
 fn an_in_place_launch_is_checked_as_one() {
     let shell = shell();
     shell.write("x", cast_slice(&[1u32, 2]));
