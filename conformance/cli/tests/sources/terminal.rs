@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr;
 
@@ -18,6 +19,14 @@ pub(crate) fn interrupt_after(mut command: Command, words: &str) -> String {
         );
         (File::from_raw_fd(own), OwnedFd::from_raw_fd(other))
     };
+    // A shell's background job ignores interrupts, and the child would too.
+    // SAFETY: `signal` is safe to call between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        });
+    }
     let mut child = command.stderr(terminal).env("TERM", "xterm").spawn().unwrap();
     drop(command);
     let (mut shown, mut piece, mut is_interrupted) = (String::new(), [0; 4096], false);
