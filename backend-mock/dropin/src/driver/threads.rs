@@ -5,7 +5,7 @@
 //! are blocked: those that do not depend on it have made their calls by then, and are judged without it.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -67,6 +67,9 @@ pub(super) fn around_call<R>(function: impl FnOnce() -> R) -> R {
         ID.set(unsafe { libc::gettid() });
         signals::unblock();
     }
+    if !dispatch::is_enrolled(ID.get()) {
+        dispatch::join();
+    }
     let mut state = STATE.lock();
     state.calls_made += 1;
     let call = (ID.get(), state.calls_made);
@@ -90,37 +93,60 @@ pub(super) fn note_resumption() {
     HAS_STARTED_A_KERNEL_THAT_WAITS.load(Relaxed).then(forget_call);
 }
 
-/// Has the system calls of all threads dispatched, and says whether none is left out.
+/// Has the system calls of all threads dispatched that it can, and says whether none is left out.
 pub(super) fn enroll_all() -> bool {
-    static ASKED: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
-    let mut asked = ASKED.lock();
+    /// For each thread that has been looked at, whether it has been asked.
+    static SEEN: Mutex<BTreeMap<i32, bool>> = Mutex::new(BTreeMap::new());
+    let mut seen = SEEN.lock();
+    let is_left_out = |thread: &i32| !dispatch::is_enrolled(*thread) && is_alive(*thread);
+    let mut enroll = |thread| {
+        let is_asked = seen.entry(thread).or_insert_with(|| {
+            // It may have only just started, or be on its way to a wait.
+            wait_while(|| is_left_out(&thread) && read(thread, "syscall").starts_with("running"));
+            false
+        });
+        if !*is_asked && ask_to_enroll(thread) {
+            *is_asked = true;
+            wait_while(|| is_left_out(&thread));
+        }
+        !is_left_out(&thread)
+    };
+    // Until one is dispatched, it can start another that is not and that has not been listed.
     loop {
-        let (mut expected, mut is_complete) = (dispatch::enrolled(), true);
-        let (start, before) = (Instant::now(), asked.len());
-        for thread in all_threads().filter(|it| is_alive(*it)) {
-            let mask = || u64::from_str_radix(&status(thread, "SigBlk:")?, 16).ok();
-            if asked.contains(&thread) {
-            } else if mask().is_some_and(signals::is_dispatch_blocked_by) {
-                is_complete = false;
-            } else {
-                let call = read(thread, "syscall");
-                let address = call.trim_end().rsplit_once(" 0x");
-                let address = address.and_then(|it| i64::from_str_radix(it.1, 16).ok());
-                let call = number_of(&call).zip(address).map(<[_; 2]>::from);
-                // One that waits for signals would take the request for one of the program's.
-                let takes_it = call.is_some_and(|[number, _]| number == libc::SYS_rt_sigtimedwait);
-                expected += usize::from(!takes_it && dispatch::enroll(thread, call));
-                asked.insert(thread);
-            }
-        }
-        if asked.len() == before {
-            return is_complete;
-        }
-        // Until then one can start a thread that is not dispatched. One that ends does not answer.
-        while dispatch::enrolled() < expected && start.elapsed() < MAX_DELAY {
-            thread::sleep(POLL_INTERVAL);
+        let left_out = Vec::from_iter(all_threads().filter(is_left_out));
+        if left_out.is_empty() && !all_threads().any(|it| is_left_out(&it)) {
+            return true;
+        } else if !left_out.into_iter().all(&mut enroll) {
+            return false;
         }
     }
+}
+
+fn wait_while(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while condition() && start.elapsed() < MAX_DELAY {
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// A signal cuts most calls short, so it does that only if the program cannot tell.
+fn ask_to_enroll(thread: i32) -> bool {
+    let mask = status(thread, "SigBlk:").and_then(|it| u64::from_str_radix(&it, 16).ok());
+    let (is_own, call) = (is_own(thread), read(thread, "syscall"));
+    // Six arguments, the stack, and the address after the instruction.
+    let words = call.trim_end().split(" 0x").skip(1).map(|it| u64::from_str_radix(it, 16));
+    let (number, words) = (number_of(&call), Vec::from_iter(words.flatten()));
+    let can_start_again = match (number, &words[..]) {
+        // With a bit set, the timeout is a point in time.
+        (Some(libc::SYS_futex), &[_, operation, _, timeout, ..]) => {
+            timeout == 0 || operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET
+        }
+        (Some(libc::SYS_wait4 | libc::SYS_waitid), _) => true,
+        _ => false,
+    };
+    (is_own || can_start_again)
+        && !mask.is_some_and(signals::is_dispatch_blocked_by)
+        && dispatch::enroll(thread, number.zip(words.last()).map(|(it, &at)| [it, at as i64]))
 }
 
 /// Whether a debugger had the process when this was first asked.
@@ -218,7 +244,11 @@ fn all_threads() -> impl Iterator<Item = i32> {
 
 /// The program's.
 fn threads() -> impl Iterator<Item = i32> {
-    all_threads().filter(|&thread| !OWN_THREADS.contains(&read(thread, "comm").trim_end()))
+    all_threads().filter(|&thread| !is_own(thread))
+}
+
+fn is_own(thread: i32) -> bool {
+    OWN_THREADS.contains(&read(thread, "comm").trim_end())
 }
 
 /// The main thread is listed even after it has ended.

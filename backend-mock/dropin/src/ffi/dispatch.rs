@@ -7,7 +7,7 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{mem, process, ptr};
 
 use libc::*;
@@ -27,7 +27,8 @@ pub(crate) type Handler = fn(&SystemCall) -> i64;
 
 /// There is none if the system cannot dispatch.
 static HANDLER: OnceLock<Option<Handler>> = OnceLock::new();
-static ENROLLED: AtomicUsize = AtomicUsize::new(0);
+/// A bit for each number that Linux can give a thread.
+static ENROLLED: [AtomicU64; 1 << 16] = [const { AtomicU64::new(0) }; 1 << 16];
 
 /// One that a thread has asked for.
 pub(crate) struct SystemCall {
@@ -67,11 +68,28 @@ pub(crate) fn start(handler: Handler) -> bool {
 pub(crate) fn join() -> bool {
     HANDLER.get().is_some_and(Option::is_some) && {
         signals::unblock();
-        gate::close() == 0
+        close_gate()
     }
 }
 
-/// Asks a `thread` to [`join`]. The call that it is `blocked_in`, at some address, starts again.
+fn close_gate() -> bool {
+    let is_closed = gate::close() == 0;
+    set_enrolled(is_closed);
+    is_closed
+}
+
+fn set_enrolled(is_enrolled: bool) {
+    // SAFETY: it has no arguments.
+    let thread = unsafe { gate::call(SYS_gettid, &[0; 6]) } as usize;
+    let (word, bit) = (&ENROLLED[thread / 64], 1 << (thread % 64));
+    if is_enrolled {
+        word.fetch_or(bit, Relaxed)
+    } else {
+        word.fetch_and(!bit, Relaxed)
+    };
+}
+
+/// Asks a `thread` to [`join`], by a signal. The call that it is `blocked_in`, at some address, starts again.
 pub(crate) fn enroll(thread: i32, blocked_in: Option<[i64; 2]>) -> bool {
     let (header, blocked_in) = ([SIGSYS, 0, ENROLLMENT, 0], blocked_in.unwrap_or_default());
     let request = Enrollment { header, blocked_in, rest: [0; 12] };
@@ -81,9 +99,18 @@ pub(crate) fn enroll(thread: i32, blocked_in: Option<[i64; 2]>) -> bool {
     }
 }
 
-/// How many threads have done as they were [asked](enroll).
-pub(crate) fn enrolled() -> usize {
-    ENROLLED.load(Relaxed)
+/// Whether the calls of a `thread` are known to be dispatched.
+pub(crate) fn is_enrolled(thread: i32) -> bool {
+    ENROLLED[thread as usize / 64].load(Relaxed) >> (thread % 64) & 1 != 0
+}
+
+/// Whether the system can read so many `bytes` at `address`.
+pub(crate) fn is_readable(address: u64, bytes: u64) -> bool {
+    const PAGE: u64 = 4096;
+    // SAFETY: it reads a mask there, and then refuses the first argument.
+    let probe = |page| unsafe { gate::call(SYS_rt_sigprocmask, &[!0, page, 0, 8, 0, 0]) };
+    let mut pages = (address - address % PAGE..address.saturating_add(bytes)).step_by(PAGE as _);
+    pages.all(|page| probe(page) == -i64::from(EINVAL))
 }
 
 fn adapt(signal: c_int, action: Action) -> Action {
@@ -109,8 +136,7 @@ pub(super) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
             registers[REG_RIP as usize] -= SYSCALL_BYTES;
         }
         stacks::update_alternate(&mut context.uc_stack);
-        gate::close();
-        ENROLLED.fetch_add(1, Relaxed);
+        close_gate();
         return true;
     } else if info.si_code != SYS_USER_DISPATCH {
         return false;
@@ -124,7 +150,11 @@ pub(super) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
             registers[REG_EFL as usize] &= !TRAP_FLAG;
         }
         None => {
-            if number == SYS_exit {
+            if number == SYS_set_robust_list {
+                // The C library starts each thread with it.
+                set_enrolled(true);
+            } else if number == SYS_exit {
+                set_enrolled(false);
                 // No signal may come once its stack is gone.
                 stacks::release_alternate(&context.uc_stack);
                 // SAFETY: the program has made this call.
@@ -137,6 +167,17 @@ pub(super) fn on_signal(info: &siginfo_t, context: &mut ucontext_t) -> bool {
         }
     }
     true
+}
+
+/// Nothing, if the system could not read it either.
+///
+/// # Safety
+/// Any bytes are a `T`.
+unsafe fn read<T>(address: u64) -> Option<T> {
+    let pointer = ptr::with_exposed_provenance::<T>(address as usize);
+    let is_valid = address != 0 && is_readable(address, size_of::<T>() as u64);
+    // SAFETY: it can be read, and the caller has promised the rest.
+    is_valid.then(|| unsafe { pointer.read_unaligned() })
 }
 
 impl SystemCall {
@@ -162,11 +203,10 @@ impl SystemCall {
     }
 
     /// # Safety
-    /// The argument at `index` is null, or points to a `T`.
+    /// Any bytes are a `T`.
     unsafe fn pointed_to<T>(&self, index: usize) -> Option<T> {
-        let pointer = ptr::with_exposed_provenance::<T>(self.arguments[index] as usize);
         // SAFETY: the caller has promised it.
-        (!pointer.is_null()).then(|| unsafe { pointer.read_unaligned() })
+        unsafe { read(self.arguments[index]) }
     }
 
     /// Makes it, and gives its result or the negative number of its error.
@@ -183,24 +223,32 @@ impl SystemCall {
                 SYS_ppoll => mask_at(3),
                 SYS_epoll_pwait | SYS_epoll_pwait2 => mask_at(4),
                 SYS_pselect6 => match self.pointed_to::<[u64; 2]>(5) {
-                    Some([mask, bytes]) if mask != 0 => {
-                        let mask = ptr::with_exposed_provenance::<u64>(mask as usize);
-                        let mask = without_own(mask.read_unaligned());
-                        self.proceed_with(
-                            5,
-                            Some([(&raw const mask).expose_provenance() as u64, bytes]),
-                        )
+                    Some([mask, bytes]) => {
+                        let mask = read(mask).map(without_own);
+                        let address = mask.as_ref().map(|it| ptr::from_ref(it).expose_provenance());
+                        self.proceed_with(5, address.map(|it| [it as u64, bytes]))
                     }
                     _ => self.proceed_with::<()>(5, None),
                 },
                 SYS_rt_sigaction => {
                     let new = self.pointed_to::<Action>(1);
+                    if new.is_none() && self.arguments[1] != 0 {
+                        return -i64::from(EFAULT);
+                    }
                     let Some(old) = signals::exchange_kept(first, new) else {
                         return self.proceed_with(1, new.map(|it| adapt(first, it)));
                     };
                     let into = ptr::with_exposed_provenance_mut::<Action>(self.arguments[2] as _);
                     (!into.is_null()).then(|| into.write_unaligned(old));
                     0
+                }
+                SYS_sigaltstack => {
+                    let result = self.proceed_with::<()>(0, None);
+                    let old = ptr::with_exposed_provenance_mut::<stack_t>(self.arguments[1] as _);
+                    if result == 0 && !old.is_null() {
+                        old.write_unaligned(stacks::programs_own(old.read_unaligned()));
+                    }
+                    result
                 }
                 _ => self.proceed_with::<()>(0, None),
             }

@@ -88,7 +88,9 @@ impl Kept {
         self.mask.store(new.mask, Relaxed);
         self.handler.store(new.handler, Relaxed);
         let flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_RESTART;
-        let flags = flags | new.flags as c_int & libc::SA_ONSTACK;
+        // The handler of a fault leaves that stack, so the frames of its system calls would overwrite its own.
+        let stack = if signal == SIGSYS { 0 } else { libc::SA_ONSTACK };
+        let flags = flags | new.flags as c_int & stack;
         exchange(signal, Some(&Action::new(on_signal as *const () as usize, flags, !OWN)));
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::AcqRel};
 
-use libc::{SS_DISABLE, stack_t};
+use libc::stack_t;
 
 use super::gate;
 
@@ -13,7 +13,7 @@ use super::gate;
 const OWN_BYTES: usize = 1 << 20;
 /// A system call in a handler takes a second signal's frame. An alternate stack with less has no room for that.
 const MIN_ALTERNATE_BYTES: usize = 32 << 10;
-/// The size of one that replaces it, by which it is known.
+/// The size of one that replaces it, by which it is known. The program's `stack_t` is kept after its end.
 const ALTERNATE_BYTES: usize = (128 << 10) - 48;
 
 /// These two raise no signal.
@@ -42,14 +42,27 @@ pub(super) fn update_alternate(saved: &mut stack_t) {
     let into = ptr::from_mut(saved).expose_provenance() as u64;
     // SAFETY: it takes a place for the stack.
     unsafe { gate::call(libc::SYS_sigaltstack, &[0, into, 0, 0, 0, 0]) };
-    if saved.ss_flags & SS_DISABLE != 0 {
+    if saved.ss_sp != old.ss_sp {
         release_alternate(&old);
-    } else if is_too_small(saved)
+    }
+    if is_too_small(saved)
         && saved.ss_flags == 0
-        && let Some(larger) = map(ALTERNATE_BYTES)
+        && let Some(larger) = map(ALTERNATE_BYTES + size_of::<stack_t>())
     {
+        // SAFETY: the mapping has room for it.
+        unsafe { larger.byte_add(ALTERNATE_BYTES).cast::<stack_t>().write(*saved) };
         (saved.ss_sp, saved.ss_size) = (larger, ALTERNATE_BYTES);
     }
+}
+
+/// The thread's `alternate` stack, as the program has set it.
+pub(super) fn programs_own(alternate: stack_t) -> stack_t {
+    if alternate.ss_size != ALTERNATE_BYTES {
+        return alternate;
+    }
+    // SAFETY: it is ours, and so is followed by the one that it replaces.
+    let replaced = unsafe { alternate.ss_sp.byte_add(ALTERNATE_BYTES).cast::<stack_t>().read() };
+    stack_t { ss_flags: alternate.ss_flags, ..replaced }
 }
 
 /// For the alternate stack of a thread that has no more use for it.

@@ -491,6 +491,7 @@ CASE(kernel_writes_freed_memory) {
     fill<<<1, 64>>>(x, 1);    // here
 }
 
+#include <setjmp.h>
 #include <signal.h>
 
 #include <vector>
@@ -608,6 +609,44 @@ CASE(worker_that_blocks_signals_reads_early) {
     fill<<<1, 64>>>(x, 1);  // here
     if (fixed) cudaDeviceSynchronize();
     std::thread([&] { sigprocmask(SIG_BLOCK, &all, nullptr), *(volatile int *)x; }).join();  // here
+}
+
+// Leaves a thread blocked in a read to there.
+static void start_reading(int *to) {
+    int ends[2];
+    OK(pipe(ends));
+    std::thread([=] { read(ends[0], to, 4); }).detach();
+    usleep(50000);
+}
+
+// read by the host
+CASE(result_is_read_early_on_the_page_of_a_blocked_read) {
+    int *x = managed(128);
+    start_reading(x + 64);
+    fill<<<1, 64>>>(x, 1);  // here
+    if (fixed) cudaDeviceSynchronize();
+    *(volatile int *)x;  // here
+}
+
+// read by the host
+CASE(result_is_read_early_on_the_page_after_a_blocked_read) {
+    int *x = managed(2048);
+    fill<<<1, 64>>>(x + 1024, 1);  // here
+    start_reading(x + 64);
+    if (fixed) cudaDeviceSynchronize();
+    *(volatile int *)(x + 1024);  // here
+}
+
+// written by the host
+CASE(result_is_overwritten_after_a_jump_out_of_a_read) {
+    static sigjmp_buf timeout;
+    int *x = managed(128), ends[2];
+    OK(pipe(ends));
+    signal(SIGALRM, [](int) { siglongjmp(timeout, 1); });
+    if (!sigsetjmp(timeout, 1)) ualarm(20000, 0), read(ends[0], x + 64, 4);
+    fill<<<1, 64>>>(x, 1);  // here
+    if (fixed) cudaDeviceSynchronize();
+    *(volatile int *)x = 2;  // here
 }
 
 // out-of-bounds

@@ -1,9 +1,11 @@
 // Correct programs, which check their own results.
 #include <cooperative_groups.h>
 #include <poll.h>
+#include <semaphore.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -186,16 +188,14 @@ CASE(any_system_call_of_any_thread_uses_the_bytes_beside_running_work) {
     static std::atomic<Job *> job;
     static int ends[2];
     auto use = [] { OK(bare_call(SYS_uname, (long)&job.load()->name, 0) || getcwd(job.load()->word, 1) || errno != ERANGE); };
-    OK(pipe(ends));
-    std::thread earlier([&] {
-        pollfd readable = {ends[0], POLLIN};
-        EXPECT(poll(&readable, 1, -1) == 1), use();
-    });
+    sem_t start;
+    OK(pipe(ends) || sem_init(&start, 0, 0));
+    std::thread earlier([&] { OK(sem_wait(&start)), use(); });
     usleep(20000);
     job = (Job *)managed(1024);
     strcpy(job.load()->word, "exit 5");
     fill<<<1, 64>>>(job.load()->results, 1);
-    EXPECT(write(ends[1], "", 1) == 1), earlier.join();
+    OK(sem_post(&start)), earlier.join();
     use(), std::thread(use).join();
     pid_t child;
     const char *arguments[] = {"sh", "-c", "exit 5", nullptr};
@@ -203,7 +203,7 @@ CASE(any_system_call_of_any_thread_uses_the_bytes_beside_running_work) {
     EXPECT(waitpid(child, &job.load()->status, 0) == child && WEXITSTATUS(job.load()->status) == 5);
     iovec from = {job.load()->word, 8}, to = {&job.load()->name, 8};
     EXPECT(vmsplice(ends[1], &from, 1, 0) == 8 && readv(ends[0], &to, 1) == 8);
-    EXPECT(download(job.load()->results) == 1 && !strcmp(job.load()->name.sysname + 1, "exit 5"));
+    EXPECT(download(job.load()->results) == 1 && !strcmp(job.load()->name.sysname, "exit 5"));
 }
 
 CASE(signals_and_cancellation_interrupt_system_calls_beside_running_work) {
@@ -236,6 +236,104 @@ CASE(a_handler_on_a_small_stack_makes_a_system_call) {
     fill<<<1, 64>>>(halves = pinned(128), 1);
     OK(raise(SIGUSR1) || sigaltstack(&after, nullptr) || raise(SIGUSR1));
     EXPECT(halves[65] == 8 && std::count(room[0], room[1], 0) + std::count(room[2], room[3], 0) == 2 * 8192);
+}
+
+CASE(crash_handlers_have_an_alternate_stack) {
+    static char room[1 << 16];
+    struct sigaction action = {};
+    action.sa_handler = [](int) { _exit(5); }, action.sa_flags = SA_ONSTACK;
+    stack_t on = {room, 0, sizeof room}, off = {nullptr, SS_DISABLE};
+    OK(sigaltstack(&on, nullptr));
+    for (int it : {SIGSEGV, SIGTRAP, SIGSYS}) OK(sigaction(it, &action, nullptr));
+    int *halves = managed(128);
+    fill<<<1, 64>>>(halves, 1);
+    halves[64] = 2;
+    EXPECT(download(halves) + halves[64] == 3);
+    OK(sigaltstack(&off, nullptr));
+}
+
+CASE(a_small_alternate_stack_is_saved_and_restored) {
+    static char room[16384];
+    static volatile int handled;
+    struct sigaction action = {};
+    action.sa_handler = [](int) { handled = getpid(); }, action.sa_flags = SA_ONSTACK;
+    stack_t small = {room, 0, sizeof room}, off = {nullptr, SS_DISABLE}, saved;
+    fill<<<1, 64>>>(managed(64), 1);
+    OK(sigaltstack(&small, nullptr) || sigaltstack(&off, &saved));
+    EXPECT(saved.ss_sp == room && saved.ss_size == sizeof room && !saved.ss_flags);
+    OK(sigaltstack(&saved, nullptr) || sigaction(SIGUSR1, &action, nullptr) || raise(SIGUSR1));
+    EXPECT(handled == getpid());
+}
+
+// A thread is in a `call` from before the first shared memory. After its `release` it sends some of that.
+template <class Call, class Release> static void block_from_the_start(Call call, Release release) {
+    std::atomic<int *> halves;
+    int ends[2];
+    OK(pipe(ends) || cudaFree(0));
+    std::thread blocked([&] { call(), EXPECT(write(ends[1], halves + 64, 4) == 4); });
+    usleep(20000);
+    halves = managed(128);
+    fill<<<1, 64>>>(halves, 1);
+    release(blocked.native_handle()), blocked.join();
+    EXPECT(download(halves) == 1);
+}
+
+CASE(an_earlier_thread_writes_more_than_a_pipe_holds) {
+    static char bytes[2][1 << 18];
+    int ends[2];
+    OK(pipe(ends));
+    block_from_the_start([&] { EXPECT(write(ends[1], bytes[0], sizeof *bytes) == sizeof *bytes); },
+                         [&](pthread_t) { EXPECT(fread(bytes[1], sizeof *bytes, 1, fdopen(ends[0], "r"))); });
+}
+
+CASE(an_earlier_thread_waits_for_a_whole_message) {
+    char message[2];
+    int ends[2];
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) || write(ends[1], "a", 1) != 1);
+    block_from_the_start([&] { EXPECT(recv(ends[0], message, 2, MSG_WAITALL) == 2); },
+                         [&](pthread_t) { EXPECT(write(ends[1], "b", 1) == 1); });
+}
+
+static void terminate(pthread_t thread) { OK(pthread_kill(thread, SIGTERM)); }
+
+CASE(an_earlier_thread_reads_signals_from_a_file) {
+    sigset_t all;
+    signalfd_siginfo taken;
+    OK(sigfillset(&all) || sigprocmask(SIG_BLOCK, &all, nullptr));
+    int file = signalfd(-1, &all, 0);
+    block_from_the_start([&] { EXPECT(read(file, &taken, sizeof taken) > 0 && taken.ssi_signo == SIGTERM); }, terminate);
+}
+
+CASE(an_earlier_thread_waits_for_signals) {
+    sigset_t all;
+    int taken;
+    OK(sigfillset(&all) || sigprocmask(SIG_BLOCK, &all, nullptr));
+    block_from_the_start([&] { EXPECT(!sigwait(&all, &taken) && taken == SIGTERM); }, terminate);
+}
+
+CASE(an_earlier_thread_sleeps_undisturbed) {
+    std::atomic<bool> is_over(false);
+    block_from_the_start([&] { while (!is_over) OK(usleep(10)); }, [&](pthread_t) { is_over = true; });
+}
+
+CASE(system_calls_refuse_bad_pointers) {
+    void *nowhere = (void *)4096;
+    msghdr message = {nullptr, 0, (iovec *)nowhere, 1};
+    int ends[2];
+    OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
+    fill<<<1, 64>>>(managed(64), 1);
+    EXPECT(writev(ends[1], (iovec *)nowhere, 1) == -1 && errno == EFAULT);
+    for (msghdr *it : {&message, (msghdr *)nowhere}) EXPECT(sendmsg(ends[1], it, 0) == -1 && errno == EFAULT);
+    EXPECT(bare_call(SYS_rt_sigprocmask, SIG_BLOCK, (long)nowhere, 0, 8) == -EFAULT);
+}
+
+CASE(a_datagrams_sender_is_stored_beside_running_work) {
+    int *x = managed(2048), ends[2];
+    char byte;
+    OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) || write(ends[1], "a", 1) != 1);
+    x[1024] = 64;
+    fill<<<1, 64>>>(x, 1);
+    EXPECT(recvfrom(ends[0], &byte, 1, MSG_DONTWAIT, (sockaddr *)(x + 64), (socklen_t *)x + 1024) == 1 && byte == 'a');
 }
 
 CASE(a_thread_outlives_the_main_one) {

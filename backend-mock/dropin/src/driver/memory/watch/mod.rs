@@ -56,6 +56,15 @@ fn may_be_watched(bytes: &Range<u64>) -> bool {
     !bytes.is_empty() && bytes.start < HIGHEST.load(Relaxed) && LOWEST.load(Relaxed) < bytes.end
 }
 
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+fn common(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
 fn pages_of(bytes: &Range<u64>) -> Range<u64> {
     bytes.start - bytes.start % PAGE..bytes.end.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX)
 }
@@ -70,7 +79,7 @@ pub(super) fn prepare(bytes: &Range<u64>, is_writable: bool) -> bool {
         unsafe { libc::pthread_atfork(Some(lend_all), Some(take_all_back), None) };
         if is_checked {
             prepare_decoder();
-            // The sooner that is, the fewer threads have to be interrupted for it.
+            // The sooner that is, the fewer threads can be left out.
             system_calls::are_all_seen();
         }
         _ = System::get().map(|system| polling::keep_devices_working(system, is_checked));
@@ -85,11 +94,11 @@ pub(super) fn prepare(bytes: &Range<u64>, is_writable: bool) -> bool {
 }
 
 extern "C" fn lend_all() {
-    with_state(|state| state.protection.lend(EVERYTHING));
+    with_state(|state| state.protection.lend(EVERYTHING, None));
 }
 
 extern "C" fn take_all_back() {
-    with_state(|state| state.protection.take_back(EVERYTHING));
+    with_state(|state| state.protection.take_back(EVERYTHING, None));
 }
 
 /// Runs `function` while no page is protected.
@@ -190,7 +199,10 @@ pub(in crate::driver) fn around_call<R>(function: impl FnOnce() -> R) -> R {
     system().inspect(|system| check_accesses(system));
     let result = function();
     if let Some(system) = system() {
-        with_state(|state| state.protection.allow_steps());
+        with_state(|state| {
+            state.protection.take_all_back_from(this_thread());
+            state.protection.allow_steps();
+        });
         protect(system);
     }
     result

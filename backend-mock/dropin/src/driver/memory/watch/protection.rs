@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::{iter, mem, ptr};
 
-use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
+use libc::{PROT_NONE, PROT_READ, PROT_WRITE, pthread_t};
 
 use super::PAGE;
 
@@ -19,8 +19,8 @@ pub(super) const EXTRA_STEPS: usize = 8192;
 pub(super) struct Protection {
     /// The pages whose writes fault, and those whose reads do too.
     protected: [Vec<Range<u64>>; 2],
-    /// The pages that the system is using, which stay open.
-    lent: Vec<Range<u64>>,
+    /// The pages that the system is using, which stay open. With each, any thread whose system call has them.
+    lent: Vec<(Range<u64>, Option<pthread_t>)>,
     /// The pages that are open for one instruction.
     stepping: Vec<u64>,
     steps_left: usize,
@@ -59,7 +59,7 @@ impl Protection {
     /// Protects again what has been opened of the pages in `range`.
     pub(super) fn restore(&self, range: Range<u64>) {
         for (from_reads, pages) in self.protected_in(&range) {
-            for pages in outside(pages, self.lent.iter()) {
+            for pages in outside(pages, self.lent()) {
                 change(&pages, if from_reads { PROT_NONE } else { PROT_READ });
             }
         }
@@ -85,6 +85,10 @@ impl Protection {
         self.protected[1].iter()
     }
 
+    pub(super) fn lent(&self) -> impl Iterator<Item = &Range<u64>> + Clone {
+        self.lent.iter().map(|(pages, _)| pages)
+    }
+
     pub(super) fn allow_steps(&mut self) {
         self.steps_left = STEPS_AFTER_A_CALL;
     }
@@ -92,7 +96,7 @@ impl Protection {
     /// Opens `page` to the access that has faulted there. Says whether that is to be single-stepped, which
     /// is slow. Otherwise the page stays open: to reads after a read, and to all after a write.
     pub(super) fn admit(&mut self, page: u64, writes: bool) -> bool {
-        let is_lent = self.lent.iter().any(|pages| pages.contains(&page));
+        let is_lent = self.lent().any(|pages| pages.contains(&page));
         // Splitting a mapping fails when a process has too many.
         if !change(&(page..page + PAGE), if writes || is_lent { OPEN } else { PROT_READ }) {
             self.open(&EVERYTHING);
@@ -118,14 +122,22 @@ impl Protection {
     }
 
     /// Keeps `pages` open until they are [returned](Self::take_back).
-    pub(super) fn lend(&mut self, pages: Range<u64>) {
+    pub(super) fn lend(&mut self, pages: Range<u64>, to: Option<pthread_t>) {
         self.open(&pages);
-        self.lent.push(pages);
+        self.lent.push((pages, to));
     }
 
-    pub(super) fn take_back(&mut self, pages: Range<u64>) {
-        self.lent.iter().position(|it| *it == pages).map(|index| self.lent.swap_remove(index));
+    pub(super) fn take_back(&mut self, pages: Range<u64>, from: Option<pthread_t>) {
+        let index = self.lent.iter().position(|it| it.0 == pages && it.1 == from);
+        index.map(|index| self.lent.swap_remove(index));
         self.restore(pages);
+    }
+
+    /// For a `thread` that is in no system call. It may have left one by `siglongjmp`.
+    pub(super) fn take_all_back_from(&mut self, thread: pthread_t) {
+        while let Some((pages, from)) = self.lent.iter().find(|it| it.1 == Some(thread)).cloned() {
+            self.take_back(pages, from);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use twinhal_ptx::Usage;
 
 use super::comparison::Comparison;
 use super::protection::{EXTRA_STEPS, Protection, STEPS_AFTER_A_CALL};
-use super::{Effect, Use};
+use super::{Effect, Use, common};
 use crate::driver::system::IS_IN_HOST_FUNCTION;
 use crate::driver::{System, threads};
 use crate::ffi::{Site, Trace};
@@ -126,7 +126,10 @@ impl State {
     pub(super) fn unseen_targets(&self) -> impl Iterator<Item = Range<u64>> {
         let targets = self.watches.iter().filter(|((it, _), _)| it.effect != Effect::Reads);
         let queued = targets.filter(|(_, submissions)| is_queued(submissions));
-        queued.flat_map(|((it, _), _)| it.unprotected(self.faults_are_harmless))
+        queued.flat_map(|((it, _), _)| {
+            let lent = self.protection.lent().map(|pages| common(pages, &it.bytes));
+            it.unprotected(self.faults_are_harmless).chain(lent.filter(|it| !it.is_empty()))
+        })
     }
 
     /// Takes note of the writes to the bytes that are compared.
@@ -161,7 +164,7 @@ impl State {
         }
         let uses = self.watches.keys().map(|(it, _)| it);
         let watched = uses.filter(|it| usage.writes || it.effect != Effect::Reads);
-        let parts = watched.map(|it| it.bytes.start.max(bytes.start)..it.bytes.end.min(bytes.end));
+        let parts = watched.map(|it| common(&it.bytes, &bytes));
         for part in parts.filter(|part| !part.is_empty()) {
             let name = if own.is_some() { Site::HOST_FUNCTION } else { Site::HOST };
             let (mut site, is_all) = (Site::new(name, trace()), part == bytes);

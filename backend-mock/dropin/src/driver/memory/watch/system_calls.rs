@@ -12,7 +12,7 @@ use twinhal_ptx::Usage;
 
 use super::faults::note;
 use super::protection::EVERYTHING;
-use super::{PAGE, may_be_watched, pages_of, protect, system, unprotect, with_state};
+use super::{PAGE, may_be_watched, pages_of, protect, system, this_thread, unprotect, with_state};
 use crate::driver::threads;
 use crate::ffi::dispatch::{self, SystemCall};
 
@@ -45,15 +45,22 @@ pub(super) fn are_all_seen() -> bool {
 #[allow(non_upper_case_globals, reason = "they are the C library's names")]
 fn on_call(call: &SystemCall) -> i64 {
     use libc::*;
-    let [first, second, third, ..] = call.arguments;
-    // SAFETY: each call that this is used for has such a list.
-    let vectors = || unsafe { pairs(second, third as i32 as u64) };
+    let [first, second, third, _, fifth, sixth] = call.arguments;
+    let buffer = |usage| transfer(call, &[[second, third]], usage);
+    let vectors = |usage| with_pairs(second, third as i32 as u64, |it| transfer(call, it, usage));
     match call.number {
-        SYS_read | SYS_pread64 | SYS_recvfrom => transfer(call, &[[second, third]], INPUT),
-        SYS_write | SYS_pwrite64 | SYS_sendto => transfer(call, &[[second, third]], OUTPUT),
+        SYS_read | SYS_pread64 => buffer(INPUT),
+        SYS_write | SYS_pwrite64 => buffer(OUTPUT),
+        SYS_recvfrom => {
+            let sender = [[fifth, size_of::<sockaddr_storage>() as u64], [sixth, 4]];
+            lending(sender.into_iter().map(bytes_at), || buffer(INPUT))
+        }
+        SYS_sendto => {
+            lending(iter::once(bytes_at([fifth, sixth as u32 as u64])), || buffer(OUTPUT))
+        }
         SYS_getrandom => transfer(call, &[[first, second]], INPUT),
-        SYS_readv | SYS_preadv | SYS_preadv2 => transfer(call, vectors(), INPUT),
-        SYS_writev | SYS_pwritev | SYS_pwritev2 => transfer(call, vectors(), OUTPUT),
+        SYS_readv | SYS_preadv | SYS_preadv2 => vectors(INPUT),
+        SYS_writev | SYS_pwritev | SYS_pwritev2 => vectors(OUTPUT),
         SYS_recvmsg => message(call, INPUT),
         SYS_sendmsg => message(call, OUTPUT),
         // It would lose a message if it had to be made again.
@@ -62,10 +69,7 @@ fn on_call(call: &SystemCall) -> i64 {
         // `malloc` makes some of these while it has a lock, and the others would keep pages open for long.
         SYS_brk | SYS_mmap | SYS_mprotect | SYS_mremap | SYS_munmap | SYS_futex
         | SYS_sched_yield | SYS_nanosleep | SYS_clock_nanosleep | SYS_pause | SYS_poll
-        | SYS_epoll_wait => match call.proceed() {
-            FAULT => make(call),
-            result => result,
-        },
+        | SYS_epoll_wait => make_on_fault(call),
         _ => make(call),
     }
 }
@@ -74,6 +78,14 @@ fn on_call(call: &SystemCall) -> i64 {
 fn make(call: &SystemCall) -> i64 {
     match lending(call.arguments.iter().map(|&it| bytes_at([it, PAGE])), || call.proceed()) {
         FAULT => lending(iter::once(EVERYTHING), || call.proceed()),
+        result => result,
+    }
+}
+
+/// For a call that has done nothing if it faults.
+fn make_on_fault(call: &SystemCall) -> i64 {
+    match call.proceed() {
+        FAULT => make(call),
         result => result,
     }
 }
@@ -92,19 +104,21 @@ fn bytes_at([start, length]: [u64; 2]) -> Range<u64> {
 }
 
 fn message(call: &SystemCall, usage: Usage) -> i64 {
-    // SAFETY: a `msghdr` starts with those three.
-    let &[name, [list, count], control] = (unsafe { pairs(call.arguments[1], 3) }) else {
-        return make(call);
+    let header = call.arguments[1];
+    let parts = |pairs: &[[u64; 2]]| {
+        let &[name, [list, count], control] = pairs else { return make(call) };
+        let others = [[name[0], name[1] as u32 as u64], control].into_iter().map(bytes_at);
+        lending(others, || with_pairs(list, count, |buffers| transfer(call, buffers, usage)))
     };
-    // SAFETY: it has such a list.
-    let buffers = unsafe { pairs(list, count) };
-    let others = [[name[0], name[1] as u32 as u64], control].into_iter().map(bytes_at);
-    lending(others, || transfer(call, buffers, usage))
+    // It starts with three pairs.
+    let whole = bytes_at([header, size_of::<libc::msghdr>() as u64]);
+    lending(iter::once(whole), || with_pairs(header, 3, parts))
 }
 
+/// It may block for long, so it opens no more than the pages of its `buffers` unless it has to.
 fn transfer(call: &SystemCall, buffers: &[[u64; 2]], usage: Usage) -> i64 {
     let ranges = buffers.iter().copied().map(bytes_at);
-    let result = lending(ranges.clone(), || make(call));
+    let result = lending(ranges.clone(), || make_on_fault(call));
     let mut left = u64::try_from(result).unwrap_or(0);
     for Range { start, end } in ranges {
         let used = bytes_at([start, (end - start).min(left)]);
@@ -114,16 +128,19 @@ fn transfer(call: &SystemCall, buffers: &[[u64; 2]], usage: Usage) -> i64 {
     result
 }
 
-/// Pairs of an address and a length. There are none if the system would refuse so many.
-///
-/// # Safety
-/// They are at `address`, unless that is null.
-unsafe fn pairs<'a>(address: u64, count: u64) -> &'a [[u64; 2]] {
-    if address == 0 || !address.is_multiple_of(8) || count > libc::UIO_MAXIOV as u64 {
-        return &[];
+/// Makes a `call` that uses pairs of an address and a length. It gets none if the system would refuse them.
+fn with_pairs(address: u64, count: u64, call: impl FnOnce(&[[u64; 2]]) -> i64) -> i64 {
+    if !address.is_multiple_of(8) || !(1..=libc::UIO_MAXIOV as u64).contains(&count) {
+        return call(&[]);
     }
-    // SAFETY: the caller has promised it.
-    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address as usize), count as usize) }
+    let (start, bytes) = (ptr::with_exposed_provenance(address as usize), 16 * count);
+    lending(iter::once(bytes_at([address, bytes])), || {
+        if !dispatch::is_readable(address, bytes) {
+            return call(&[]);
+        }
+        // SAFETY: they can be read.
+        call(unsafe { slice::from_raw_parts(start, count as usize) })
+    })
 }
 
 /// Makes a `call` while the pages of its `buffers` are open.
@@ -132,14 +149,15 @@ fn lending(buffers: impl Iterator<Item = Range<u64>> + Clone, call: impl FnOnce(
     struct Lent<I: Iterator<Item = Range<u64>>>(I);
     impl<I: Iterator<Item = Range<u64>>> Drop for Lent<I> {
         fn drop(&mut self) {
-            with_state(|state| self.0.by_ref().for_each(|it| state.protection.take_back(it)));
+            let (pages, thread) = (self.0.by_ref(), Some(this_thread()));
+            with_state(|state| pages.for_each(|it| state.protection.take_back(it, thread)));
         }
     }
     if !buffers.clone().any(|it| may_be_watched(&it)) {
         return call();
     }
     let pages = buffers.filter(|it| !it.is_empty()).map(|it| pages_of(&it));
-    with_state(|state| pages.clone().for_each(|it| state.protection.lend(it)));
+    with_state(|state| pages.clone().for_each(|it| state.protection.lend(it, Some(this_thread()))));
     let _lent = Lent(pages);
     call()
 }

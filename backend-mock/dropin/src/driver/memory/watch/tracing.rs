@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use twinhal_ptx::Usage;
 
-use super::{HostAccess, POLLS, changes, submit, system, with_state};
+use super::{HostAccess, POLLS, changes, common, submit, system, with_state};
 use crate::driver::threads;
 use crate::ffi::signals::TRAP_FLAG;
 use crate::ffi::{Instruction, Site, Trace, dispatch};
@@ -118,8 +118,4 @@ impl Tracer {
             }
         }
     }
-}
-
-fn common(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
-    a.start.max(b.start)..a.end.min(b.end)
 }
