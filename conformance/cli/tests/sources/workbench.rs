@@ -63,8 +63,8 @@ fn coverage_adds_up_over_runs_until_the_source_changes(_: &impl Platform) -> Out
         .open(shell.path("k.info"))?
         .set_modified(SystemTime::now() - Duration::from_secs(3600))?;
     assert!(shell.twinhal(&line(1, "k.info")).succeeds().ends_with(never));
-    shell.twinhal(&line(1, "k.cu")).exits_with(2, "cannot add to k.cu: its line 1 is not of");
-    assert_eq!(shell.text("k.cu"), CLAMP);
+    shell.twinhal(&line(1, "limit.h")).exits_with(2, "cannot add to limit.h: its line 1 is not of");
+    assert_eq!(shell.text("limit.h"), LIMIT);
     Ok(())
 }
 
