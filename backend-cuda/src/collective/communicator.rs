@@ -220,7 +220,8 @@ impl Shared {
             if self.latest.try_lock_for(Duration::from_millis(100)).is_none()
                 && nccl.ncclCommRevoke(raw.0, 0).is_ok()
             {
-                drop(self.latest.try_lock_for(TIME_TO_END));
+                // The turn may be that of a group, which also waits for another communicator.
+                drop(self.latest.lock());
             }
             _ = nccl.ncclCommAbort(raw.0);
         }

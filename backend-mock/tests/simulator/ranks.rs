@@ -236,6 +236,32 @@ fn a_send_with_no_receive_fails_a_test_that_never_waits_for_it() {
 }
 
 #[test]
+fn writing_what_a_failed_collective_has_left_to_a_file_fails() -> Result<()> {
+    let (ranks, directory) = (ranks(2, 0, FOREVER)?, tempfile::tempdir().unwrap());
+    ranks[1].device.inject_rank_fault(RankFault::Dies { after: 1 })?;
+    let results = each(&ranks, |r| {
+        r.sum()?;
+        let file =
+            twinhal::storage::File::create(&r.device, directory.path().join(r.index.to_string()))?;
+        r.world.on(&r.stream).all_reduce(&r.data, &r.data, Sum)?;
+        file.queue_write(&r.stream, 0, &r.data)?.wait().map(drop)
+    });
+    results.iter().for_each(|it| found(it, RankFindingKind::DeadRank, &["rank 1 has died"]));
+    Ok(())
+}
+
+#[test]
+fn a_group_may_not_send_and_receive_one_variable() -> Result<()> {
+    let [rank] = &ranks(1, 0, FOREVER)?[..] else { unreachable!() };
+    let ptx = ".version 8.0 .target sm_70 .address_size 64 .visible .global .u32 v[2]; .entry k() { ret; }";
+    let (variable, mut group) = (rank.device.load(ptx)?.variable::<u32>("v")?, Group::new());
+    group.on(&rank.world, &rank.stream).send(&variable, 0)?;
+    group.on(&rank.world, &rank.stream).receive(&variable, 0)?;
+    assert!(group.submit().unwrap_err().to_string().contains("and one writes them"));
+    Ok(())
+}
+
+#[test]
 fn a_rank_can_be_made_to_die_and_the_others_can_go_on() -> Result<()> {
     let mut ranks = ranks(3, 0, FOREVER)?;
     ranks[2].device.inject_rank_fault(RankFault::Dies { after: 1 })?;

@@ -6,7 +6,7 @@ use super::{Calls, Communicator};
 use crate::backend::intercept::innermost;
 use crate::error::ensure;
 use crate::order::Call;
-use crate::runtime::{Claim, Kind, capture};
+use crate::runtime::{Claim, Resource, capture};
 use crate::stream::{Submission, Work, copy_work};
 use crate::traits::collective::{CollectiveCall, GroupPart, Operation};
 use crate::traits::{Access, Command};
@@ -120,7 +120,7 @@ impl Part {
 
     /// The order check takes them for one command, and so does not compare them.
     fn check_overlap(&self) -> Result<()> {
-        let is_memory = |claim: &Claim<'_>| claim.resource.kind() == Kind::Buffer;
+        let is_memory = |claim: &Claim<'_>| claim.range != Resource::EVERYTHING;
         let mut uses = Vec::from_iter(self.claims.iter().filter(|(_, claim)| is_memory(claim)));
         uses.sort_by_key(|(_, claim)| claim.range.start);
         for (at, (first, claim)) in uses.iter().enumerate() {

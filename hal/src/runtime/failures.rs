@@ -85,6 +85,11 @@ impl HostFailures {
         self.peers.lock().iter().try_for_each(|failures| take(failures, is_reached))
     }
 
+    /// Fails while a communicator of this device has failed.
+    pub(crate) fn check_lasting(&self) -> Result<()> {
+        take(&self.failures, Failure::lasts)
+    }
+
     /// Fails with this device's oldest failure, wherever it is.
     pub(crate) fn take_any_failure(&self) -> Result<()> {
         take(&self.failures, |it| !is_reported(&it.error))

@@ -92,7 +92,10 @@ impl Transfer {
     }
 
     fn result(&self) -> Result<Receipt> {
-        let Some(Some(error)) = self.status.failure.get() else { return Ok(self.receipt.clone()) };
+        let Some(Some(error)) = self.status.failure.get() else {
+            // What it has moved may be what a failed collective has left.
+            return self.status.outcomes.check_lasting().map(|()| self.receipt.clone());
+        };
         mark_reported(error);
         Err(error.clone())
     }
