@@ -94,7 +94,8 @@ impl Transfer {
     fn result(&self) -> Result<Receipt> {
         let Some(Some(error)) = self.status.failure.get() else {
             // What it has moved may be what a failed collective has left.
-            return self.status.outcomes.check_lasting().map(|()| self.receipt.clone());
+            self.status.outcomes.check_lasting().inspect_err(mark_reported)?;
+            return Ok(self.receipt.clone());
         };
         mark_reported(error);
         Err(error.clone())
