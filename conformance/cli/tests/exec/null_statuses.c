@@ -1,5 +1,5 @@
 // Makes the calls on its standard input, and prints what each returns. `null_statuses.txt` is what it printed on
-// an H100 for those of `null_calls.py`, without cuBLAS's own messages.
+// an H200 for those of `null_calls.py`, without cuBLAS's own messages.
 // An argument is 0, a pointer to `zeros`, or the name of a new valid handle.
 #include <cublasLt.h>
 #include <cublas_v2.h>
